@@ -1,0 +1,1 @@
+"""Sources and sinks for qtf-stream. Internal: only the command line picks them."""

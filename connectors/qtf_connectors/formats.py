@@ -1,0 +1,117 @@
+"""Recognising a stream of bytes, and reading it as Parquet, JSON Lines or CSV."""
+
+import codecs
+import gzip
+import io
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from qtf_connectors.delimited import read_delimited
+from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.records import JsonRecords, Records, TableRecords
+
+CHUNK = 1 << 20
+LONGEST_LINE = 1 << 24
+
+# Everything that damaged bytes raise from the libraries that decode them.
+DAMAGE = (pa.ArrowException, OSError, EOFError, zlib.error, UnicodeError)
+
+
+def read_records(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
+    """The stream's records, at most `size` at a time. Its first bytes decide the format."""
+    try:
+        yield from _read(stream, name, size)
+    except DAMAGE as error:
+        raise InputError(
+            f"{name} cannot be read: {str(error).strip()[:200]}. "
+            "Check that it is a whole Parquet, CSV or JSON Lines file"
+        ) from error
+
+
+def _read(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
+    head = stream.read(4)
+    if head == b"PAR1" and stream.seekable():
+        yield from _read_parquet(stream, name, size)
+        return
+    stream = _prepend(head, stream)
+    if head == b"PAR1":  # its index is at its end, so a pipe has to be kept somewhere
+        with tempfile.TemporaryFile() as spool:
+            shutil.copyfileobj(stream, spool)
+            yield from _read_parquet(spool, name, size)
+    elif head.startswith(b"\x1f\x8b"):
+        yield from _read(_prepend(b"", gzip.GzipFile(fileobj=stream)), name, size)
+    elif head.startswith(b"PK\x03\x04"):
+        raise InputError(f"{name} is a zip archive or a spreadsheet; unpack it, or save it as CSV")
+    elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        utf8 = pa.transcoding_input_stream(pa.input_stream(stream), "utf-16", "utf-8")
+        yield from _read_text(_prepend(b"", io.BufferedReader(utf8)), name, size)
+    else:
+        if head.startswith(codecs.BOM_UTF8):
+            stream.read(len(codecs.BOM_UTF8))
+        yield from _read_text(stream, name, size)
+
+
+def _read_text(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
+    head = b""
+    while not head.strip() and len(head) < CHUNK and (more := stream.read1(CHUNK)):
+        head += more
+    named_json = name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
+    if named_json or head.lstrip().startswith(b"{"):
+        yield from _read_json_lines(_prepend(head, stream), name, size)
+    elif head.strip():
+        head += stream.read(CHUNK)
+        yield from read_delimited(_prepend(head, stream), head, name, size)
+
+
+def _read_parquet(stream: Any, name: str, size: int) -> Iterator[Records]:
+    file = pq.ParquetFile(
+        stream, buffer_size=CHUNK, pre_buffer=False, page_checksum_verification=True
+    )
+    row = 1
+    for batch in file.iter_batches(size, use_threads=False):
+        yield TableRecords(pa.table(batch), name, range(row, row + len(batch)))
+        row += len(batch)
+
+
+def _read_json_lines(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
+    """Takes what a pipe has, rather than wait for a full batch."""
+    first = 1
+    while chunk := stream.read1(4 * CHUNK):
+        if not chunk.endswith(b"\n"):
+            chunk += (rest := stream.readline(LONGEST_LINE))
+            if len(rest) == LONGEST_LINE:
+                line = first + chunk.count(b"\n")
+                raise InputError(f"{name}, line {line} is over 16 MB; put one claim on each line")
+        lines = chunk.splitlines()
+        numbers = [number for number, line in enumerate(lines, first) if line.strip()]
+        for start in range(0, len(numbers), size):
+            batch = numbers[start : start + size]
+            yield JsonRecords([lines[number - first] for number in batch], name, "line", batch)
+        first += len(lines)
+
+
+def _prepend(head: bytes, stream: io.BufferedIOBase) -> io.BufferedIOBase:
+    return io.BufferedReader(_Rewound(head, stream))
+
+
+class _Rewound(io.RawIOBase):
+    """A stream with the bytes already taken from it put back, as a pipe cannot seek."""
+
+    def __init__(self, head: bytes, stream: io.BufferedIOBase) -> None:
+        self._head, self._stream = io.BytesIO(head), stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self._head.readinto(buffer):
+            return count
+        data = self._stream.read1(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,1 @@
+"""`fit` and `Engine`: DataFrames in and out."""

@@ -1,0 +1,77 @@
+"""`fit`: one method, in batch."""
+
+import warnings
+from dataclasses import dataclass, field
+
+import pandas as pd
+import pyarrow as pa
+
+from qtf_stream.api.frames import open_claims, to_frame
+from qtf_stream.claims.errors import InputError
+from qtf_stream.engine.core import Core
+from qtf_stream.engine.options import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What `fit` found.
+
+    Attributes:
+        truths: task, truth, lower, upper, claims.
+        abilities: worker, bias, precision, scale, claims, flag.
+        rejects: origin, reason, record; a row for each row that could not be used.
+        method: The method that ran: under `auto`, the one that it picked.
+        why: Why `auto` picked it. None under other methods.
+        converged: Whether the iteration met its tolerance before its limit.
+        iterations: Sweeps over the claims.
+    """
+
+    truths: pd.DataFrame = field(repr=False)
+    abilities: pd.DataFrame = field(repr=False)
+    rejects: pd.DataFrame = field(repr=False)
+    method: str
+    why: str | None
+    converged: bool
+    iterations: int
+
+
+def fit(
+    claims: pd.DataFrame | pa.Table,
+    method: str = "auto",
+    *,
+    repeats: str = "last",
+    level: float = 0.9,
+    offset: float | None = None,
+) -> Result:
+    """Estimate each task's truth, and each worker's bias and precision.
+
+    Args:
+        claims: The columns task, worker and value (or label), and optionally time and id.
+        method: auto, robust-a, robust-m, qtf-a or qtf-m.
+        repeats: Which of a worker's answers to a task counts: last, first or all.
+        level: The coverage that intervals aim for.
+        offset: The c in robust-m's ln(x + c). By default it is chosen from the claims.
+
+    Raises:
+        InputError: An option is wrong, a column is missing, or every row is rejected.
+    """
+    core = Core(Options(method, repeats, level, offset))
+    reader, records = open_claims(claims)
+    batch, rejects = reader.claims(records, core.accepts_negative)
+    if len(rejects):
+        reasons = "; ".join(reader.explain_rejects())
+        if not len(batch):
+            raise InputError(f"every row was rejected. {reasons}")
+        warnings.warn(f"some rows were left out; see result.rejects. {reasons}", stacklevel=2)
+    core.load(batch)
+    # Nothing was published before, so the changes are the results.
+    tables = {name: table.drop_columns("deleted") for name, table in core.settle().items()}
+    return Result(
+        to_frame(tables["truths"]),
+        to_frame(tables["abilities"]),
+        to_frame(rejects),
+        core.method,
+        core.choices.reason or None,
+        core.converged,
+        core.iterations,
+    )

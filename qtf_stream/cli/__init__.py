@@ -1,0 +1,1 @@
+"""The `qtf` command. Heavy imports wait until a command runs, to keep `--help` quick."""

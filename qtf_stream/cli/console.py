@@ -1,0 +1,80 @@
+"""Progress and summaries, on stderr."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from numba.core import event
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+COMPILING = "Compiling kernels. Only the first run does this, and it can take a minute."
+
+
+def say(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class ProgressBar(event.Listener):  # type: ignore[misc]
+    """A bar on a terminal. Anywhere, it explains the wait for Numba."""
+
+    def __init__(self, bar: Progress) -> None:
+        self._bar, self._task = bar, bar.add_task("Reading", total=None)
+        self._explained = False
+
+    def reading(self, rows: int, share: float | None) -> None:
+        text = f"Reading: {plural(rows, 'row')}"
+        total = None if share is None else 1.001  # short of done, as settling follows
+        self._bar.update(self._task, description=text, completed=share or 0, total=total)
+
+    def settling(self, sweeps: int) -> None:
+        self._bar.update(self._task, description=f"Settling: sweep {sweeps:,}")
+
+    def on_start(self, _: event.Event) -> None:
+        if not self._explained:
+            self._explained = True
+            self._bar.console.print(COMPILING, highlight=False, soft_wrap=True)
+
+    def on_end(self, _: event.Event) -> None:
+        """There is nothing to say."""
+
+
+@contextmanager
+def progress_bar(beside_stdout: bool) -> Iterator[ProgressBar]:
+    """Pass `beside_stdout` if data is going to the same terminal, which the bar would garble."""
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    hidden = beside_stdout or not console.is_terminal
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=hidden
+    ) as bar:
+        listener = ProgressBar(bar)
+        with event.install_listener("numba:compile", listener):
+            yield listener
+
+
+def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
+    outcomes = [
+        f"{summary[name]:,} {name}"
+        for name in ("accepted", "filtered", "repeated", "retracted", "rejected")
+        if summary[name] or name == "rejected"
+    ]
+    rows = plural(summary["read"], "row")
+    say(f"Read {rows} in {summary['seconds']:.1f} s: {', '.join(outcomes)}.")
+    for line in rejects:
+        say(f"  {line}")
+    held = f"{plural(summary['claims'], 'claim')} on {plural(summary['tasks'], 'task')}"
+    anonymous = summary["anonymous_claims"]
+    note = f"; {anonymous:,} with no worker named" if anonymous else ""
+    say(f"{held} from {plural(summary['workers'], 'worker')}{note}.")
+    if "method" in summary:
+        sweeps = plural(summary["iterations"], "sweep")
+        ending = "converged in" if summary["converged"] else "did NOT converge, and stopped after"
+        say(f"{summary['method']} {ending} {sweeps}.")
+        if summary["why"]:
+            say(f"  auto chose it because {summary['why']}.")

@@ -1,0 +1,23 @@
+"""`qtf fit`."""
+
+from typing import Any
+
+import click
+
+from qtf_stream.cli import flags
+
+
+@click.command()
+@flags.writing(required=True)
+@flags.model
+@flags.reading
+@flags.config
+def fit(**given: Any) -> None:
+    """Read all the claims, then fit one method to them.
+
+    SOURCE is as for `qtf run`.
+    """
+    from qtf_stream.cli.wiring import run_pipeline
+    from qtf_stream.pipeline.processors import BatchFit
+
+    run_pipeline(BatchFit(flags.to_options(given)), given)

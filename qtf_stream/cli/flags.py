@@ -1,0 +1,130 @@
+"""The flags that several commands share."""
+
+import tomllib
+from collections.abc import Callable
+from dataclasses import fields
+from typing import IO, Any, TypeVar
+
+import click
+
+from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.mapping import Condition, Mapping
+from qtf_stream.engine.options import METHODS, REPEATS, Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+Flags = dict[str, Any]  # by parameter name
+
+BATCH_SIZE = 65_536
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _load_config(context: click.Context, _: click.Parameter, file: IO[bytes] | None) -> None:
+    """Make a TOML file's values the defaults, so that flags override them."""
+    if file is None:
+        return
+    try:
+        config = tomllib.loads(file.read().decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{file.name} is not valid TOML in UTF-8: {error}") from error
+    known = {p.name: p for p in context.command.params if p.expose_value}
+    defaults = {}
+    for key, value in config.items():
+        if (param := known.get(key.replace("-", "_"))) is None:
+            names = ", ".join(str(name).replace("_", "-") for name in known)
+            raise InputError(f"{file.name} sets {key!r}, which is not one of: {names}")
+        values = value if isinstance(value, list) else [value]
+        many = param.multiple or param.nargs == -1
+        if any(isinstance(one, dict | list) for one in values) or not (many or len(values) == 1):
+            raise InputError(
+                f"{file.name}: give {key!r} {'a list of values' if many else 'one value'}"
+            )
+        defaults[key.replace("-", "_")] = list(map(str, values)) if many else str(values[0])
+    context.default_map = defaults
+
+
+config = click.option(
+    "--config",
+    type=click.File("rb"),
+    callback=_load_config,
+    is_eager=True,
+    expose_value=False,
+    metavar="FILE",
+    help="A TOML file with the same names as the flags. Flags override it.",
+)
+
+reading = _together(
+    click.argument("source", nargs=-1, required=True),
+    click.option("--task", metavar="FIELD", help="What a claim is about.  [default: task]"),
+    click.option("--worker", metavar="FIELD", help="Who made it.  [default: worker]"),
+    click.option("--value", metavar="FIELD", help="The number claimed.  [default: value, label]"),
+    click.option("--time", metavar="FIELD", help="When.  [default: time, if there is one]"),
+    click.option("--id", multiple=True, metavar="FIELD", help="Its identity; may be repeated."),
+    click.option(
+        "--where", multiple=True, metavar="FIELD=VALUE", help="Keep only such rows; also !=."
+    ),
+    click.option(
+        "--retract-when", multiple=True, metavar="FIELD=VALUE", help="Such rows withdraw a claim."
+    ),
+    click.option("--missing", multiple=True, metavar="VALUE", help="A value that means no claim."),
+    click.option(
+        "--repeats",
+        type=click.Choice(REPEATS),
+        default=Options.repeats,
+        help="Which of a worker's answers to a task counts.",
+    ),
+    click.option(
+        "--batch-size",
+        type=click.IntRange(1, 100_000_000),
+        default=BATCH_SIZE,
+        metavar="N",
+        help="The most rows read at a time.",
+    ),
+)
+
+model = _together(
+    click.option(
+        "--method",
+        type=click.Choice(METHODS),
+        default=Options.method,
+        help="-a is additive and -m multiplicative; auto picks between the robust two.",
+    ),
+    click.option("--level", default=Options.level, help="The coverage that intervals aim for."),
+    click.option("--offset", type=float, help="The c in robust-m's ln(x + c).  [default: chosen]"),
+)
+
+
+def writing(*, required: bool) -> Callable[[F], F]:
+    return _together(
+        click.option(
+            "--out",
+            multiple=True,
+            required=required,
+            metavar="DEST",
+            help="A folder, or - for JSON Lines on stdout; may be repeated.",
+        ),
+        click.option(
+            "--format",
+            type=click.Choice(["parquet", "csv"]),
+            default="parquet",
+            help="For the tables in a folder.",
+        ),
+    )
+
+
+def to_mapping(flags: Flags) -> Mapping:
+    given = {field.name: flags[field.name] for field in fields(Mapping)}
+    for name in ("where", "retract_when"):
+        given[name] = tuple(map(Condition.parse, given[name]))
+    return Mapping(**given)
+
+
+def to_options(flags: Flags) -> Options:
+    return Options(**{field.name: flags[field.name] for field in fields(Options)})

@@ -1,0 +1,1 @@
+"""Statistic stores, dirty sets and change detection. No I/O."""

@@ -1,0 +1,135 @@
+"""The two ways to iterate: on what changed, and on everything from a cold start."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from qtf_stream.engine import groups
+from qtf_stream.engine.compaction import regroup
+from qtf_stream.engine.queues import pending, push_all
+from qtf_stream.engine.state import QUEUES, UNSOLVED, State, Store
+from qtf_stream.engine.task_step import SCRATCH_ROWS, solve_all, solve_dirty
+from qtf_stream.engine.waking import wake
+from qtf_stream.engine.worker_step import step_workers
+from qtf_stream.model.arrays import Floats
+from qtf_stream.model.extrapolation import extrapolate
+
+EPS = 0.03  # the drift, as a share of a worker's noise, that wakes its tasks
+TASK_TOLERANCE = 0.02  # in standard errors, for a task solved in a stream
+CYCLE = 8  # sweeps between extrapolations
+LONGEST_LEAP = 1.0  # in the logarithm of a precision
+
+OnSweep = Callable[[int], None]
+
+
+class Stopping(NamedTuple):
+    tolerance: float
+    most_sweeps: int
+    plain_sweeps: int  # before any extrapolation, so that it only hastens a choice already made
+
+
+ROBUST = Stopping(1e-4, 2000, 8)
+PAPER = Stopping(1e-6, 5000, 200)
+ROUGH = Stopping(0.005, 50, 8)  # as good as a stream needs
+
+
+def catch_up(store: Store, budget: int, idle: bool) -> None:
+    """Solve the dirty tasks, then follow the drift until it dies out or the budget is spent."""
+    s, counts, scratch = store.state, store.counts, _scratch(store)
+    queues = [s.urgent, s.waking, s.touched] + [s.deferred] * idle
+    limit = int(counts["visits"]) + budget
+    while True:
+        solve_dirty(s, scratch, TASK_TOLERANCE)
+        step_workers(s, EPS)
+        if counts["visits"] >= limit or not any(map(pending, queues)):
+            return
+        wake(s, limit - int(counts["visits"]), idle)
+
+
+def restart(store: Store) -> None:
+    """Forget all that was fitted from the claims in a compact store. Frozen evidence stays."""
+    s, crowd = store.state, store.crowd
+    crowd["s2"] = crowd["tau2"] = crowd["s0"]
+    s.tasks["changed"] = True
+    s.says["weight"] = UNSOLVED
+    s.live.fill(0)
+    s.deltas.fill(0)
+
+    seasoned = s.frozen["n"] > 0
+    labels = np.where(seasoned, s.workers["group"], -1 - np.arange(len(seasoned)))
+    shifts = np.where(seasoned, s.groups["shift"][s.workers["group"]], 0.0)
+    regroup(s, labels)
+    s.groups["shift"] = shifts
+    s.workers["counted"] = seasoned
+    s.workers["h"][~seasoned] = 0.0
+    s.workers["lam"][~seasoned] = 1 / crowd["s0"] if crowd["robust"] else 0.0
+    s.workers["vh"][~seasoned] = crowd["s0"] if crowd["robust"] else 0.0
+    groups.tally(s)
+    if crowd["robust"]:
+        groups.connect(s)
+
+
+def converge(store: Store, stopping: Stopping, on_sweep: OnSweep | None) -> tuple[int, bool]:
+    """Sweep a compact store until no step exceeds the tolerance. Returns (sweeps, converged)."""
+    s, scratch = store.state, _scratch(store)
+    sweeps, step = 0, math.inf
+    iterates: list[Floats] = []
+    while step > stopping.tolerance and sweeps < stopping.most_sweeps:
+        if sweeps >= stopping.plain_sweeps:
+            iterates.append(_abilities(s))
+        if len(iterates) == CYCLE:
+            _leap(s, np.array(iterates))
+            iterates.clear()
+        s.live.fill(0)
+        s.workers["peak_c"] = 0.0
+        # There is no use in solving tasks more finely than the workers are known.
+        task_step = solve_all(s, scratch, step)
+        push_all(s.touched, len(s.workers))
+        worker_step = step_workers(s, math.inf)
+        if store.crowd["robust"]:
+            step = max(worker_step, task_step if task_step > step else 0.0)
+        else:
+            step = task_step  # a runaway precision would make any step in bias look large
+        sweeps += 1
+        if on_sweep:
+            on_sweep(sweeps)
+    _rest(store)
+    return sweeps, step <= stopping.tolerance
+
+
+def _abilities(s: State) -> Floats:
+    tiny = np.finfo(float).tiny  # the paper's methods have vh = 0
+    bias = s.workers["h"] - s.groups["shift"][s.workers["group"]]
+    return np.concatenate((bias, np.log(s.workers["lam"] + tiny), np.log(s.workers["vh"] + tiny)))
+
+
+def _leap(s: State, iterates: Floats) -> None:
+    workers = s.workers
+    units = np.concatenate((np.sqrt(workers["lam"]), np.full(2 * len(workers), 0.5)))
+    leap = (extrapolate(iterates, units) - iterates[-1]).reshape(3, -1)
+    leap /= max(1.0, np.abs(leap[1:]).max() / LONGEST_LEAP)
+    workers["h"] += leap[0]
+    workers["lam"] *= np.exp(leap[1])
+    workers["vh"] *= np.exp(leap[2])
+    groups.tally(s)
+    step_workers(s, math.inf)
+
+
+def _rest(store: Store) -> None:
+    """Everything is up to date: nothing is queued, except to be reported."""
+    s, crowd = store.state, store.crowd
+    for name in (*QUEUES["tasks"], *QUEUES["workers"]):
+        store.arrays[name].fill(0)
+    push_all(s.unreported_tasks, len(s.tasks))
+    push_all(s.unreported_workers, len(s.workers))
+    s.workers["drifted"] = False
+    s.workers["seen_h"], s.workers["seen_lam"] = s.workers["h"], s.workers["lam"]
+    s.groups["seen_shift"] = s.groups["shift"]
+    s.groups["seen_shared"] = crowd["tau2"] / np.maximum(s.groups["counted"], 1)
+    crowd["seen_s2"], crowd["seen_tau2"] = crowd["s2"], crowd["tau2"]
+
+
+def _scratch(store: Store) -> Floats:
+    return np.empty((SCRATCH_ROWS, store.counts["longest"]))

@@ -1,0 +1,39 @@
+"""The model options that `fit`, `Engine` and the command line share."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from qtf_stream.claims.errors import InputError
+
+METHODS = ("auto", "robust-a", "robust-m", "qtf-a", "qtf-m")
+REPEATS = ("last", "first", "all")
+
+
+@dataclass(frozen=True)
+class Options:
+    method: str = "auto"
+    repeats: str = "last"
+    level: float = 0.9
+    offset: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("method", METHODS), ("repeats", REPEATS)):
+            if (given := getattr(self, name)) not in allowed:
+                raise InputError(f"unknown {name} {given!r}; choose from {', '.join(allowed)}")
+        if not (isinstance(self.level, Real) and 0 < self.level < 1):
+            raise InputError(
+                f"level is {self.level!r}; give a number between 0 and 1, such as 0.9 for 90%"
+            )
+        offset = self.offset
+        if offset is not None and not (isinstance(offset, Real) and 0 <= offset < math.inf):
+            raise InputError(f"offset is {offset!r}; give a finite number, 0 or more")
+
+    @property
+    def robust(self) -> bool:
+        return not self.method.startswith("qtf-")
+
+    @property
+    def multiplicative(self) -> bool | None:
+        """None where the claims decide."""
+        return None if self.method == "auto" else self.method.endswith("-m")

@@ -1,0 +1,47 @@
+"""Dirty sets: first in, first out, each member at most once, in one int32 array.
+
+A queue is two header cells and then a cell for each possible member, which holds the next
+member's cell, END, or 0 if it is not queued. So growing it with zeros keeps it valid.
+"""
+
+from qtf_stream.model.arrays import Ints
+from qtf_stream.model.jit import inline, kernel
+
+HEAD, TAIL, HEADER = 0, 1, 2
+END = -1
+
+
+@inline
+def pending(queue: Ints) -> bool:
+    return bool(queue[HEAD] > 0)
+
+
+@inline
+def push(queue: Ints, member: int) -> bool:
+    """Queue a member. Returns whether it was not there already."""
+    cell = member + HEADER
+    if queue[cell] != 0:
+        return False
+    queue[queue[TAIL] if pending(queue) else HEAD] = cell
+    queue[TAIL] = cell
+    queue[cell] = END
+    return True
+
+
+@inline
+def peek(queue: Ints) -> int:
+    return int(queue[HEAD]) - HEADER
+
+
+@inline
+def pop(queue: Ints) -> int:
+    member = peek(queue)
+    queue[HEAD] = queue[member + HEADER]
+    queue[member + HEADER] = 0
+    return member
+
+
+@kernel
+def push_all(queue: Ints, members: int) -> None:
+    for member in range(members):
+        push(queue, member)

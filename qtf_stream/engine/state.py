@@ -1,0 +1,184 @@
+"""Everything that the engine remembers, as dense arrays.
+
+A *say* is the claim that speaks for one worker on one task. Says are threaded on a list for
+their task and a list for their worker. Row 0 of `says` and `superseded` is never used, so
+that a zero link ends a list and an array grown with zeros is valid.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qtf_stream.engine.growth import reserve, table_size
+from qtf_stream.engine.queues import HEADER
+from qtf_stream.model.arrays import Ints, Table, record
+from qtf_stream.model.sums import SUMS
+
+SAY = record(
+    value="f8",  # NaN once vacant; compaction then reclaims the row
+    weight="f8",  # in its worker's sums, where its task's z and v give the rest; or UNSOLVED
+    task="i4",
+    worker="i4",
+    next_in_task="i4",
+    next_in_worker="i4",
+)
+UNSOLVED = -1.0
+
+# What solving never reads, kept apart from SAY to spare the cache.
+DETAIL = record(time="i8", id="i4", superseded="i4")
+
+SUPERSEDED = record(
+    value="f8",  # NaN once retracted or revived
+    time="i8",
+    rank="i8",  # breaks ties in time: the higher wins
+    id="i4",
+    say="i4",
+    next="i4",
+)
+
+TASK = record(
+    z="f8",
+    v="f8",
+    g="f8",
+    prior_mean="f8",
+    prior_variance="f8",
+    head="i4",
+    claims="i4",
+    listed="i4",  # says on its list, vacant ones included
+    stirs="i4",  # reasons to solve it again, since it was last solved
+    changed="?",  # its claims have, since it was last solved
+)
+
+WORKER = record(
+    h="f8",
+    vh="f8",
+    lam="f8",
+    seen_h="f8",  # h and lam when its tasks were last woken
+    seen_lam="f8",
+    peak_c="f8",  # the largest that its live c has been: a measure of the rounding in it
+    claims="i8",
+    head="i4",
+    cursor="i4",  # the next say to wake, if the budget ran out halfway
+    group="i4",  # the slot of one member
+    next_member="i4",  # around a ring
+    drifted="?",  # its tasks are to be solved again, not only reported
+    anonymous="?",
+    counted="?",  # it has evidence, and so is in its group's and the crowd's sums
+)
+
+GROUP = record(
+    shift="f8",  # the mean of h. Results are z + shift and h - shift.
+    excess="f8",  # the sum of h - shift, which is zero between worker steps
+    seen_shift="f8",
+    seen_shared="f8",
+    members="i4",
+    counted="i4",
+)
+
+CROWD = record(
+    robust="?",
+    multiplicative="?",
+    offset="f8",
+    s0="f8",
+    s2="f8",
+    tau2="f8",
+    seen_s2="f8",
+    seen_tau2="f8",
+    counted="i8",
+    sum_lam="f8",
+    scatter="f8",  # the sum of (h - shift)^2 + vh
+)
+
+COUNTS = record(
+    says="i8",  # rows in use
+    superseded="i8",
+    pairs="i8",
+    tasks="i8",
+    workers="i8",
+    claims="i8",  # says that are not vacant
+    live_tasks="i8",
+    negatives="i8",
+    longest="i8",  # of the tasks' lists
+    garbage="i8",  # roughly, the rows that compaction would free
+    accepted="i8",  # what became of the rows received
+    repeated="i8",
+    retracted="i8",
+    visits="i8",  # work done, in claims
+)
+
+# The rows last published. None has been where `claims` is 0.
+TRUTH_ROW = record(truth="f8", lower="f8", upper="f8", claims="i8")
+ABILITY_ROW = record(bias="f8", precision="f8", claims="i8", multiplicative="?")
+
+
+class State(NamedTuple):
+    says: Table
+    details: Table
+    superseded: Table
+    places: Ints  # for each claim id: its say, minus its superseded row, or 0
+    pairs: Ints  # a hash table of says by task and worker, for tasks too long to scan
+    tasks: Table
+    truth_rows: Table
+    workers: Table
+    ability_rows: Table
+    groups: Table
+    live: Table  # a worker's sums over the tasks in memory,
+    frozen: Table  # over those that have left it,
+    deltas: Table  # and the changes to `live` that the worker step has yet to add
+    crowd: Table
+    counts: Table
+    dirty: Ints  # tasks to solve now
+    deferred: Ints  # huge tasks that can wait
+    unreported_tasks: Ints
+    touched: Ints  # workers to step
+    urgent: Ints  # workers whose tasks are to be woken first,
+    waking: Ints  # and after them
+    unreported_workers: Ints
+    moved_groups: Ints
+
+
+# The arrays that have a row, and the queues that have a cell, for each say, task and so on.
+ROWS: dict[str, dict[str, np.dtype[np.generic]]] = {
+    "says": {"says": SAY, "details": DETAIL},
+    "superseded": {"superseded": SUPERSEDED},
+    "ids": {"places": np.dtype(np.int32)},
+    "tasks": {"tasks": TASK, "truth_rows": TRUTH_ROW},
+    "workers": {"workers": WORKER, "ability_rows": ABILITY_ROW, "groups": GROUP}
+    | dict.fromkeys(("live", "frozen", "deltas"), SUMS),
+}
+QUEUES = {
+    "tasks": ("dirty", "deferred", "unreported_tasks"),
+    "workers": ("touched", "urgent", "waking", "unreported_workers", "moved_groups"),
+}
+
+
+class Store:
+    """Owns the arrays. Kernels see them as a `State`, which is stale after `reserve`."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Table] = {
+            "pairs": np.zeros(table_size(0), np.int32),
+            "crowd": np.zeros(1, CROWD),
+            "counts": np.zeros(1, COUNTS),
+        }
+        for arrays in ROWS.values():
+            self.arrays |= {name: np.zeros(1, dtype) for name, dtype in arrays.items()}
+        for queues in QUEUES.values():
+            self.arrays |= {name: np.zeros(HEADER, np.int32) for name in queues}
+        self.crowd, self.counts = self.arrays["crowd"][0], self.arrays["counts"][0]
+        self.counts["says"] = self.counts["superseded"] = 1
+
+    @property
+    def state(self) -> State:
+        return State(**self.arrays)
+
+    def reserve(self, **rows: int) -> None:
+        for kind, size in rows.items():
+            for name in ROWS[kind]:
+                reserve(self.arrays, name, size)
+            for name in QUEUES.get(kind, ()):
+                reserve(self.arrays, name, size + HEADER)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(int(array.nbytes) for array in self.arrays.values())

@@ -1,0 +1,81 @@
+"""The worker step: add `deltas` to the touched workers' sums, and estimate each from its sums."""
+
+import math
+
+from qtf_stream.engine.groups import count_worker, recentre
+from qtf_stream.engine.queues import pending, pop, push
+from qtf_stream.engine.state import UNSOLVED, State
+from qtf_stream.engine.task_step import add_terms
+from qtf_stream.engine.waking import drift, note_drift
+from qtf_stream.model import paper, robust
+from qtf_stream.model.jit import helper, kernel
+from qtf_stream.model.sums import add_sums, clear
+
+REFINEMENTS = 2  # h and lam depend on each other
+CANCELLATION = 1e-9  # a sum that falls to this share of its peak is mostly rounding error
+
+
+@kernel
+def step_workers(s: State, eps: float) -> float:
+    """Queue for waking those that drift by more than eps. Returns the largest step."""
+    largest = 0.0
+    while pending(s.touched):
+        w = pop(s.touched)
+        worker, live = s.workers[w], s.live[w]
+        worker.peak_c = max(worker.peak_c, live.c)
+        add_sums(live, s.deltas[w])
+        clear(s.deltas[w])
+        if live.n == 0 or live.c < CANCELLATION * worker.peak_c:
+            _recount(s, w)
+        h, lam = worker.h, worker.lam
+        count_worker(s, w, -1)
+        worker.counted = _estimate(s, w)
+        count_worker(s, w, 1)
+        largest = max(largest, drift(worker, h, lam))
+        note_drift(s, w, eps)
+        push(s.unreported_workers, w)
+    return max(largest, recentre(s, eps))
+
+
+@kernel
+def enrol(s: State, first: int) -> None:
+    """Start each worker from `first` on in a group of its own, as one with no claims."""
+    for w in range(first, s.counts[0].workers):
+        worker = s.workers[w]
+        worker.group = worker.next_member = w
+        s.groups[w].members = 1
+        _estimate(s, w)
+        worker.seen_h, worker.seen_lam = worker.h, worker.lam
+
+
+@helper
+def _estimate(s: State, w: int) -> bool:
+    """Returns whether there was any evidence."""
+    worker, crowd = s.workers[w], s.crowd[0]
+    sums = s.deltas[w]  # free between steps
+    add_sums(sums, s.live[w])
+    add_sums(sums, s.frozen[w])
+    if crowd.robust:
+        shift = s.groups[worker.group].shift
+        for _ in range(REFINEMENTS):
+            worker.h, worker.vh, worker.lam = robust.refine_ability(sums, worker.lam, shift, crowd)
+    else:
+        worker.h, worker.lam = paper.ability(sums)
+    evidence = bool(sums.n > 0)
+    clear(sums)
+    return evidence
+
+
+@helper
+def _recount(s: State, w: int) -> None:
+    """Rebuild a worker's live sums, which a wild claim has swamped and then left."""
+    live, i = s.live[w], s.workers[w].head
+    remaining = live.n
+    clear(live)
+    s.workers[w].peak_c = 0.0
+    while i and remaining:
+        say = s.says[i]
+        if not math.isnan(say.value) and say.weight != UNSOLVED:
+            add_terms(live, 1.0, say, s.tasks[say.task], s.crowd[0])
+            remaining -= 1
+        i = say.next_in_worker

@@ -1,0 +1,97 @@
+"""Seeded, simulated crowds whose truths are known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtf_stream.claims.batch import TIME
+from qtf_stream.claims.errors import InputError
+from qtf_stream.model.arrays import Floats, Ints
+
+START = np.datetime64("2025-01-01T00:00:00", "us")
+GROSS_FACTORS = (0.0, 0.1, 10.0)
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """What every scenario has."""
+
+    tasks: int = 1000
+    workers: int = 100
+    claims_per_task: int = 5
+    gross_errors: float = 0.0  # the share of claims replaced by 0, a tenth or ten times
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.claims_per_task > self.workers:
+            raise InputError(
+                f"{self.workers} workers cannot make {self.claims_per_task} claims a task; "
+                "raise --workers or lower --claims-per-task"
+            )
+
+
+@dataclass(frozen=True)
+class Simulation:
+    claims: pa.Table  # task, worker, value, time
+    truth: pa.Table  # task, truth
+
+
+def counts(crowd: Crowd, max_truth: int = 1000, log_uniform: bool = False) -> Simulation:
+    """The paper's section 6.3.3: log-normal ratios, h in [-0.5, 0.5] and lambda in [3, 35]."""
+    rng = np.random.default_rng(crowd.seed)
+    if log_uniform:
+        truth = np.round(np.exp(rng.uniform(np.log(5), np.log(max_truth), crowd.tasks)))
+    else:
+        truth = rng.integers(5, max_truth, crowd.tasks, endpoint=True).astype(float)
+    bias = rng.uniform(-0.5, 0.5, crowd.workers)
+    noise = rng.uniform(3, 35, crowd.workers) ** -0.5
+    who = _assign(crowd, rng)
+    value: Floats = truth[:, None] * np.exp(rng.normal(bias[who], noise[who]))
+    return _simulation(truth, who, _corrupt(value, crowd, rng))
+
+
+def percent(crowd: Crowd) -> Simulation:
+    """Percentages with additive errors: biases of sd 6, and noise of sd 4 to 20."""
+    rng = np.random.default_rng(crowd.seed)
+    truth = rng.integers(0, 100, crowd.tasks, endpoint=True).astype(float)
+    bias = rng.normal(0, 6, crowd.workers)
+    noise = rng.uniform(4, 20, crowd.workers)
+    who = _assign(crowd, rng)
+    value = truth[:, None] + rng.normal(bias[who], noise[who])
+    return _simulation(truth, who, np.clip(_corrupt(value, crowd, rng), 0, 100))
+
+
+def _assign(crowd: Crowd, rng: np.random.Generator) -> Ints:
+    """Distinct workers for each task, by Floyd's algorithm run on all tasks at once."""
+    who = np.empty((crowd.tasks, crowd.claims_per_task), np.int64)
+    for k, last in enumerate(range(crowd.workers - crowd.claims_per_task, crowd.workers)):
+        drawn = rng.integers(0, last, crowd.tasks, endpoint=True)
+        who[:, k] = np.where((who[:, :k] == drawn[:, None]).any(axis=1), last, drawn)
+    return rng.permuted(who, axis=1)
+
+
+def _corrupt(value: Floats, crowd: Crowd, rng: np.random.Generator) -> Floats:
+    gross = rng.random(value.shape) < crowd.gross_errors
+    value[gross] *= rng.choice(GROSS_FACTORS, np.count_nonzero(gross))
+    return value
+
+
+def _simulation(truth: Floats, who: Ints, value: Floats) -> Simulation:
+    tasks = _names("task", len(truth))
+    claims = {
+        "task": tasks.take(np.arange(who.size) // who.shape[1]),
+        "worker": _names("worker", int(who.max()) + 1).take(who.ravel()),
+        "value": np.round(value.ravel()),
+        "time": pa.array(START + np.arange(who.size) * np.timedelta64(1, "s"), TIME),
+    }
+    return Simulation(
+        pa.table(claims, metadata={"about": "simulated by qtf-stream"}),
+        pa.table({"task": tasks, "truth": truth}),
+    )
+
+
+def _names(prefix: str, count: int) -> pa.Array:
+    digits = pc.utf8_lpad(pa.array(np.arange(count)).cast(pa.string()), len(str(count - 1)), "0")
+    return pc.binary_join_element_wise(prefix, digits, "-")

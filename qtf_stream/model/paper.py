@@ -1,0 +1,43 @@
+"""QTF-A and QTF-M, exactly as in Ouyang et al., "Aggregating Crowdsourced Quantitative Claims".
+
+The two differ only in scale: equations 12-14 are equations 6-8 on logarithms.
+"""
+
+from qtf_stream.model.arrays import Floats, Row
+from qtf_stream.model.jit import helper, inline
+from qtf_stream.model.medians import median, pairwise_scale
+from qtf_stream.model.sums import squared_error
+
+GAMMA_SHAPE = 1 + 1e-4  # a
+GAMMA_RATE = 1e-4  # b
+
+
+@helper
+def truth_prior(y: Floats, work: Floats) -> tuple[float, float]:
+    """A task's mu and 1 / nu = S^2 (section 4.2.1). Leaves y sorted."""
+    mu = median(y)
+    return mu, pairwise_scale(y, work) ** 2
+
+
+@inline
+def truth(corrected: Floats, lam: Floats, mu: float, prior_variance: float) -> tuple[float, float]:
+    """Equation 8 for claims y - h, and the variance that its denominator implies.
+
+    It is multiplied through by 1 / nu, so that S = 0 gives its limit, the median.
+    """
+    pull = precision = 0.0
+    for i in range(len(corrected)):
+        pull += lam[i] * (corrected[i] - mu)
+        precision += lam[i]
+    variance = prior_variance / (1 + prior_variance * precision)
+    return mu + variance * pull, variance
+
+
+@helper
+def ability(sums: Row) -> tuple[float, float]:
+    """Equations 6 and 7. With no evidence lam = 0, so that truths start at their medians."""
+    if sums.n == 0:
+        return 0.0, 0.0
+    h = sums.b / sums.n
+    lam = (sums.n / 2 + GAMMA_SHAPE - 1) / (squared_error(sums, h, 0.0) / 2 + GAMMA_RATE)
+    return h, lam

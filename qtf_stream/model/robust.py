@@ -1,0 +1,67 @@
+"""The robust models: claim = truth + bias + Student-t noise, fitted by variational EM.
+
+A task has a truth z with variance v, and a difficulty g that scales every precision on it.
+A worker has a bias h with variance vh, and a precision lam; both are shrunk toward the
+crowd's, whose noise variance is s2 and whose biases have variance tau2.
+"""
+
+import math
+
+from qtf_stream.model.arrays import Floats, Row
+from qtf_stream.model.jit import helper, inline
+from qtf_stream.model.sums import squared_error
+
+TAIL = 5.0  # degrees of freedom of the noise
+DIFFICULTY_PRIOR = 6.0  # imagined claims that say g = 1
+PRECISION_PRIOR = 2.0  # imagined claims that say lam = 1 / s2
+INTERVAL_INFLATION = 1.3  # mean-field variances are too small
+
+LEAST_G = 0.05  # or two wild claims in five make a task so hard that they capture it
+NOISE_RANGE = 10.0  # s2 stays within this factor of s0, or it collapses on tied data
+LEAST_TAU2 = 0.25  # as a share of s2, or tau2 sticks at 0 in a young stream
+LEAST_LAM = 1e-6  # times s0, or a worker who claims 1e100 takes 700 sweeps to sink
+
+
+@inline
+def refine_truth(
+    corrected: Floats, lam: Floats, vh: Floats, weight: Floats, z: float, v: float, g: float
+) -> tuple[float, float, float]:
+    """One EM step for a task with claims y - h. Writes each claim's tail weight u to `weight`."""
+    pull = precision = misfit = 0.0
+    for i in range(len(corrected)):
+        error = corrected[i] - z
+        surprise = lam[i] * (error * error + v + vh[i])
+        u = (TAIL + 1) / (TAIL + g * surprise)
+        weight[i] = u
+        misfit += u * surprise
+        precision += u * lam[i]
+        pull += u * lam[i] * error
+    g = max((DIFFICULTY_PRIOR + len(corrected)) / (DIFFICULTY_PRIOR + misfit), LEAST_G)
+    return z + pull / precision, 1 / (g * precision), g
+
+
+@helper
+def refine_ability(sums: Row, lam: float, shift: float, crowd: Row) -> tuple[float, float, float]:
+    """One EM step for a worker whose group's mean bias is `shift`. Returns h, vh and lam."""
+    vh = 1 / (lam * max(sums.a, 0.0) + 1 / crowd.tau2)
+    h = vh * (lam * sums.b + shift / crowd.tau2)
+    lam = (sums.n + PRECISION_PRIOR) / (squared_error(sums, h, vh) + PRECISION_PRIOR * crowd.s2)
+    return h, vh, max(lam, LEAST_LAM / crowd.s0)
+
+
+@helper
+def crowd_variances(mean_lam: float, mean_scatter: float, s0: float) -> tuple[float, float]:
+    """s2 and tau2, from the workers' means of lam and of (h - shift)^2 + vh."""
+    s2 = 1 / min(max(mean_lam, 1 / (NOISE_RANGE * s0)), NOISE_RANGE / s0)
+    return s2, max(mean_scatter, LEAST_TAU2 * s2)
+
+
+@inline
+def shared_variance(tau2: float, workers: int) -> float:
+    """The variance of a group's mean bias, which no agreement within it can reveal."""
+    return tau2 / max(workers, 1)
+
+
+@inline
+def standard_error(v: float, shared: float) -> float:
+    return math.sqrt(INTERVAL_INFLATION * v + shared)

@@ -1,0 +1,51 @@
+"""A worker's sufficient statistics.
+
+With r = y - z a claim's residual, w its weight and v the variance of its task's truth:
+
+    n = sum 1      a = sum w      b = sum w r      c = sum w (r^2 + v)
+"""
+
+from qtf_stream.model.arrays import Row, record
+from qtf_stream.model.jit import inline
+
+SUMS = record(n="f8", a="f8", b="f8", c="f8")
+
+
+@inline
+def add_claim(sums: Row, sign: float, weight: float, residual: float, v: float) -> None:
+    """Add one claim's terms, or with sign -1 take them back."""
+    sums.n += sign
+    sums.a += sign * weight
+    sums.b += sign * weight * residual
+    sums.c += sign * weight * (residual * residual + v)
+
+
+@inline
+def add_sums(sums: Row, other: Row) -> None:
+    sums.n += other.n
+    sums.a += other.a
+    sums.b += other.b
+    sums.c += other.c
+
+
+@inline
+def clear(sums: Row) -> None:
+    sums.n = sums.a = sums.b = sums.c = 0.0
+
+
+@inline
+def squared_error(sums: Row, h: float, vh: float) -> float:
+    """The expected sum of w (r - h)^2, for a bias with mean h and variance vh."""
+    return max(_expand(sums, h, vh), 0.0)  # rounding can take it below zero
+
+
+@inline
+def _expand(sums: Row, h: float, vh: float) -> float:
+    return float(sums.c - 2 * h * sums.b + (h * h + vh) * sums.a)
+
+
+@inline
+def shift_residuals(sums: Row, by: float) -> None:
+    """The sums as they would be had every residual been larger by `by`."""
+    sums.c = _expand(sums, -by, 0.0)
+    sums.b += by * sums.a
