@@ -32,12 +32,12 @@ def read_delimited(
         stream,
         arrow_csv.ReadOptions(use_threads=False, block_size=BLOCK, column_names=fields),
         arrow_csv.ParseOptions(
-            delimiter,
+            delimiter=delimiter,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.binary())),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
     )
 
     def broken(rows: list[arrow_csv.InvalidRow]) -> Iterator[Records]:
@@ -52,7 +52,7 @@ def read_delimited(
         candidates = np.arange(done + 1, done + 1 + len(block) + len(skipped))
         numbers = candidates[~np.isin(candidates, skipped)][: len(block)]
         done = int(numbers[-1]) if len(block) else done
-        table = pa.table([_trimmed(column) for column in block.columns], fields)
+        table = pa.table([pc.utf8_trim_whitespace(column) for column in block.columns], fields)
         filled = np.any([pc.binary_length(column).to_numpy() for column in table.columns], axis=0)
         if not (wanted := filled & (numbers > header_row)).all():
             table, numbers = table.filter(wanted), numbers[wanted]
@@ -82,10 +82,3 @@ def _header(head: bytes, name: str) -> tuple[str, int, list[str]]:
     if not readings:
         raise InputError(f"{name} has no header; its first row must name the columns")
     return max(readings, key=lambda reading: len(reading[2]))
-
-
-def _trimmed(column: pa.Array) -> pa.Array:
-    try:
-        return pc.utf8_trim_whitespace(column.cast(pa.string()))
-    except pa.ArrowInvalid:  # not UTF-8, which matters only in the cells that are used
-        return pa.array([cell.strip() for cell in column.to_pylist()], pa.binary())

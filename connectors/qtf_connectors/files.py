@@ -38,10 +38,14 @@ class FileSource:
                 yield from read_records(cast(io.BufferedReader, sys.stdin.buffer), "stdin", size)
                 continue
             with _open(path) as file:
+                length = os.fstat(file.fileno()).st_size
                 for records in read_records(file, _display(path), size):
-                    self._position = os.lseek(file.fileno(), 0, os.SEEK_CUR) if self._total else 0
+                    if records.share is not None:
+                        self._position = round(records.share * length)
+                    elif self._total:
+                        self._position = length if file.closed else file.tell()
                     yield records
-            self._done, self._position = self._done + path.stat().st_size, 0
+            self._done, self._position = self._done + length, 0
 
     def progress(self) -> float | None:
         return (self._done + self._position) / self._total if self._total else None

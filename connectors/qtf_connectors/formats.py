@@ -1,11 +1,9 @@
 """Recognising a stream of bytes, and reading it as Parquet, JSON Lines or CSV."""
 
 import codecs
-import gzip
 import io
 import shutil
 import tempfile
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,15 +17,14 @@ from qtf_stream.claims.records import JsonRecords, Records, TableRecords
 CHUNK = 1 << 20
 LONGEST_LINE = 1 << 24
 
-# Everything that damaged bytes raise from the libraries that decode them.
-DAMAGE = (pa.ArrowException, OSError, EOFError, zlib.error, UnicodeError)
-
 
 def read_records(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
     """The stream's records, at most `size` at a time. Its first bytes decide the format."""
     try:
         yield from _read(stream, name, size)
-    except DAMAGE as error:
+    except UnicodeError as error:
+        raise InputError(f"{name} is not in UTF-8 or UTF-16; save it as UTF-8") from error
+    except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{name} cannot be read: {str(error).strip()[:200]}. "
             "Check that it is a whole Parquet, CSV or JSON Lines file"
@@ -45,12 +42,11 @@ def _read(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
             shutil.copyfileobj(stream, spool)
             yield from _read_parquet(spool, name, size)
     elif head.startswith(b"\x1f\x8b"):
-        yield from _read(_prepend(b"", gzip.GzipFile(fileobj=stream)), name, size)
+        yield from _read(io.BufferedReader(pa.input_stream(stream, compression="gzip")), name, size)
     elif head.startswith(b"PK\x03\x04"):
         raise InputError(f"{name} is a zip archive or a spreadsheet; unpack it, or save it as CSV")
     elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        utf8 = pa.transcoding_input_stream(pa.input_stream(stream), "utf-16", "utf-8")
-        yield from _read_text(_prepend(b"", io.BufferedReader(utf8)), name, size)
+        yield from _read_text(_as_utf8(stream, "utf-16"), name, size)
     else:
         if head.startswith(codecs.BOM_UTF8):
             stream.read(len(codecs.BOM_UTF8))
@@ -66,7 +62,7 @@ def _read_text(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Reco
         yield from _read_json_lines(_prepend(head, stream), name, size)
     elif head.strip():
         head += stream.read(CHUNK)
-        yield from read_delimited(_prepend(head, stream), head, name, size)
+        yield from read_delimited(_as_utf8(_prepend(head, stream), "utf-8-sig"), head, name, size)
 
 
 def _read_parquet(stream: Any, name: str, size: int) -> Iterator[Records]:
@@ -75,8 +71,10 @@ def _read_parquet(stream: Any, name: str, size: int) -> Iterator[Records]:
     )
     row = 1
     for batch in file.iter_batches(size, use_threads=False):
-        yield TableRecords(pa.table(batch), name, range(row, row + len(batch)))
+        records = TableRecords(pa.table(batch), name, range(row, row + len(batch)))
         row += len(batch)
+        records.share = (row - 1) / file.metadata.num_rows
+        yield records
 
 
 def _read_json_lines(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
@@ -96,7 +94,15 @@ def _read_json_lines(stream: io.BufferedIOBase, name: str, size: int) -> Iterato
         first += len(lines)
 
 
+def _as_utf8(stream: io.BufferedIOBase, encoding: str) -> io.BufferedIOBase:
+    utf8 = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+    return io.BufferedReader(utf8)
+
+
 def _prepend(head: bytes, stream: io.BufferedIOBase) -> io.BufferedIOBase:
+    if stream.seekable():
+        stream.seek(-len(head), io.SEEK_CUR)
+        return stream
     return io.BufferedReader(_Rewound(head, stream))
 
 

@@ -26,8 +26,8 @@ class FrameRecords(Records):
 
     def column(self, field: str) -> pa.Array:
         series = self._frame[self._frame.columns[self._fields.index(field)]]
-        if isinstance(series.dtype, pd.DatetimeTZDtype):
-            return pa.array(series.values)  # in UTC; asking Arrow for the zone is slow
+        if isinstance(series.dtype, pd.DatetimeTZDtype):  # Arrow is slow to look up a zone
+            return pa.array(series.to_numpy(f"datetime64[{series.dtype.unit}]"))
         if series.dtype != object:
             try:
                 return pa.array(series.array, from_pandas=True)

@@ -20,6 +20,7 @@ class Records(ABC):
     """A batch of records. Record i comes from `source`, at `unit` number `positions[i]`."""
 
     has_schema = True  # every record has every field, so one batch shows what is missing
+    share: float | None = None  # how far through its file it ends, where bytes read cannot say
 
     def __init__(self, source: str, unit: str, positions: Sequence[int] | Rows) -> None:
         self.source, self.unit, self.positions = source, unit, positions

@@ -20,7 +20,8 @@ BUDGET_PER_ROW = 50
 
 YOUNG = 100_000  # up to this many claims, refit at each doubling to shed early mistakes
 SAMPLE = 250_000  # the most claims that a review of the choices reads
-REVIEWS_PER_DOUBLING = 32  # while the sample is all the claims; after that, one
+TINY = 5_000  # up to this many claims, review at every batch;
+REVIEWS_PER_DOUBLING = 32  # then this often, while the sample is all the claims; then once
 OFFSET_SLACK = 1.25  # a new offset means a refit, so it has to differ by this factor
 
 
@@ -37,6 +38,7 @@ class Core:
         self.settled = True
         self.fitted_claims = 0  # at the last full fit; 0 while there is none to build on
         self.rows_to_review = 0
+        self.reviewed_negatives = False
         self._quantiles = quantiles(options.level, options.robust)
 
     @property
@@ -113,7 +115,7 @@ class Core:
         claims = int(counts["claims"])
         if not self.fitted_claims or 2 * self.fitted_claims <= min(claims, YOUNG):
             return self._choose(SAMPLE)
-        due = self.rows_to_review <= 0 or (old.multiplicative and counts["negatives"])
+        due = self.rows_to_review <= 0 or self.reviewed_negatives != (counts["negatives"] > 0)
         if not (due and self.options.robust):
             return None
         new = self._choose(SAMPLE)
@@ -134,11 +136,14 @@ class Core:
         return choose(sample, options.multiplicative, options.offset, negatives)
 
     def _adopt(self, choices: Choices) -> None:
-        crowd, claims = self.book.store.crowd, int(self.book.store.counts["claims"])
+        crowd, counts = self.book.store.crowd, self.book.store.counts
         crowd["multiplicative"], crowd["offset"] = choices.multiplicative, choices.offset
         crowd["s0"] = choices.s0
         self.choices = choices
-        self.rows_to_review = 1 + (claims // REVIEWS_PER_DOUBLING if claims < SAMPLE else claims)
+        self.reviewed_negatives = bool(counts["negatives"])
+        claims = int(counts["claims"])
+        interval = (claims - TINY) // REVIEWS_PER_DOUBLING if claims < SAMPLE else claims
+        self.rows_to_review = max(interval, 1)
 
     def _refit(
         self, choices: Choices, stopping: fitting.Stopping, on_sweep: fitting.OnSweep | None = None

@@ -10,7 +10,7 @@ from qtf_stream.model.jit import inline, kernel
 # Solving a task costs a visit to each of its claims. So that a huge one is not quadratic, it
 # waits for one stir for every VISITS_PER_STIR claims that it has beyond PROMPT_CLAIMS.
 PROMPT_CLAIMS = 256
-VISITS_PER_STIR = 64
+VISITS_PER_STIR = 32
 
 URGENCY = 4  # times eps
 

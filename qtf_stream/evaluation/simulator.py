@@ -41,14 +41,15 @@ class Simulation:
 def counts(crowd: Crowd, max_truth: int = 1000, log_uniform: bool = False) -> Simulation:
     """The paper's section 6.3.3: log-normal ratios, h in [-0.5, 0.5] and lambda in [3, 35]."""
     rng = np.random.default_rng(crowd.seed)
+    truth: Floats
     if log_uniform:
-        truth = np.round(np.exp(rng.uniform(np.log(5), np.log(max_truth), crowd.tasks)))
+        truth = np.round(5 * (max_truth / 5) ** rng.random(crowd.tasks))
     else:
         truth = rng.integers(5, max_truth, crowd.tasks, endpoint=True).astype(float)
     bias = rng.uniform(-0.5, 0.5, crowd.workers)
     noise = rng.uniform(3, 35, crowd.workers) ** -0.5
     who = _assign(crowd, rng)
-    value: Floats = truth[:, None] * np.exp(rng.normal(bias[who], noise[who]))
+    value = truth[:, None] * rng.lognormal(bias[who], noise[who])
     return _simulation(truth, who, _corrupt(value, crowd, rng))
 
 

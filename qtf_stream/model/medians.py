@@ -48,19 +48,36 @@ def sort_segments(x: Floats, starts: Ints) -> None:
 
 @helper
 def median(x: Floats) -> float:
-    """The ordinary median. Leaves x sorted."""
-    sort(x)
-    return float(x[(len(x) - 1) // 2] + x[len(x) // 2]) / 2
+    """The ordinary median, in linear time on average. Reorders x."""
+    middle = len(x) // 2
+    low, high = 0, len(x) - 1
+    while high - low > INSERTION_LIMIT:  # quickselect, until few enough are left to sort
+        pivot, i, j = x[low + (high * 7919 + low) % (high - low)], low, high
+        while i <= j:
+            while x[i] < pivot:
+                i += 1
+            while x[j] > pivot:
+                j -= 1
+            if i <= j:
+                x[i], x[j] = x[j], x[i]
+                i, j = i + 1, j - 1
+        low, high = i if j < middle else low, j if middle < i else high
+    sort(x[low : high + 1])
+    below = x[(len(x) - 1) // 2]
+    for i in range(middle):
+        below = max(below, x[i])
+    return float(below + x[middle]) / 2
 
 
 @helper
 def pairwise_scale(x: Floats, work: Floats) -> float:
-    """The paper's S = 1.1926 median_c median_d |x_c - x_d|, of sorted x.
+    """The paper's S = 1.1926 median_c median_d |x_c - x_d|. Leaves x sorted.
 
     A claim's k nearest claims are a run of x that only moves right as the claim does,
     so one pass finds every k-th smallest distance.
     """
     n = len(x)
+    sort(x)
     work[:] = 0.0
     for k in ((n + 1) // 2, n // 2 + 1):  # the two middle ranks; the same one when n is odd
         first = 0

@@ -14,9 +14,8 @@ GAMMA_RATE = 1e-4  # b
 
 @helper
 def truth_prior(y: Floats, work: Floats) -> tuple[float, float]:
-    """A task's mu and 1 / nu = S^2 (section 4.2.1). Leaves y sorted."""
-    mu = median(y)
-    return mu, pairwise_scale(y, work) ** 2
+    """A task's mu and 1 / nu = S^2 (section 4.2.1). Reorders y."""
+    return median(y), pairwise_scale(y, work) ** 2
 
 
 @inline

@@ -1,0 +1,112 @@
+"""What windows and shards are built on: keys, frozen sums and additive changes."""
+
+import copy
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import qtf_stream as qtf
+from qtf_stream.api.frames import open_claims
+from qtf_stream.engine import claim_book, fitting, task_step
+from qtf_stream.engine.core import Core
+from qtf_stream.engine.options import Options
+from qtf_stream.engine.retiring import make_dirty
+from qtf_stream.engine.vocabulary import Vocabulary
+from tests.support import assert_same, by_key, gaps, rms, simulated
+
+
+def as_batch(claims, window=None):
+    reader, records = open_claims(claims)
+    batch, _ = reader.claims(records, accepts_negative=True)
+    return batch if window is None else replace(batch, window=np.full(len(batch), window))
+
+
+@given(st.lists(st.lists(st.text("ab7é\0", max_size=4), max_size=60), max_size=6))
+def test_the_vocabulary_numbers_keys_in_order_of_appearance(batches):
+    vocabulary, expected = Vocabulary(), {}
+    for names in batches:
+        slots = vocabulary.encode(pa.array(["skipped", *names], pa.large_string())[1:])
+        assert list(slots) == [expected.setdefault(n or object(), len(expected)) for n in names]
+        assert vocabulary.names(slots).to_pylist() == names
+
+
+def test_a_task_has_a_truth_for_each_window():
+    claims, _ = simulated("percent", tasks=50, workers=10)
+    core = Core(Options("robust-a"))
+    core.update(as_batch(claims, window=0))
+    core.update(as_batch(claims.assign(value=claims.value + 100), window=1))
+    core.settle()
+    truths = core.results()["truths"].to_pandas()
+    first, second = (rows.truth.to_numpy() for _, rows in truths.groupby("window_start"))
+    np.testing.assert_allclose(second - first, 100, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["robust-m", "qtf-m"])
+def test_retired_windows_leave_memory_and_their_evidence_stays(method):
+    claims, _ = simulated(tasks=20_000, workers=30)
+    core, sizes = Core(Options(method)), []
+    for window, start in enumerate(range(0, len(claims), 2500)):
+        core.update(as_batch(claims[start : start + 2500], window))
+        assert not any(core.retire(before=window)["truths"]["deleted"].to_pylist())
+        sizes.append(core.book.nbytes)
+    core.settle()
+    assert max(sizes[20:]) <= 1.1 * max(sizes[:10])
+
+    truths, abilities = (table.to_pandas() for table in core.results().values())
+    batch = qtf.fit(claims, method, offset=core.choices.offset)
+    assert rms(gaps(truths, batch.truths[-500:])) < 0.07
+    assert by_key(abilities).claims.equals(by_key(batch.abilities).claims)
+    np.testing.assert_allclose(by_key(abilities).bias, by_key(batch.abilities).bias, atol=0.02)
+    assert not core.accepts_negative
+
+
+def test_changes_to_the_sums_add_across_shards():
+    core = Core(Options("robust-m"))
+    core.update(as_batch(simulated()[0]))
+    core.book.store.arrays["workers"]["h"] += np.linspace(-0.1, 0.1, 100)
+
+    def deltas(tasks):
+        s = copy.deepcopy(core.book.store.state)
+        make_dirty(s, tasks)
+        task_step.solve_dirty(s, np.empty((task_step.SCRATCH_ROWS, 5)), 1e-3)
+        assert s.workers.tobytes() == core.book.store.state.workers.tobytes()
+        return s.deltas.view(float)
+
+    tasks = np.arange(1000)
+    whole = deltas(tasks)
+    assert np.abs(whole).max() > 0.1
+    np.testing.assert_allclose(sum(deltas(tasks[k::3].copy()) for k in range(3)), whole, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("module", "step"),
+    [(claim_book, "ingest"), (fitting, "solve_dirty"), (fitting, "solve_all")],
+)
+def test_ctrl_c_publishes_nothing_and_the_batch_can_be_sent_again(monkeypatch, module, step):
+    claims, _ = simulated()
+    start = 1000 if step == "solve_all" else 4500
+    engine = qtf.Engine("robust-m")
+    engine.update(claims[:start])
+    before, real_step = engine.truths(), getattr(module, step)
+
+    def interrupted(*arguments):
+        os.kill(os.getpid(), signal.SIGINT)
+        return real_step(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(module, step, interrupted)
+        engine.update(claims[start:])
+    pd.testing.assert_frame_equal(engine.truths(), before)
+
+    engine.update(claims[start:])
+    batch = qtf.fit(claims, "robust-m").truths
+    assert rms(gaps(engine.truths(), batch)) <= 0.07
+    engine.settle()
+    assert_same(engine.truths(), batch)

@@ -1,0 +1,73 @@
+"""The hot loops are compiled, cached and free of the GIL, and stay within their arrays."""
+
+import gc
+import os
+import shutil
+import subprocess
+import sys
+
+from numba.core.dispatcher import Dispatcher
+
+import qtf_stream as qtf
+from tests.support import ROOT, simulated, stream
+
+
+def test_kernels_release_the_gil_and_are_cached():
+    kernels = {
+        value
+        for name, module in list(sys.modules.items())
+        if name.startswith("qtf_stream.")
+        for value in vars(module).values()
+        if isinstance(value, Dispatcher)
+    }
+    assert {"ingest", "solve_dirty", "step_workers", "wake"} <= {k.__name__ for k in kernels}
+    assert all(k.targetoptions["nogil"] and k.stats.cache_path for k in kernels)
+    assert [k.__name__ for k in kernels if len(k.signatures) > 1] == []
+
+
+def test_a_changed_helper_is_not_run_from_the_cache(tmp_path):
+    shutil.copytree(ROOT / "qtf_stream", tmp_path / "qtf_stream", ignore=lambda *_: ["__pycache__"])
+    code = (
+        "import numpy; from qtf_stream.model.choices import _rescale;"
+        "x = numpy.zeros(1); _rescale(x, True, 0.0); print(round(numpy.exp(x[0]), 6))"
+    )
+
+    def zero_becomes():
+        return float(subprocess.check_output([sys.executable, "-B", "-c", code], cwd=tmp_path))
+
+    assert zero_becomes() == 1e-4
+    helper = tmp_path / "qtf_stream/model/scales.py"
+    helper.write_text(helper.read_text().replace("1e-4", "1e-2"))
+    assert zero_becomes() == 1e-2
+
+
+def a_little_of_everything():
+    claims, _ = simulated(tasks=3, workers=60, claims_per_task=55)
+    claims["id"] = claims.index
+    for method in ("auto", "qtf-a"):
+        engine = qtf.Engine(method)
+        stream(engine, claims.sample(frac=1, random_state=0), 60)
+        engine.update(claims[::3].assign(id=None, value=7))
+        engine.retract(claims[::2])
+        engine.retract(claims[::3].drop(columns="id"))
+        engine.settle()
+    print(engine.truths().claims.sum())
+
+
+def test_kernels_stay_in_bounds():
+    """Compiled code does not check its indices, and plain Python does."""
+    code = "from tests.test_kernels import a_little_of_everything as run; run()"
+    command = [sys.executable, "-W", "ignore", "-c", code]
+    plain = subprocess.check_output(command, cwd=ROOT, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    assert plain == subprocess.check_output(command, cwd=ROOT)
+
+
+def test_the_engine_keeps_no_object_per_claim():
+    claims, _ = simulated(tasks=20_000, workers=5000)
+    engine = qtf.Engine()
+    engine.update(claims[:1000])
+    gc.collect()
+    before = sys.getallocatedblocks()
+    stream(engine, claims[1000:], 10_000)
+    gc.collect()
+    assert sys.getallocatedblocks() - before < 2000
