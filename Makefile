@@ -16,6 +16,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 
 benchmark: .venv/runtime
+	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/incremental.py
 
 # An editable install can hide a packaging mistake, so this runs outside the checkout.

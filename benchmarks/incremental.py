@@ -28,6 +28,7 @@ class Case:
     refit_seconds: float
     converged: bool
     bytes_per_claim: float
+    gap: float
     seconds: list[float]
     visits: int = 0
 
@@ -37,14 +38,17 @@ def prepare(method: str, history: int, workers: int, updates: int) -> Case:
     total = history + updates * UPDATE
     claims = counts(Crowd(total // CLAIMS_PER_TASK, workers, CLAIMS_PER_TASK)).claims.to_pandas()
     started = time.perf_counter()
-    converged = qtf.fit(claims[:history], method).converged
+    batch = qtf.fit(claims[:history], method)
     refit_seconds = time.perf_counter() - started
 
     engine = qtf.Engine(method)
     for start in range(0, history, LOAD):
         engine.update(claims[start : min(start + LOAD, history)])
+    width = (batch.truths.upper - batch.truths.lower).where(lambda width: width > 0)
+    gap = np.sqrt((((engine.truths().truth - batch.truths.truth) / width) ** 2).mean())
     batches = [claims[start : start + UPDATE].copy() for start in range(history, total, UPDATE)]
-    return Case(engine, batches, refit_seconds, converged, engine._core.book.nbytes / history, [])
+    size = engine._core.book.nbytes / history
+    return Case(engine, batches, refit_seconds, batch.converged, size, gap, [])
 
 
 def time_updates(cases: list[Case]) -> None:
@@ -69,8 +73,8 @@ def main() -> int:
     time_updates([prepare("robust-m", 20_000, 100, 10)])  # loads the kernels
 
     print("| Method | Crowd | History | Refit | Update, mean | p99 | Visits a claim ", end="")
-    print("| Refit / update | Against the shorter history | Bytes a claim |")
-    print("|---|---|" + "--:|" * 8)
+    print("| Refit / update | Against the shorter history | Bytes a claim | RMS gap |")
+    print("|---|---|" + "--:|" * 9)
     missed = False
     for method in options.methods:
         for crowd, workers in CROWDS.items():
@@ -84,7 +88,8 @@ def main() -> int:
                     f"| {case.refit_seconds:.1f} s{'' if case.converged else ' (not converged)'} "
                     f"| {1e3 * mean:.1f} ms | {1e3 * np.quantile(case.seconds, 0.99):.0f} ms "
                     f"| {case.visits / (UPDATE * options.updates):.1f} | {saving:,.0f} "
-                    f"| {growth:.2f} | {case.bytes_per_claim:.0f} |",
+                    f"| {growth:.2f} | {case.bytes_per_claim:.0f} "
+                    f"| {f'{case.gap:.1%}' if method.startswith('robust') else ''} |",
                     flush=True,
                 )
             if (method, crowd) == ("robust-m", "1,000 workers"):

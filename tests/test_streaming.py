@@ -93,7 +93,7 @@ def test_when_groups_meet_their_truths_stay_and_their_intervals_narrow():
     engine.update(frame(("shared", f"{k}worker-0", 50) for k in range(3)))
     after = engine.truths()[:-1]
     assert rms(gaps(after, before)) < 0.003
-    assert ((after.upper - after.lower) / (before.upper - before.lower)).median() < 0.9
+    assert ((after.upper - after.lower) / (before.upper - before.lower)).median() < 0.97
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -62,7 +62,7 @@ class Core:
         """Take in rows, and iterate on what they change. No rows means idle time."""
         self.load(batch)
         if (choices := self._review()) is not None:
-            self._refit(choices, fitting.ROUGH)
+            self._refit(choices, fitting.ROUGH if self.options.robust else fitting.ROUGH_PAPER)
         else:
             budget = BASE_BUDGET + BUDGET_PER_ROW * len(batch)
             fitting.catch_up(self.book.store, budget, idle=len(batch) == 0)

@@ -8,18 +8,20 @@ import numpy as np
 
 from qtf_stream.engine import groups
 from qtf_stream.engine.compaction import regroup
+from qtf_stream.engine.hastening import Extrapolation, Stretching
 from qtf_stream.engine.queues import pending, push_all
-from qtf_stream.engine.state import QUEUES, UNSOLVED, State, Store
+from qtf_stream.engine.state import QUEUES, UNSOLVED, Store
 from qtf_stream.engine.task_step import SCRATCH_ROWS, solve_all, solve_dirty
 from qtf_stream.engine.waking import wake
 from qtf_stream.engine.worker_step import step_workers
 from qtf_stream.model.arrays import Floats
-from qtf_stream.model.extrapolation import extrapolate
 
-EPS = 0.03  # the drift, as a share of a worker's noise, that wakes its tasks
+# The drift, as a share of a worker's noise, that wakes its tasks. A small state can afford the
+# finer; past FINE_CLAIMS it loosens with the square root of the claims.
+FINE_EPS, COARSE_EPS, FINE_CLAIMS = 0.03, 0.08, 250_000
 TASK_TOLERANCE = 0.02  # in standard errors, for a task solved in a stream
-CYCLE = 8  # sweeps between extrapolations
-LONGEST_LEAP = 1.0  # in the logarithm of a precision
+MOST_VISITS = 2_000_000_000  # in one fit,
+ALWAYS_ALLOWED = 200  # unless that is fewer sweeps than this
 
 OnSweep = Callable[[int], None]
 
@@ -27,12 +29,13 @@ OnSweep = Callable[[int], None]
 class Stopping(NamedTuple):
     tolerance: float
     most_sweeps: int
-    plain_sweeps: int  # before any extrapolation, so that it only hastens a choice already made
+    plain_sweeps: int  # before any hastening, which should not decide between fixed points
 
 
 ROBUST = Stopping(1e-4, 2000, 8)
 PAPER = Stopping(1e-6, 5000, 200)
 ROUGH = Stopping(0.005, 50, 8)  # as good as a stream needs
+ROUGH_PAPER = Stopping(0.005, 50, 50)
 
 
 def catch_up(store: Store, budget: int, idle: bool) -> None:
@@ -40,9 +43,10 @@ def catch_up(store: Store, budget: int, idle: bool) -> None:
     s, counts, scratch = store.state, store.counts, _scratch(store)
     queues = [s.urgent, s.waking, s.touched] + [s.deferred] * idle
     limit = int(counts["visits"]) + budget
+    eps = min(FINE_EPS * math.sqrt(max(counts["claims"] / FINE_CLAIMS, 1)), COARSE_EPS)
     while True:
         solve_dirty(s, scratch, TASK_TOLERANCE)
-        step_workers(s, EPS)
+        step_workers(s, eps)
         if counts["visits"] >= limit or not any(map(pending, queues)):
             return
         wake(s, limit - int(counts["visits"]), idle)
@@ -75,13 +79,11 @@ def converge(store: Store, stopping: Stopping, on_sweep: OnSweep | None) -> tupl
     """Sweep a compact store until no step exceeds the tolerance. Returns (sweeps, converged)."""
     s, scratch = store.state, _scratch(store)
     sweeps, step = 0, math.inf
-    iterates: list[Floats] = []
-    while step > stopping.tolerance and sweeps < stopping.most_sweeps:
+    hastening = Extrapolation() if store.crowd["robust"] else Stretching()
+    most_sweeps = min(stopping.most_sweeps, max(ALWAYS_ALLOWED, MOST_VISITS // len(s.says)))
+    while step > stopping.tolerance and sweeps < most_sweeps:
         if sweeps >= stopping.plain_sweeps:
-            iterates.append(_abilities(s))
-        if len(iterates) == CYCLE:
-            _leap(s, np.array(iterates))
-            iterates.clear()
+            hastening.before_sweep(s)
         s.live.fill(0)
         s.workers["peak_c"] = 0.0
         # There is no use in solving tasks more finely than the workers are known.
@@ -97,24 +99,6 @@ def converge(store: Store, stopping: Stopping, on_sweep: OnSweep | None) -> tupl
             on_sweep(sweeps)
     _rest(store)
     return sweeps, step <= stopping.tolerance
-
-
-def _abilities(s: State) -> Floats:
-    tiny = np.finfo(float).tiny  # the paper's methods have vh = 0
-    bias = s.workers["h"] - s.groups["shift"][s.workers["group"]]
-    return np.concatenate((bias, np.log(s.workers["lam"] + tiny), np.log(s.workers["vh"] + tiny)))
-
-
-def _leap(s: State, iterates: Floats) -> None:
-    workers = s.workers
-    units = np.concatenate((np.sqrt(workers["lam"]), np.full(2 * len(workers), 0.5)))
-    leap = (extrapolate(iterates, units) - iterates[-1]).reshape(3, -1)
-    leap /= max(1.0, np.abs(leap[1:]).max() / LONGEST_LEAP)
-    workers["h"] += leap[0]
-    workers["lam"] *= np.exp(leap[1])
-    workers["vh"] *= np.exp(leap[2])
-    groups.tally(s)
-    step_workers(s, math.inf)
 
 
 def _rest(store: Store) -> None:

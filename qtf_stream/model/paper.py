@@ -3,6 +3,8 @@
 The two differ only in scale: equations 12-14 are equations 6-8 on logarithms.
 """
 
+import numpy as np
+
 from qtf_stream.model.arrays import Floats, Row
 from qtf_stream.model.jit import helper, inline
 from qtf_stream.model.medians import median, pairwise_scale
@@ -10,6 +12,7 @@ from qtf_stream.model.sums import squared_error
 
 GAMMA_SHAPE = 1 + 1e-4  # a
 GAMMA_RATE = 1e-4  # b
+DAMPING = 0.7  # or two workers who share their tasks would overshoot each other for ever
 
 
 @helper
@@ -40,3 +43,12 @@ def ability(sums: Row) -> tuple[float, float]:
     h = sums.b / sums.n
     lam = (sums.n / 2 + GAMMA_SHAPE - 1) / (squared_error(sums, h, 0.0) / 2 + GAMMA_RATE)
     return h, lam
+
+
+def stretch(leverage: Floats) -> Floats:
+    """How much further than equation 6 a bias can safely go in one step.
+
+    A worker's leverage is its mean share of its tasks' precision. Those truths follow its
+    bias by that share, so the plain step covers only 1 - leverage of the way.
+    """
+    return np.maximum(1.0, DAMPING / np.maximum(1 - leverage, 1e-9))
