@@ -1,10 +1,14 @@
 PYTHON ?= python3
+PORT ?= 9092
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark check-wheel
+.PHONY: demo broker test lint benchmark check-wheel
 
 demo: .venv/runtime
 	$(BIN)/qtf demo
+
+broker: .venv/runtime
+	exec $(BIN)/python -m tests.broker $(PORT)
 
 test: .venv/dev
 	$(BIN)/pytest
@@ -18,6 +22,7 @@ lint: .venv/dev
 benchmark: .venv/runtime
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/incremental.py
+	$(BIN)/python -m benchmarks.service
 
 # An editable install can hide a packaging mistake, so this runs outside the checkout.
 check-wheel: .venv/dev

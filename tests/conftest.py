@@ -3,10 +3,19 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import trustme
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
 from hypothesis import HealthCheck, settings
 
-import qtf_stream as qtf
-from tests.support import ROOT, simulated, unavailable
+from qtf_stream.engine.warming import warm_up
+from tests.broker import HOST, Broker, free_port, missing_tools
+from tests.processes import RUNNING
+from tests.support import ROOT, unavailable
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -17,10 +26,39 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def compiled():
     """Fill the kernel cache once, so that no child process has to."""
-    claims, _ = simulated(tasks=2, claims_per_task=40)
-    engine = qtf.Engine()
-    engine.update(claims)
-    engine.update(claims[:1])
+    warm_up()
+
+
+@pytest.fixture(autouse=True)
+def no_process_outlives_its_test():
+    yield
+    while RUNNING:
+        RUNNING.pop().clean_up()
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    if missing := missing_tools():
+        unavailable(f"a Kafka broker needs Java and Maven; not found: {', '.join(missing)}")
+    folder, authority = tmp_path_factory.mktemp("broker"), trustme.CA(key_type=trustme.KeyType.RSA)
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    key = authority.issue_cert(HOST, key_type=trustme.KeyType.RSA)
+    pkcs8 = load_pem_private_key(key.private_key_pem.bytes(), None).private_bytes(
+        Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    )
+    (folder / "broker.pem").write_bytes(pkcs8 + key.cert_chain_pems[0].bytes())
+    login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_qtf="test-only";'
+    settings = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": folder / "broker.pem",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl_plaintext.plain.sasl.jaas.config": login,
+    }
+    listeners = {"SSL": free_port(), "SASL_PLAINTEXT": free_port()}
+    broker = Broker(folder, listeners=listeners, settings=settings)
+    broker.start()
+    yield broker
+    broker.kill()
 
 
 @pytest.fixture(scope="session")

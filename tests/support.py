@@ -1,7 +1,7 @@
 """What several test files need."""
 
+import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -66,13 +66,11 @@ def rms(values):
 
 
 def assert_same(table, other, rtol=1e-6):
-    pd.testing.assert_frame_equal(by_key(table), by_key(other), rtol=rtol, atol=1e-7)
+    pd.testing.assert_frame_equal(by_key(table), by_key(other), rtol=rtol, atol=rtol / 10)
 
 
-def qtf_command(*arguments, code=0, stdin=None, **options):
-    """Run the installed command in a process of its own."""
-    done = subprocess.run([QTF, *map(str, arguments)], input=stdin, capture_output=True, **options)
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-    assert done.returncode == code, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
+def summary_of(folder):
+    summary = json.loads((folder / "summary.json").read_text())
+    parts = ("accepted", "filtered", "repeated", "retracted", "rejected")
+    assert summary["read"] == sum(summary[part] for part in parts)
+    return summary

@@ -13,7 +13,8 @@ import pandas as pd
 import pytest
 
 import qtf_stream as qtf
-from tests.support import QTF, assert_same, by_key, qtf_command, simulated
+from tests.processes import qtf_command
+from tests.support import QTF, assert_same, by_key, simulated, summary_of
 
 MESSY = """\
 id,task,worker,value,status
@@ -36,13 +37,6 @@ MESSY_FLAGS = shlex.split("--id id --where status!=spam --missing -1 --retract-w
 def claims_file(tmp_path):
     simulated()[0].to_parquet(tmp_path / "claims.parquet")
     return tmp_path / "claims.parquet"
-
-
-def summary_of(folder):
-    summary = json.loads((folder / "summary.json").read_text())
-    parts = ("accepted", "filtered", "repeated", "retracted", "rejected")
-    assert summary["read"] == sum(summary[part] for part in parts)
-    return summary
 
 
 def json_lines(text):

@@ -9,9 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from qtf_connectors.files import FileSource
+from qtf_connectors.listing import Listing
 from qtf_stream import InputError
 from qtf_stream.claims.mapping import Mapping
 from qtf_stream.claims.reader import Reader
+from qtf_stream.pipeline.protocols import Manner
 from tests.support import frame
 
 ROWS = [("007", "NA", 0.0), ("7", "Zoë", 2.5), ("a b", "", -3.0)]
@@ -21,7 +23,9 @@ JSONL = frame(ROWS).to_json(orient="records", lines=True, force_ascii=False)
 
 def read(*places, size=1000):
     reader, claims, rejects = Reader(Mapping()), [], []
-    for records in FileSource([str(place) for place in places]).batches(size):
+    for records, _ in FileSource([str(place) for place in places], Manner()).deliveries(size, {}):
+        if records is None:
+            continue
         assert 0 < len(records) <= size
         batch, rejected = reader.claims(records, accepts_negative=True)
         claims += zip(batch.task.to_pylist(), batch.worker.to_pylist(), batch.value, strict=True)
@@ -120,7 +124,7 @@ def test_folders_and_globs(tmp_path):
     for stray in ("_SUCCESS", ".b.csv", "_tmp/part.csv", "README.md"):
         write(tmp_path / stray, "not claims")
     assert read(tmp_path)[0] == ROWS * 3
-    assert FileSource([str(tmp_path)]).passed_over == [tmp_path / "README.md"]
+    assert Listing([str(tmp_path)], [], may_be_empty=False).passed_over == [tmp_path / "README.md"]
     assert read(tmp_path / "**" / "*.csv", tmp_path / "b.csv")[0] == ROWS
     assert read(tmp_path / "c[1].parquet")[0] == ROWS
 
@@ -153,7 +157,7 @@ def test_files_are_read_a_little_at_a_time(tmp_path, ending):
     else:
         text = (CSV if ending == "csv" else JSONL).encode()
         path.write_bytes(text * (100_000_000 // len(text)))
-    source = FileSource([str(path)])
-    assert len(next(source.batches(1000))) == 1000
+    source = FileSource([str(path)], Manner())
+    assert len(next(source.deliveries(1000, {})).records) == 1000
     assert 0 < source.progress() < 0.5
     path.unlink()

@@ -3,7 +3,8 @@
 import csv
 import io
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +12,27 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.records import BrokenRecords, Records, TableRecords
+from qtf_stream.claims.records import Records, TableRecords
 
 DELIMITERS = ",;\t|"
 BLOCK = 1 << 20  # also the longest that a row may be
 
 
-def read_delimited(
-    stream: io.BufferedIOBase, head: bytes, name: str, size: int
-) -> Iterator[Records]:
+class Cut(NamedTuple):
+    """How to cut a file into batches."""
+
+    name: str  # for origins and messages
+    size: int  # the most records in a batch
+    after: int = 0  # the row or line up to which it has been read already
+
+
+def read_delimited(stream: io.BufferedIOBase, head: bytes, cut: Cut) -> Iterator[Records]:
     """`head` is how the stream begins. Rows are numbered as a spreadsheet would number them."""
-    delimiter, header_row, fields = _header(head, name)
-    misfits: list[arrow_csv.InvalidRow] = []
+    delimiter, header_row, fields = _header(head, cut.name)
+    misfits: dict[int, str] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
-        misfits.append(row)
+        misfits[row.number] = row.text
         return "skip"
 
     reader = arrow_csv.open_csv(
@@ -40,28 +47,29 @@ def read_delimited(
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
     )
 
-    def broken(rows: list[arrow_csv.InvalidRow]) -> Iterator[Records]:
-        fault = f"not the header's {len(fields)} cells; quote any cell that holds a delimiter"
-        found = [(row.number, row.text, fault) for row in rows if row.text.strip(delimiter + " ")]
-        for start in range(0, len(found), size):
-            yield BrokenRecords(name, found[start : start + size])
-
     done = 0
-    for block in reader:
-        skipped = [row.number for row in misfits]
-        candidates = np.arange(done + 1, done + 1 + len(block) + len(skipped))
-        numbers = candidates[~np.isin(candidates, skipped)][: len(block)]
-        done = int(numbers[-1]) if len(block) else done
-        table = pa.table([pc.utf8_trim_whitespace(column) for column in block.columns], fields)
-        filled = np.any([pc.binary_length(column).to_numpy() for column in table.columns], axis=0)
-        if not (wanted := filled & (numbers > header_row)).all():
-            table, numbers = table.filter(wanted), numbers[wanted]
-        for start in range(0, len(table), size):
-            yield TableRecords(table.slice(start, size), name, numbers[start : start + size])
-        passed = sum(number <= done for number in skipped)
-        yield from broken(misfits[:passed])
-        del misfits[:passed]
-    yield from broken(misfits)
+    for block in chain(reader, [None]):
+        # The parser may be ahead of this block, so only some of the misfits lie within it.
+        fitting = len(block) if block else 0
+        candidates = np.arange(done + 1, done + 1 + fitting + len(misfits))
+        fits = ~np.isin(candidates, list(misfits))
+        count = (
+            len(candidates) if block is None else np.flatnonzero(fits)[:fitting].max(initial=-1) + 1
+        )
+        numbers, fits, done = candidates[:count], fits[:count], done + int(count)
+        cells = block.columns if block else [pa.array([], pa.string())] * len(fields)
+        table = pa.table([pc.utf8_trim_whitespace(column) for column in cells], fields)
+        wanted = np.zeros(count, bool)
+        wanted[fits] = np.any([pc.binary_length(c).to_numpy() for c in table.columns], axis=0)
+        texts = {int(number): misfits.pop(number) for number in numbers[~fits]}
+        wanted[~fits] = [bool(text.strip(delimiter + " ")) for text in texts.values()]
+        wanted &= numbers > max(header_row, cut.after)
+        if not (wanted & fits).all():
+            rows = pa.array((np.cumsum(fits) - 1)[wanted], mask=~fits[wanted])
+            table, numbers = table.take(rows), numbers[wanted]
+        for start in range(0, len(table), cut.size):
+            part = slice(start, start + cut.size)
+            yield TableRecords(table[part], cut.name, numbers[part], texts)
 
 
 def _header(head: bytes, name: str) -> tuple[str, int, list[str]]:

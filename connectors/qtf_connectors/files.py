@@ -1,96 +1,133 @@
-"""Files, folders, globs and standard input as a source."""
+"""Files, folders and globs as a source, with a ledger so that each row is read once."""
 
-import glob
 import io
+import logging
 import os
-import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any
 
+from qtf_connectors.delimited import Cut
 from qtf_connectors.formats import read_records
+from qtf_connectors.listing import Listing
+from qtf_connectors.prefix import Prefix
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.records import Records
+from qtf_stream.claims.records import Trouble
+from qtf_stream.pipeline.protocols import Deliveries, Delivery, Manner, Positions
 
-STDIN = "-"
-SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+POLL_SECONDS = 0.5  # between looks, at least,
+POLL_SHARE = 0.2  # and looking takes at most this share of the time
+NAP_SECONDS = 0.05
+
+# A file's entry in the ledger: its `stamp` when last seen, the `length` and `checksum` of the
+# bytes being read, the `row` reached in them, and whether that is the end (`done`).
+UNREAD: dict[str, Any] = {"stamp": None, "length": 0, "checksum": 0, "row": 0, "done": False}
+
+log = logging.getLogger("qtf")
 
 
 class FileSource:
-    """Reads files in the order given; those of a folder or a glob go by name."""
-
-    def __init__(self, places: Sequence[str], outputs: Sequence[Path] = ()) -> None:
-        """A folder or a glob never includes what is in the `outputs` folders."""
-        self.passed_over: list[Path] = []  # in folders, and of no format that we read
-        self._outputs = [folder.resolve() for folder in outputs]
-        files: dict[Path | None, Path | None] = {}
-        for place in places:
-            for path in [None] if place == STDIN else self._expand(place):
-                files.setdefault(path and path.resolve(), path)  # named twice is read once
-        self._files = list(files.values())
-        regular = all(path is not None and path.is_file() for path in self._files)
-        self._total = sum(path.stat().st_size for path in self._files if path) if regular else 0
+    def __init__(
+        self, places: Sequence[str], manner: Manner, excluded: Sequence[Path] = ()
+    ) -> None:
+        self._places, self._manner, self._excluded = places, manner, excluded
+        listing = Listing(places, excluded, may_be_empty=manner.follow)
+        self._files = listing.files
+        if skipped := listing.passed_over:
+            log.info(
+                "Passing over files of other formats: %d, such as %s.", len(skipped), skipped[0]
+            )
+        elif not self._files:
+            log.info("Waiting for files in %s.", ", ".join(places))
+        regular = not manner.follow and all(path.is_file() for path in self._files)
+        self._total = sum(path.stat().st_size for path in self._files) if regular else 0
         self._done = self._position = 0
+        self._ledger: Positions = {}
+        self._unfinished: dict[str, tuple[list[int], float]] = {}  # a stamp, and since when
 
-    def batches(self, size: int) -> Iterator[Records]:
-        for path in self._files:
-            if path is None:
-                yield from read_records(cast(io.BufferedReader, sys.stdin.buffer), "stdin", size)
-                continue
-            with _open(path) as file:
-                length = os.fstat(file.fileno()).st_size
-                for records in read_records(file, _display(path), size):
-                    if records.share is not None:
-                        self._position = round(records.share * length)
-                    elif self._total:
-                        self._position = length if file.closed else file.tell()
-                    yield records
-            self._done, self._position = self._done + length, 0
+    def deliveries(self, size: int, positions: Positions) -> Deliveries:
+        self._ledger = positions
+        while True:
+            started = time.monotonic()
+            for path in self._files:
+                yield from self._visit(path, size)
+            if not self._manner.follow:
+                return
+            # Polling, as network file systems and containers send no events.
+            looking = min(time.monotonic() - started, 2.0)
+            due = time.monotonic() + max(POLL_SECONDS, looking / POLL_SHARE - looking)
+            while time.monotonic() < due:
+                yield Delivery(None, {})
+                self._manner.stop.sleep(NAP_SECONDS)
+            self._files = Listing(self._places, self._excluded, may_be_empty=True).files
 
     def progress(self) -> float | None:
         return (self._done + self._position) / self._total if self._total else None
 
-    def _expand(self, place: str) -> list[Path]:
-        path = Path(place).expanduser()
-        if path.exists() and not path.is_dir():
-            return [path]
-        if path.is_dir():
-            found = self._in_folder(path)
-        elif matches := sorted(map(Path, glob.glob(str(path), recursive=True))):  # noqa: PTH207
-            found = []
-            for match in matches:
-                if not self._is_ignored(match):
-                    found += self._in_folder(match) if match.is_dir() else [match]
-        else:
-            raise InputError(f"no file or folder matches {place}; check the path")
-        if not found:
-            raise InputError(
-                f"{place} has no claims files; their names end in {', '.join(SUFFIXES)}"
-            )
-        return found
+    def _visit(self, path: Path, size: int) -> Deliveries:
+        name, key = _display(path), f"file:{_display(path.resolve())}"
+        stamp = [-1, -1]
+        try:
+            status = path.stat()
+            stamp = [status.st_size, status.st_mtime_ns]
+            entry = self._ledger.get(key, UNREAD)
+            if not path.is_file():  # a pipe has nothing to keep a ledger of
+                with path.open("rb") as pipe:
+                    yield from (
+                        Delivery(batch, {}) for batch in read_records(pipe, Cut(name, size))
+                    )
+            elif not (entry["done"] and entry["stamp"] == stamp):
+                yield from self._read(path, Cut(name, size, entry["row"]), key, stamp)
+            self._done, self._position = self._done + stamp[0], 0
+        except (InputError, OSError) as error:
+            if isinstance(error, OSError):
+                error = InputError(f"{name} cannot be opened: {error.strerror}")
+            if not self._manner.follow:
+                raise error from None
+            if self._unchanged_for(key, stamp) > self._manner.timeout and path.exists():
+                log.warning("%s. It is set aside until it changes.", error)
+                trouble = Trouble(name, "the file cannot be read", str(error))
+                yield Delivery(trouble, self._note(key, stamp=stamp, done=True))
 
-    def _in_folder(self, folder: Path) -> list[Path]:
-        found = []
-        for path in sorted(folder.iterdir()):
-            if self._is_ignored(path):
-                continue
-            if path.is_dir():
-                found += self._in_folder(path)
-            elif path.name.lower().removesuffix(".gz").endswith(SUFFIXES):
-                found.append(path)
-            else:
-                self.passed_over.append(path)
-        return found
+    def _read(self, path: Path, cut: Cut, key: str, stamp: list[int]) -> Deliveries:
+        entry, length = self._ledger.get(key, UNREAD), stamp[0]
+        with Prefix(path, length) as file:
+            # A last line with no ending may be half of one, so it is given time to grow.
+            if self._manner.follow and self._unchanged_for(key, stamp) < self._manner.timeout / 3:
+                file.length = max(file.whole_lines(), min(entry["length"], length))
+                if entry["stamp"] == stamp and file.length == entry["length"] < length:
+                    return
+            if entry["row"] and file.checksum(entry["length"]) != entry["checksum"]:
+                log.warning("%s has been overwritten, and is not read again.", cut.name)
+                detail = "Its earlier rows stand. Save the new ones under another name."
+                trouble = Trouble(cut.name, "the file was overwritten after it was read", detail)
+                yield Delivery(trouble, self._note(key, stamp=stamp, done=True))
+                return
+            extent = {"stamp": stamp, "length": file.length, "checksum": file.checksum(file.length)}
+            if entry["row"] and file.splits_a_line(entry["length"]):
+                log.warning("%s has grown in the middle of a row already read.", cut.name)
+                trouble = Trouble(
+                    cut.name, "a row was read before it was whole", f"row {cut.after}"
+                )
+                yield Delivery(trouble, self._note(key, **extent, done=False))
+            for records in read_records(io.BufferedReader(file), cut):
+                self._position = round((records.share or file.share) * length)
+                row = int(records.positions[-1])
+                yield Delivery(records, self._note(key, **extent, row=row, done=False))
+        yield Delivery(None, self._note(key, **extent, done=extent["length"] == length))
+        if extent["length"] == length:
+            self._unfinished.pop(key, None)
 
-    def _is_ignored(self, path: Path) -> bool:
-        return path.name.startswith((".", "_", "~$")) or path.resolve() in self._outputs
+    def _note(self, key: str, **changes: object) -> Positions:
+        self._ledger[key] = self._ledger.get(key, UNREAD) | changes
+        return {key: self._ledger[key]}
 
-
-def _open(path: Path) -> io.BufferedReader:
-    try:
-        return path.open("rb")
-    except OSError as error:
-        raise InputError(f"{path} cannot be opened: {error.strerror}") from error
+    def _unchanged_for(self, key: str, stamp: list[int]) -> float:
+        """By our clock, as a file's own time can be anything."""
+        if key not in self._unfinished or self._unfinished[key][0] != stamp:
+            self._unfinished[key] = stamp, time.monotonic()
+        return time.monotonic() - self._unfinished[key][1]
 
 
 def _display(path: Path) -> str:

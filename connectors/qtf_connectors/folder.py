@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -10,38 +12,72 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qtf_connectors.files import SUFFIXES
+from qtf_connectors.listing import SUFFIXES
 from qtf_connectors.writers import json_lines, write_csv
 from qtf_stream.claims.batch import Tables
 from qtf_stream.claims.errors import InputError
 
+PART_ROWS = 1_000_000
+
 
 class FolderSink:
-    """Writes the results, `rejects.jsonl` and `summary.json`. A failed run replaces none."""
+    """Writes the results, `rejects.jsonl` and `summary.json` at the end, or not at all.
 
-    def __init__(self, folder: Path, file_format: str) -> None:
-        self._folder, self._format = folder, file_format
+    A `live` one writes them at every flush, with the changed rows as parts under `updates/`.
+    """
+
+    def __init__(
+        self, folder: Path, file_format: str, live: bool, rejects: Iterable[pa.Table] = ()
+    ) -> None:
+        """`rejects` are those of earlier runs."""
+        self._folder, self._format, self._live = folder, file_format, live
         self._created = not folder.exists()
         make_folder(folder)
         self._drafts = Drafts()
         self._rejects = self._drafts.open(folder / "rejects.jsonl")
+        self._updates: dict[str, list[pa.Table]] = defaultdict(list)
+        self._stale = True
+        for table in rejects:
+            self._rejects.writelines(json_lines(table))
 
     def publish(self, changes: Tables) -> None:
-        if "rejects" in changes:
-            self._rejects.writelines(json_lines(changes["rejects"]))
+        self._stale = True
+        for name, table in changes.items():
+            if name == "rejects":
+                self._rejects.writelines(json_lines(table))
+            elif self._live:
+                self._updates[name].append(table)
+                if sum(map(len, self._updates[name])) > PART_ROWS:
+                    self._write_updates()
 
-    def finish(self, results: Callable[[], Tables], summary: Mapping[str, object]) -> None:
+    def flush(
+        self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
+    ) -> None:
+        if not (last or (self._live and self._stale)):
+            return
+        self._write_updates()
         for name, table in results().items():
             self._drafts.write_table(self._folder / f"{name}.{self._format}", table)
         text = json.dumps(summary, indent=2) + "\n"
         self._drafts.open(self._folder / "summary.json").write(text.encode())
         self._drafts.commit()
+        self._rejects.close()
+        self._rejects, self._stale = (self._folder / "rejects.jsonl").open("ab"), False
 
     def close(self) -> None:
         self._drafts.discard()
-        if self._created:
-            with suppress(OSError):
+        with suppress(OSError):
+            self._rejects.close()
+            if self._created:
                 self._folder.rmdir()  # only if it is empty
+
+    def _write_updates(self) -> None:
+        while self._updates:
+            name, parts = self._updates.popitem()
+            table = pa.concat_tables(parts)
+            # Names sort in order of publication. Rows that are sent again repeat under another.
+            stem = f"{table['epoch'][0]}-{table['revision'][-1].as_py():012}-{time.time_ns()}"
+            write_tables(self._folder / "updates" / name, {f"{stem}.{self._format}": table})
 
 
 class Drafts:
@@ -51,7 +87,7 @@ class Drafts:
         self._files: dict[Path, IO[bytes]] = {}
 
     def open(self, path: Path) -> IO[bytes]:
-        self._files[path] = path.with_name(f".{path.name}.{os.getpid()}.tmp").open("wb")
+        self._files[path] = path.with_name(f".{path.name}.tmp").open("wb")
         return self._files[path]
 
     def write_table(self, path: Path, table: pa.Table) -> None:

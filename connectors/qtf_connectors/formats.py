@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qtf_connectors.delimited import read_delimited
+from qtf_connectors.delimited import Cut, read_delimited
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.records import JsonRecords, Records, TableRecords
 
@@ -18,66 +18,69 @@ CHUNK = 1 << 20
 LONGEST_LINE = 1 << 24
 
 
-def read_records(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
-    """The stream's records, at most `size` at a time. Its first bytes decide the format."""
+def read_records(stream: io.BufferedIOBase, cut: Cut) -> Iterator[Records]:
+    """The stream's records. Its first bytes decide the format."""
     try:
-        yield from _read(stream, name, size)
+        yield from _read(stream, cut)
     except UnicodeError as error:
-        raise InputError(f"{name} is not in UTF-8 or UTF-16; save it as UTF-8") from error
+        raise InputError(f"{cut.name} is not in UTF-8 or UTF-16; save it as UTF-8") from error
     except (pa.ArrowException, OSError) as error:
         raise InputError(
-            f"{name} cannot be read: {str(error).strip()[:200]}. "
+            f"{cut.name} cannot be read: {str(error).strip()[:200]}. "
             "Check that it is a whole Parquet, CSV or JSON Lines file"
         ) from error
 
 
-def _read(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
+def _read(stream: io.BufferedIOBase, cut: Cut) -> Iterator[Records]:
     head = stream.read(4)
     if head == b"PAR1" and stream.seekable():
-        yield from _read_parquet(stream, name, size)
+        yield from _read_parquet(stream, cut)
         return
     stream = _prepend(head, stream)
     if head == b"PAR1":  # its index is at its end, so a pipe has to be kept somewhere
         with tempfile.TemporaryFile() as spool:
             shutil.copyfileobj(stream, spool)
-            yield from _read_parquet(spool, name, size)
+            yield from _read_parquet(spool, cut)
     elif head.startswith(b"\x1f\x8b"):
-        yield from _read(io.BufferedReader(pa.input_stream(stream, compression="gzip")), name, size)
+        yield from _read(io.BufferedReader(pa.input_stream(stream, compression="gzip")), cut)
     elif head.startswith(b"PK\x03\x04"):
-        raise InputError(f"{name} is a zip archive or a spreadsheet; unpack it, or save it as CSV")
+        raise InputError(
+            f"{cut.name} is a zip archive or a spreadsheet; unpack it, or save it as CSV"
+        )
     elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        yield from _read_text(_as_utf8(stream, "utf-16"), name, size)
+        yield from _read_text(_as_utf8(stream, "utf-16"), cut)
     else:
         if head.startswith(codecs.BOM_UTF8):
             stream.read(len(codecs.BOM_UTF8))
-        yield from _read_text(stream, name, size)
+        yield from _read_text(stream, cut)
 
 
-def _read_text(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
+def _read_text(stream: io.BufferedIOBase, cut: Cut) -> Iterator[Records]:
     head = b""
     while not head.strip() and len(head) < CHUNK and (more := stream.read1(CHUNK)):
         head += more
-    named_json = name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
+    named_json = cut.name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
     if named_json or head.lstrip().startswith(b"{"):
-        yield from _read_json_lines(_prepend(head, stream), name, size)
+        yield from _read_json_lines(_prepend(head, stream), cut)
     elif head.strip():
         head += stream.read(CHUNK)
-        yield from read_delimited(_as_utf8(_prepend(head, stream), "utf-8-sig"), head, name, size)
+        yield from read_delimited(_as_utf8(_prepend(head, stream), "utf-8-sig"), head, cut)
 
 
-def _read_parquet(stream: Any, name: str, size: int) -> Iterator[Records]:
+def _read_parquet(stream: Any, cut: Cut) -> Iterator[Records]:
     file = pq.ParquetFile(
         stream, buffer_size=CHUNK, pre_buffer=False, page_checksum_verification=True
     )
     row = 1
-    for batch in file.iter_batches(size, use_threads=False):
-        records = TableRecords(pa.table(batch), name, range(row, row + len(batch)))
-        row += len(batch)
-        records.share = (row - 1) / file.metadata.num_rows
-        yield records
+    for batch in file.iter_batches(cut.size, use_threads=False):
+        start, row = max(row, cut.after + 1), row + len(batch)
+        if start < row:
+            records = TableRecords(pa.table(batch[start - row :]), cut.name, range(start, row))
+            records.share = (row - 1) / file.metadata.num_rows
+            yield records
 
 
-def _read_json_lines(stream: io.BufferedIOBase, name: str, size: int) -> Iterator[Records]:
+def _read_json_lines(stream: io.BufferedIOBase, cut: Cut) -> Iterator[Records]:
     """Takes what a pipe has, rather than wait for a full batch."""
     first = 1
     while chunk := stream.read1(4 * CHUNK):
@@ -85,12 +88,14 @@ def _read_json_lines(stream: io.BufferedIOBase, name: str, size: int) -> Iterato
             chunk += (rest := stream.readline(LONGEST_LINE))
             if len(rest) == LONGEST_LINE:
                 line = first + chunk.count(b"\n")
-                raise InputError(f"{name}, line {line} is over 16 MB; put one claim on each line")
+                raise InputError(
+                    f"{cut.name}, line {line} is over 16 MB; put one claim on each line"
+                )
         lines = chunk.splitlines()
-        numbers = [number for number, line in enumerate(lines, first) if line.strip()]
-        for start in range(0, len(numbers), size):
-            batch = numbers[start : start + size]
-            yield JsonRecords([lines[number - first] for number in batch], name, "line", batch)
+        numbers = [n for n, line in enumerate(lines, first) if n > cut.after and line.strip()]
+        for start in range(0, len(numbers), cut.size):
+            batch = numbers[start : start + cut.size]
+            yield JsonRecords([lines[n - first] for n in batch], cut.name, "line", batch)
         first += len(lines)
 
 

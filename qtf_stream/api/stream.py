@@ -1,15 +1,21 @@
 """`Engine`: the same methods, a batch of claims at a time."""
 
+from contextlib import closing
+from dataclasses import asdict
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
 
 import pandas as pd
 import pyarrow as pa
 
 from qtf_stream.api.frames import open_claims, to_frame
-from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.reader import NO_REJECTS
 from qtf_stream.engine.core import Core
 from qtf_stream.engine.options import Options
+from qtf_stream.state.journal import Header, Journal
 
 
 class Changes:
@@ -53,6 +59,8 @@ class Engine:
         offset: float | None = None,
     ) -> None:
         self._core = Core(Options(method, repeats, level, offset))
+        self._header = Header(settings=asdict(self._core.options))
+        self._positions: dict[str, Any] = {}  # a command's, if the state was loaded from one
 
     @property
     def method(self) -> str:
@@ -67,7 +75,7 @@ class Engine:
         """
         reader, records = open_claims(claims)
         batch, rejects = reader.claims(records, self._core.accepts_negative)
-        return Changes(self._core.update(batch), rejects)
+        return self._apply(batch, rejects)
 
     def retract(self, claims: pd.DataFrame | pa.Table) -> Changes:
         """Withdraw one claim for each row, matched by id, else by task and worker.
@@ -76,7 +84,7 @@ class Engine:
         """
         reader, records = open_claims(claims)
         batch, rejects = reader.retractions(records)
-        return Changes(self._core.update(batch), rejects)
+        return self._apply(batch, rejects)
 
     def settle(self) -> Changes:
         """Iterate to the answer that `fit` gives for the same claims. It costs as much."""
@@ -93,3 +101,26 @@ class Engine:
     def latest(self) -> pd.DataFrame:
         """The newest row for each task. A task has only one, so this is `truths()`."""
         return self.truths()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the engine to a folder, as `qtf run --state` does, replacing any state there."""
+        with closing(Journal(Path(path))) as journal:
+            journal.replace(self._core, self._header, self._positions)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """The engine that `save` or `qtf run --state` left in a folder."""
+        engine = cls()
+        with closing(Journal(Path(path), create=False)) as journal:
+            engine._core = journal.engine()
+            engine._header, engine._positions = journal.header, journal.positions
+        return engine
+
+    def _apply(self, batch: ClaimBatch, rejects: pa.Table) -> Changes:
+        before = self._core.outcomes()
+        changes = self._core.update(batch)
+        counts = self._header.counts  # for the summary, should a command carry on from here
+        for name, count in self._core.outcomes().items():
+            counts[name] = counts.get(name, 0) + count - before[name]
+        counts["read"] = counts.get("read", 0) + len(batch)
+        return Changes(changes, rejects)

@@ -63,8 +63,12 @@ def text(column: pa.Array) -> tuple[pa.LargeStringArray, Mask]:
 
 
 def is_empty(column: pa.LargeStringArray) -> Mask:
+    return np.asarray(lengths(column) == 0)
+
+
+def lengths(column: pa.LargeStringArray) -> NDArray[np.int64]:
     ends = np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
-    return np.asarray(ends[1:] == ends[:-1])
+    return np.asarray(ends[1:] - ends[:-1])
 
 
 def numbers(column: pa.Array) -> tuple[NDArray[np.float64], Mask]:

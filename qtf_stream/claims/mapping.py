@@ -42,6 +42,13 @@ class Mapping:
             return (given,) if given else ()
         return ("value", "label") if role == "value" else (role,)
 
+    def meaning(self) -> dict[str, object]:
+        """The flags that say what a claim is, as against which rows to take."""
+        roles = {
+            role: (self.names(role) or [""])[0] for role in ("task", "worker", "value", "time")
+        }
+        return roles | {"id": list(self.id)}
+
     def required(self) -> list[tuple[str, tuple[str, ...]]]:
         """Each flag whose field the input must have, with that field's possible names."""
         roles = ["task", "worker", "value"] + ["time"] * bool(self.time)
@@ -53,13 +60,17 @@ class Mapping:
         ]
 
 
+def spellings(name: str, fields: Sequence[str]) -> list[str]:
+    """The fields that are this name apart from case and padding, exact ones first."""
+    found = [field for field in fields if field.strip().casefold() == name.strip().casefold()]
+    return sorted(found, key=lambda field: field != name)
+
+
 def find_field(names: Sequence[str], fields: Sequence[str], source: str) -> str | None:
-    """The field with one of these names: exactly, or else apart from case and padding."""
+    """The one field that best matches one of these names."""
     for name in names:
-        found = [field for field in fields if field == name] or [
-            field for field in fields if field.strip().casefold() == name.strip().casefold()
-        ]
-        if len(found) > 1:
+        found = spellings(name, fields)
+        if len(found) > 1 and (found[0] == name) == (found[1] == name):
             raise InputError(f"{source} has {len(found)} columns called {name!r}; rename one")
         if found:
             return found[0]

@@ -12,11 +12,15 @@ from numpy.typing import NDArray
 from qtf_stream.claims import columns
 from qtf_stream.claims.batch import NO_TIME, REJECTS, TEXT, ClaimBatch
 from qtf_stream.claims.columns import Mask
-from qtf_stream.claims.mapping import Condition, Mapping, find_field, missing_field
+from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.mapping import Condition, Mapping, missing_field, spellings
 from qtf_stream.claims.records import Records
 
 LARGEST_VALUE = 1e100
-PATIENCE = 10_000  # JSON records in which a field may be absent before it is called missing
+LONGEST_NAME = 10_000  # bytes; a name is in the key and the value of a Kafka message
+PATIENCE = 200  # JSON records in which a field may be absent before it is called missing
+
+Needed = Sequence[tuple[str, tuple[str, ...]]]  # flags, and the names that each field may have
 
 NO_REJECTS = REJECTS.empty_table()
 BAD_TIME = "time is neither ISO 8601 nor an epoch time; pass --time '' to do without it"
@@ -25,8 +29,10 @@ BAD_TIME = "time is neither ISO 8601 nor an epoch time; pass --time '' to do wit
 class Reader:
     """Applies a mapping to batch after batch, and keeps count."""
 
-    def __init__(self, mapping: Mapping, cli: bool = True) -> None:
-        self.mapping, self._cli = mapping, cli
+    def __init__(self, mapping: Mapping, cli: bool = True, service: bool = False) -> None:
+        """In a `service`, a file that lacks a column does not end a run that has been working."""
+        self.mapping, self._cli, self._service = mapping, cli, service
+        self.proven = False  # some input has had every field needed, and given a claim
         self.read = self.filtered = 0
         self.rejected: Counter[str] = Counter()  # by reason
         self._first_origin: dict[str, str] = {}
@@ -35,17 +41,29 @@ class Reader:
 
     def claims(self, records: Records, accepts_negative: bool) -> tuple[ClaimBatch, pa.Table]:
         """The valid rows, and the rejects."""
-        if records.has_schema:
-            self._require(self.mapping.required(), records.fields, records.source)
-        elif self._loose_records < PATIENCE:
+        if not (records.has_schema or self.proven):
             self._loose_fields |= dict.fromkeys(records.fields)
-            self._loose_records += len(records) - len(records.faults)
+            self._loose_records += len(records) - len(records.faults) - len(records.tombstones)
             if self._loose_records >= PATIENCE:
                 self.check_fields()
-        retract = np.zeros(len(records), bool)
-        for condition in self.mapping.retract_when:
-            retract |= _holds(condition, records)
-        return self._sort(records, retract, accepts_negative)
+        try:
+            if records.has_schema:
+                self._require(self.mapping.required(), records.fields, records.source)
+            retract = np.zeros(len(records), bool)
+            for condition in self.mapping.retract_when:
+                retract |= _holds(condition, records)
+            batch, rejects = self._sort(records, retract, accepts_negative)
+        except InputError as error:
+            if not (self._service and self.proven):
+                raise
+            self.read += len(records)
+            reason = str(error).partition(" (")[0].replace(records.source, "its file", 1)
+            everything = np.ones(len(records), bool)
+            return ClaimBatch.empty(), self._rejects(records, everything, {reason: everything})
+        if len(batch) and not self.proven:
+            fields = records.fields if records.has_schema else list(self._loose_fields)
+            self.proven = _first_missing(self.mapping.required(), fields) is None
+        return batch, rejects
 
     def retractions(self, records: Records) -> tuple[ClaimBatch, pa.Table]:
         """As `claims`, where every row is a retraction."""
@@ -56,7 +74,7 @@ class Reader:
 
     def check_fields(self) -> None:
         """Fail if no JSON record so far has had a field that is needed."""
-        if self._loose_records:
+        if self._loose_records and not self.proven:
             self._require(self.mapping.required(), list(self._loose_fields), "the input")
 
     def explain_rejects(self) -> list[str]:
@@ -66,12 +84,9 @@ class Reader:
             for reason, count in self.rejected.most_common()
         ]
 
-    def _require(
-        self, needed: Sequence[tuple[str, tuple[str, ...]]], fields: list[str], source: str
-    ) -> None:
-        for flag, names in needed:
-            if find_field(names, fields, source) is None:
-                raise missing_field(flag, names[0], fields, source, self._cli)
+    def _require(self, needed: Needed, fields: list[str], source: str) -> None:
+        if missing := _first_missing(needed, fields):
+            raise missing_field(*missing, fields, source, self._cli)
 
     def _sort(
         self, records: Records, retract: Mask, accepts_negative: bool
@@ -82,15 +97,26 @@ class Reader:
         raw_value = _column(mapping.names("value"), records)
         value, bad_value = columns.numbers(raw_value)
         time, bad_time = np.full(size, NO_TIME), np.zeros(size, bool)
-        if field := find_field(mapping.names("time"), records.fields, records.source):
-            time, bad_time = columns.times(records.column(field))
+        if (raw_time := records.lookup(mapping.names("time"))) is not None:
+            time, bad_time = columns.times(raw_time)
         claim_id, bad_id = _identity(mapping.id, records)
+        tombstone = np.zeros(size, bool)
+        if records.tombstones:
+            tombstone[list(records.tombstones)] = True
+            retract = retract | tombstone
+            if claim_id is not None:
+                keys, _ = columns.text(pa.array(records.tombstones.values(), pa.binary()))
+                claim_id = pc.replace_with_mask(claim_id, pa.array(tombstone), keys)
 
         upsert = ~retract
         by_id = retract & ~columns.is_empty(claim_id) if claim_id is not None else np.False_
         problems = {
+            "a tombstone, which retracts only with --id and a key": tombstone & ~by_id,
             "no task": columns.is_empty(task) & ~by_id,
             "task, worker or id is not UTF-8 text": bad_task | bad_worker | bad_id,
+            "task or worker is over 10,000 bytes long": (
+                np.maximum(columns.lengths(task), columns.lengths(worker)) > LONGEST_NAME
+            ),
             "value is not a number": bad_value & upsert,
             "value is missing": np.isnan(value) & upsert,
             "value is infinite": np.isinf(value) & upsert,
@@ -102,14 +128,14 @@ class Reader:
         }
         wanted = np.ones(size, bool)
         for condition in mapping.where:
-            wanted &= _holds(condition, records)
+            wanted &= _holds(condition, records) | tombstone
         if mapping.missing:
             wanted &= retract | ~_is_one_of(mapping.missing, raw_value, value)
         rejected = wanted & reduce(np.logical_or, problems.values())
         rejected[list(records.faults)] = True
         valid = wanted & ~rejected
 
-        rejects = self._rejects(records, np.flatnonzero(rejected), problems)
+        rejects = self._rejects(records, rejected, problems)
         self.read += size
         self.filtered += size - len(rejects) - int(np.count_nonzero(valid))
         if not valid.all():
@@ -118,9 +144,8 @@ class Reader:
             claim_id = None if claim_id is None else claim_id.filter(valid)
         return ClaimBatch(task, worker, value, time, retract, claim_id), rejects
 
-    def _rejects(
-        self, records: Records, rows: NDArray[np.int64], problems: dict[str, Mask]
-    ) -> pa.Table:
+    def _rejects(self, records: Records, rejected: Mask, problems: dict[str, Mask]) -> pa.Table:
+        rows = np.flatnonzero(rejected)
         if not len(rows):
             return NO_REJECTS
         names, faults = list(problems), records.faults
@@ -135,8 +160,15 @@ class Reader:
 
 
 def _column(names: Sequence[str], records: Records) -> pa.Array:
-    field = find_field(names, records.fields, records.source)
-    return pa.nulls(len(records), TEXT) if field is None else records.column(field)
+    column = records.lookup(names)
+    return pa.nulls(len(records), TEXT) if column is None else column
+
+
+def _first_missing(needed: Needed, fields: list[str]) -> tuple[str, str] | None:
+    for flag, names in needed:
+        if not any(spellings(name, fields) for name in names):
+            return flag, names[0]
+    return None
 
 
 def _holds(condition: Condition, records: Records) -> Mask:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qtf_stream.claims.columns import from_objects
+from qtf_stream.claims.mapping import find_field, spellings
 
 Rows = NDArray[np.int64]
 
@@ -24,6 +25,8 @@ class Records(ABC):
 
     def __init__(self, source: str, unit: str, positions: Sequence[int] | Rows) -> None:
         self.source, self.unit, self.positions = source, unit, positions
+        self.faults: dict[int, str] = {}  # by row: why it could not be parsed
+        self.tombstones: dict[int, bytes] = {}  # by row: the key of what it deletes
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -39,19 +42,30 @@ class Records(ABC):
     def raw(self, rows: Rows) -> list[str]:
         """These records whole, as text."""
 
-    @property
-    def faults(self) -> dict[int, str]:
-        """Why each record that could not be parsed could not."""
-        return {}
+    def lookup(self, names: Sequence[str]) -> pa.Array | None:
+        """The column with one of these names."""
+        field = find_field(names, self.fields, self.source)
+        return None if field is None else self.column(field)
 
     def origins(self, rows: Rows) -> list[str]:
         return [f"{self.source}, {self.unit} {self.positions[row]}" for row in rows]
 
 
 class TableRecords(Records):
-    def __init__(self, table: pa.Table, source: str, positions: Sequence[int] | Rows) -> None:
+    def __init__(
+        self,
+        table: pa.Table,
+        source: str,
+        positions: Sequence[int] | Rows,
+        misfits: dict[int, str] | None = None,
+    ) -> None:
+        """`misfits` has the text, by position, of rows that did not fit the columns."""
         super().__init__(source, "row", positions)
-        self._table = table
+        self._table, self._misfits = table, misfits or {}
+        if misfits:
+            fault = f"not the header's {table.num_columns} cells; quote cells that hold a delimiter"
+            rows = np.flatnonzero(np.isin(positions, list(misfits)))
+            self.faults = dict.fromkeys(rows.tolist(), fault)
 
     @property
     def fields(self) -> list[str]:
@@ -62,18 +76,20 @@ class TableRecords(Records):
 
     def raw(self, rows: Rows) -> list[str]:
         columns = [_cells(column, rows) for column in self._table.columns]
-        return [dump_record(self.fields, cells) for cells in zip(*columns, strict=True)]
+        return [
+            self._misfits.get(self.positions[row]) or dump_record(self.fields, cells)
+            for row, *cells in zip(rows, *columns, strict=True)
+        ]
 
 
-class BrokenRecords(Records):
-    """Rows of a table that do not fit its columns."""
+class Trouble(Records):
+    """One reject that stands for a whole file."""
 
     has_schema = False
 
-    def __init__(self, source: str, rows: Sequence[tuple[int, str, str]]) -> None:
-        """Each row is its position, its text and what is wrong with it."""
-        super().__init__(source, "row", [position for position, _, _ in rows])
-        self._rows = rows
+    def __init__(self, source: str, reason: str, detail: str) -> None:
+        super().__init__(source, "", [0])
+        self.faults, self._detail = {0: reason}, detail
 
     @property
     def fields(self) -> list[str]:
@@ -83,11 +99,10 @@ class BrokenRecords(Records):
         raise KeyError(field)
 
     def raw(self, rows: Rows) -> list[str]:
-        return [self._rows[row][1] for row in rows]
+        return [self._detail]
 
-    @property
-    def faults(self) -> dict[int, str]:
-        return {row: fault for row, (_, _, fault) in enumerate(self._rows)}
+    def origins(self, rows: Rows) -> list[str]:
+        return [self.source]
 
 
 class JsonRecords(Records):
@@ -100,7 +115,6 @@ class JsonRecords(Records):
     ) -> None:
         super().__init__(source, unit, positions)
         self._documents = documents
-        self._faults: dict[int, str] = {}
         self._objects = [self._decode(row, text) for row, text in enumerate(documents)]
 
     @cached_property
@@ -113,9 +127,14 @@ class JsonRecords(Records):
     def raw(self, rows: Rows) -> list[str]:
         return [_readable(self._documents[row]) for row in rows]
 
-    @property
-    def faults(self) -> dict[int, str]:
-        return self._faults
+    def lookup(self, names: Sequence[str]) -> pa.Array | None:
+        """Each record may spell a field its own way, and must not decide for the others."""
+        fields = [field for name in names for field in spellings(name, self.fields)]
+        if len(fields) < 2:
+            return self.column(fields[0]) if fields else None
+        return from_objects(
+            [next((row[field] for field in fields if field in row), None) for row in self._objects]
+        )
 
     def _decode(self, row: int, text: bytes) -> dict[str, Any]:
         try:
@@ -124,10 +143,10 @@ class JsonRecords(Records):
             except ValueError:  # Python's own json module writes NaN and Infinity
                 record = json.loads(text)
         except (ValueError, RecursionError):
-            self._faults[row] = "not valid JSON; each record must be one JSON object"
+            self.faults[row] = "not valid JSON; each record must be one JSON object"
             return {}
         if not isinstance(record, dict):
-            self._faults[row] = "not a JSON object"
+            self.faults[row] = "not a JSON object"
             return {}
         return record
 

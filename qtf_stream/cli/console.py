@@ -59,12 +59,13 @@ def progress_bar(beside_stdout: bool) -> Iterator[ProgressBar]:
 
 
 def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
+    counts = summary["this_run"]
     outcomes = [
-        f"{summary[name]:,} {name}"
+        f"{counts[name]:,} {name}"
         for name in ("accepted", "filtered", "repeated", "retracted", "rejected")
-        if summary[name] or name == "rejected"
+        if counts[name] or name == "rejected"
     ]
-    rows = plural(summary["read"], "row")
+    rows = plural(counts["read"], "row")
     say(f"Read {rows} in {summary['seconds']:.1f} s: {', '.join(outcomes)}.")
     for line in rejects:
         say(f"  {line}")
@@ -72,7 +73,9 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
     anonymous = summary["anonymous_claims"]
     note = f"; {anonymous:,} with no worker named" if anonymous else ""
     say(f"{held} from {plural(summary['workers'], 'worker')}{note}.")
-    if "method" in summary:
+    if summary.get("settled") is False:
+        say(f"{summary['method']} was stopped before settling.")
+    elif "method" in summary:
         sweeps = plural(summary["iterations"], "sweep")
         ending = "converged in" if summary["converged"] else "did NOT converge, and stopped after"
         say(f"{summary['method']} {ending} {sweeps}.")

@@ -40,6 +40,8 @@ def _load_config(context: click.Context, _: click.Parameter, file: IO[bytes] | N
         if (param := known.get(key.replace("-", "_"))) is None:
             names = ", ".join(str(name).replace("_", "-") for name in known)
             raise InputError(f"{file.name} sets {key!r}, which is not one of: {names}")
+        if isinstance(value, dict) and key == "kafka":
+            value = [f"{name}={setting}" for name, setting in value.items()]
         values = value if isinstance(value, list) else [value]
         many = param.multiple or param.nargs == -1
         if any(isinstance(one, dict | list) for one in values) or not (many or len(values) == 1):
@@ -101,6 +103,23 @@ model = _together(
 )
 
 
+connecting = _together(
+    click.option(
+        "--kafka",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A kafka-python setting. VALUE may be env:NAME or file:PATH.",
+    ),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(3, 3600),
+        default=30,
+        metavar="SECONDS",
+        help="Patience with a broker, or with a half-written file.",
+    ),
+)
+
+
 def writing(*, required: bool) -> Callable[[F], F]:
     return _together(
         click.option(
@@ -108,7 +127,7 @@ def writing(*, required: bool) -> Callable[[F], F]:
             multiple=True,
             required=required,
             metavar="DEST",
-            help="A folder, or - for JSON Lines on stdout; may be repeated.",
+            help="A folder, - for JSON Lines on stdout, or kafka://HOST:PORT/PREFIX; repeatable.",
         ),
         click.option(
             "--format",
@@ -116,6 +135,7 @@ def writing(*, required: bool) -> Callable[[F], F]:
             default="parquet",
             help="For the tables in a folder.",
         ),
+        connecting,
     )
 
 

@@ -1,5 +1,6 @@
 """The command group, and what each kind of failure exits with."""
 
+import logging
 import os
 import sys
 
@@ -8,13 +9,14 @@ import click
 from qtf_stream import InputError, __version__
 from qtf_stream.cli.claims import claims
 from qtf_stream.cli.demo import demo
+from qtf_stream.cli.export import export
 from qtf_stream.cli.fit import fit
 from qtf_stream.cli.run import run
 from qtf_stream.cli.simulate import simulate
 
 
 @click.group(
-    commands=[demo, run, fit, claims, simulate],
+    commands=[demo, run, fit, claims, simulate, export],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__, prog_name="qtf-stream")
@@ -25,17 +27,23 @@ def qtf() -> None:
     """
 
 
+class _Stderr(logging.Handler):
+    """Looks stderr up each time, as the progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        sys.stderr.write(self.format(record) + "\n")
+
+
 def main() -> None:
+    log, handler = logging.getLogger("qtf"), _Stderr()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
     try:
         qtf(prog_name="qtf")
     except InputError as error:
-        _fail(str(error), 2)
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2)
     except (OSError, MemoryError) as error:
-        # Whatever is still buffered for stdout may be the cause, and would fail again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        _fail(str(error) or "out of memory", 1)
-
-
-def _fail(message: str, code: int) -> None:
-    click.echo(f"Error: {message}", err=True)
-    sys.exit(code)
+        click.echo(f"Error: {str(error) or 'out of memory'}", err=True)
+        os._exit(1)  # the usual exit would flush a failed stdout again, or wait on a hung client

@@ -1,5 +1,8 @@
 """`qtf simulate`."""
 
+import time
+from contextlib import ExitStack
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +18,8 @@ POSITIVE = click.IntRange(min=1)
 
 @click.command()
 @click.argument("scenario", type=click.Choice(["counts", "percent"]))
-@click.option("--out", required=True, type=Path, metavar="FOLDER", help="Where to write.")
+@click.option("--out", required=True, metavar="DEST", help="A folder, or kafka://HOST:PORT/TOPIC.")
+@click.option("--rate", type=POSITIVE, metavar="N", help="To Kafka: claims a second, dated now.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N")
 @click.option("--tasks", type=POSITIVE, default=1000, metavar="N")
 @click.option("--workers", type=POSITIVE, default=100, metavar="N")
@@ -35,19 +39,24 @@ POSITIVE = click.IntRange(min=1)
     help="counts: truths run from 5 to this.",
 )
 @click.option("--log-uniform", is_flag=True, help="counts: make small truths commoner.")
+@flags.connecting
 @flags.config
-def simulate(scenario: str, out: Path, max_truth: int, log_uniform: bool, **crowd: Any) -> None:
+def simulate(scenario: str, max_truth: int, log_uniform: bool, **given: Any) -> None:
     """Make up a crowd, and write claims.parquet and truth.csv.
 
     counts has multiplicative errors, as in the paper's simulation; percent has additive ones.
     """
     from qtf_stream.evaluation import simulator
 
+    crowd = simulator.Crowd(**{field.name: given[field.name] for field in fields(simulator.Crowd)})
     if scenario == "counts":
-        simulation = simulator.counts(simulator.Crowd(**crowd), max_truth, log_uniform)
+        simulation = simulator.counts(crowd, max_truth, log_uniform)
     else:
-        simulation = simulator.percent(simulator.Crowd(**crowd))
-    save(simulation, out.expanduser())
+        simulation = simulator.percent(crowd)
+    if "://" in (out := given["out"]):
+        _feed(simulation, given | {"out": [out]})
+    else:
+        save(simulation, Path(out).expanduser())
     sizes = f"{len(simulation.claims):,} simulated claims on {len(simulation.truth):,} tasks"
     click.echo(f"Wrote {sizes} to {out}", err=True)
 
@@ -56,3 +65,23 @@ def save(simulation: "Simulation", folder: Path) -> None:
     from qtf_connectors.folder import write_tables
 
     write_tables(folder, {"claims.parquet": simulation.claims, "truth.csv": simulation.truth})
+
+
+def _feed(simulation: "Simulation", given: flags.Flags) -> None:
+    import pyarrow as pa
+
+    from qtf_stream.claims.batch import TIME
+    from qtf_stream.cli.wiring import open_sinks, to_manner
+
+    claims, rate = simulation.claims, given["rate"]
+    step = max(rate // 10, 1) if rate else len(claims)
+    with ExitStack() as stack:
+        (sink,) = open_sinks(stack, given, to_manner(given), ["claims"], None).values()
+        started = time.monotonic()
+        for start in range(0, len(claims), step):
+            rows = claims.slice(start, step)
+            if rate:
+                time.sleep(max(started + start / rate - time.monotonic(), 0))
+                now = pa.repeat(pa.scalar(time.time_ns() // 1000, TIME), len(rows))
+                rows = rows.drop_columns("time").append_column("time", now)
+            sink.publish({"claims": rows})

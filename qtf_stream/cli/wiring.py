@@ -1,42 +1,126 @@
 """Choosing connectors from the flags, and running the pipeline between them."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from qtf_connectors.files import FileSource
 from qtf_connectors.folder import FolderSink
-from qtf_connectors.stdio import ClaimsCsvSink, StdoutSink
+from qtf_connectors.stdio import ClaimsCsvSink, StdinSource, StdoutSink
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
-from qtf_stream.cli.console import plural, progress_bar, say, summarise
+from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import Flags, to_mapping
-from qtf_stream.pipeline.protocols import Processor, Sink
+from qtf_stream.engine.warming import warm_up
+from qtf_stream.pipeline.processors import ClaimList
+from qtf_stream.pipeline.protocols import Manner, Processor, Sink, Source
 from qtf_stream.pipeline.runner import Pipeline
+from qtf_stream.pipeline.sources import Sources
+from qtf_stream.state.journal import Journal
 
-STDOUT = "-"
+if TYPE_CHECKING:
+    from qtf_connectors.kafka.link import Link
+
+STDIO = "-"
+RESULTS = ("truths", "abilities", "rejects")
+GROUP = "qtf-stream"
 
 
-def run_pipeline(processor: Processor, flags: Flags, name_folders: bool = True) -> None:
-    """With no `--out`, which only `qtf claims` allows, the claims go to stdout as CSV."""
-    reader, out = Reader(to_mapping(flags)), list(dict.fromkeys(flags["out"]))
-    for place in (*flags["source"], *out):
-        if "://" in place:
-            raise InputError(f"{place} is not a local path; give a file, a folder or -")
-    folders = [Path(place).expanduser() for place in out if place != STDOUT]
-    source = FileSource(flags["source"], folders)
-    if skipped := source.passed_over:
-        say(f"Passing over {plural(len(skipped), 'file')} of other formats, such as {skipped[0]}.")
+def to_manner(flags: Flags) -> Manner:
+    return Manner(flags.get("follow", False), flags["timeout"])
 
-    with ExitStack() as stack:
-        sinks: list[Sink] = [] if out else [ClaimsCsvSink()]
-        sinks += [StdoutSink()] * (STDOUT in out)
-        beside_stdout = bool(sinks) and sys.stdout.isatty()
-        for folder in {folder.resolve(): folder for folder in folders}.values():
-            sinks.append(stack.enter_context(closing(FolderSink(folder, flags["format"]))))
-        progress = stack.enter_context(progress_bar(beside_stdout))
-        summary = Pipeline(reader, processor, sinks).run(source, flags["batch_size"], progress)
 
+def run_pipeline(
+    processor: Processor,
+    flags: Flags,
+    manner: Manner | None = None,
+    journal: Journal | None = None,
+    name_folders: bool = True,
+) -> None:
+    manner = manner or to_manner(flags)
+    reader = Reader(to_mapping(flags), service=manner.follow)
+    source = _source(flags, manner)
+    tables = ["claims"] if isinstance(processor, ClaimList) else RESULTS
+    try:
+        with ExitStack() as stack:
+            sinks = open_sinks(stack, flags, manner, tables, journal)
+            progress = stack.enter_context(progress_bar(STDIO in sinks and sys.stdout.isatty()))
+            if not isinstance(processor, ClaimList):
+                warm_up()
+            pipeline = Pipeline(reader, processor, sinks, journal)
+            summary = pipeline.run(source, flags["batch_size"], manner.stop, progress)
+    except InputError:
+        if journal and journal.is_new and not reader.proven:
+            journal.discard()  # or it would hold the user to the mistaken flags
+        raise
     summarise(summary, reader.explain_rejects())
-    for folder in folders if name_folders else ():
+    for folder in _folders(flags["out"]) if name_folders else ():
         say(f"Results are in {folder}")
+
+
+def open_sinks(
+    stack: ExitStack, flags: Flags, manner: Manner, tables: Sequence[str], journal: Journal | None
+) -> dict[str, Sink]:
+    """With no `--out`, which only `qtf claims` allows, the claims go to stdout as CSV."""
+    sinks: dict[str, Sink] = {} if flags["out"] else {STDIO: ClaimsCsvSink()}
+    for place in flags["out"]:
+        folder = Path(place).expanduser()
+        name = place if place == STDIO or is_url(place) else ascii(str(folder.resolve()))
+        if name in sinks:
+            continue
+        if place == STDIO:
+            sinks[name] = StdoutSink()
+        elif is_url(place):
+            from qtf_connectors.kafka.sink import KafkaSink
+
+            sinks[name] = KafkaSink(_link(place, flags, manner), tables)
+        else:
+            rejects = journal.rejects(name) if journal else ()
+            sinks[name] = FolderSink(folder, flags["format"], manner.follow, rejects)
+        stack.enter_context(closing(sinks[name]))
+    return sinks
+
+
+def is_url(place: str) -> bool:
+    return "://" in place
+
+
+def _folders(places: Sequence[str]) -> list[Path]:
+    return [Path(place).expanduser() for place in places if place != STDIO and not is_url(place)]
+
+
+def _source(flags: Flags, manner: Manner) -> Source:
+    places = list(dict.fromkeys(flags["source"]))
+    if manner.follow and STDIO in places and len(places) > 1:
+        raise InputError("stdin would hold up the other sources under --follow; give it alone")
+    excluded = _folders([*flags["out"], *filter(None, [flags.get("state")])])
+    sources: list[Source] = []
+    topics: list[str] = []
+    for local, run in groupby(places, lambda place: place != STDIO and not is_url(place)):
+        if local:
+            sources.append(FileSource(list(run), manner, excluded))
+        for place in () if local else run:
+            if place == STDIO:
+                sources.append(StdinSource(manner.stop))
+                continue
+            from qtf_connectors.kafka.source import KafkaSource
+
+            link = _link(place, flags, manner)
+            if link.address.topic in topics:
+                raise InputError(f"two sources are topics called {link.address.topic}; give one")
+            topics.append(link.address.topic)
+            # A run that only looks at a topic must not move the service's group.
+            service = flags.get("state") or manner.follow
+            group = link.settings.get("group_id", GROUP if service else None)
+            sources.append(KafkaSource(link, group, flags.get("skip_lost", False)))
+    return Sources(sources, manner.follow)
+
+
+def _link(url: str, flags: Flags, manner: Manner) -> "Link":
+    from qtf_connectors.kafka.link import Link
+    from qtf_connectors.kafka.settings import Address, client_settings
+
+    return Link(Address.parse(url), client_settings(flags["kafka"]), manner)

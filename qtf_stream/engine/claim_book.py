@@ -6,12 +6,13 @@ import pyarrow as pa
 from qtf_stream.claims.batch import NO_TIME, TIME, ClaimBatch
 from qtf_stream.claims.columns import is_empty
 from qtf_stream.engine import compaction
-from qtf_stream.engine.ingest import Rows, ingest, pairs_are_full
+from qtf_stream.engine.ingest import LAST, Rows, ingest, pairs_are_full
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import REPEATS
 from qtf_stream.engine.state import Store
 from qtf_stream.engine.vocabulary import Vocabulary
 from qtf_stream.engine.worker_step import enrol
+from qtf_stream.model.arrays import Ints
 
 LEAST_GARBAGE = 1024
 
@@ -71,14 +72,42 @@ class ClaimBook:
             "time": pa.array(details["time"], TIME, mask=details["time"] == NO_TIME),
         }
         if self.ids.size:
-            columns["id"] = self.ids.names(pa.array(details["id"] - 1, mask=details["id"] == 0))
+            columns["id"] = self._id_names(details["id"])
         return pa.table(columns)
 
+    def history(self) -> ClaimBatch:
+        """Every claim held, superseded ones too, in an order that gives them the same ranks."""
+        s, counts = self.store.state, self.store.counts
+        winners = 1 + np.flatnonzero(~np.isnan(s.says["value"][1 : counts["says"]]))
+        losers = s.superseded[1 : counts["superseded"]]
+        losers = losers[~np.isnan(losers["value"]) & ~np.isnan(s.says["value"][losers["say"]])]
+        says = np.concatenate((winners, losers["say"]))
+        rank = np.concatenate((np.full(len(winners), np.iinfo(np.int64).max), losers["rank"]))
+        order = np.lexsort((rank if self._repeats == LAST else -rank, says))
+        value, time, ids = (
+            np.concatenate((table[name][winners], losers[name]))[order]
+            for table, name in ((s.says, "value"), (s.details, "time"), (s.details, "id"))
+        )
+        says = s.says.take(says[order])
+        return ClaimBatch(
+            self.tasks.names(says["task"]),
+            self.workers.names(says["worker"]),
+            value,
+            time,
+            np.zeros(len(says), bool),
+            self._id_names(ids).fill_null("") if self.ids.size else None,
+            self.tasks.windows(says["task"]),
+        )
+
+    def outcomes(self) -> dict[str, int]:
+        """What became of the rows applied so far."""
+        counts = self.store.counts
+        return {name: int(counts[name]) for name in ("accepted", "repeated", "retracted")}
+
     def describe(self) -> dict[str, object]:
-        """What became of the rows applied so far, and what is held now."""
         s, counts = self.store.state, self.store.counts
         anonymous, claims = s.workers["anonymous"], s.workers["claims"]
-        return {name: int(counts[name]) for name in ("accepted", "repeated", "retracted")} | {
+        return {
             "claims": int(counts["claims"]),
             "anonymous_claims": int(claims[anonymous].sum()),
             "tasks": int(counts["live_tasks"]),
@@ -88,6 +117,9 @@ class ClaimBook:
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in (self.store, self.tasks, self.workers, self.ids))
+
+    def _id_names(self, ids: Ints) -> pa.LargeStringArray:
+        return self.ids.names(pa.array(ids - 1, mask=ids == 0))
 
     def _encode(self, batch: ClaimBatch) -> Rows:
         if batch.id is None:
@@ -102,5 +134,5 @@ class ClaimBook:
             # Numba would compile again for arrays that are read-only or strided.
             np.require(batch.value, requirements=["C", "W"]),
             np.require(batch.time, requirements=["C", "W"]),
-            batch.retract,
+            np.require(batch.retract, requirements=["C", "W"]),
         )

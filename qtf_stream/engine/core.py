@@ -52,6 +52,13 @@ class Core:
     def accepts_negative(self) -> bool:
         return not (self.choices.multiplicative if self.pinned else self.options.multiplicative)
 
+    @property
+    def busy(self) -> bool:
+        """Whether there is work for idle time."""
+        store = self.book.store
+        unfitted = not self.fitted_claims and bool(store.counts["claims"])
+        return unfitted or fitting.has_backlog(store.state, idle=True)
+
     def load(self, batch: ClaimBatch) -> None:
         """Take in rows, and leave the fitting for later."""
         self.settled &= len(batch) == 0
@@ -99,12 +106,16 @@ class Core:
         tasks, workers = (np.flatnonzero(rows["claims"]) for rows in (s.truth_rows, s.ability_rows))
         return self._tables(tasks, workers, changes=False)
 
+    def outcomes(self) -> dict[str, int]:
+        return self.book.outcomes()
+
     def describe(self) -> dict[str, object]:
         """For the summary of a run."""
         return {
             **self.book.describe(),
             "method": self.method,
             "why": self.choices.reason or None,
+            "settled": self.settled,
             "converged": self.converged,
             "iterations": self.iterations,
         }

@@ -10,7 +10,7 @@ from qtf_stream.engine import groups
 from qtf_stream.engine.compaction import regroup
 from qtf_stream.engine.hastening import Extrapolation, Stretching
 from qtf_stream.engine.queues import pending, push_all
-from qtf_stream.engine.state import QUEUES, UNSOLVED, Store
+from qtf_stream.engine.state import QUEUES, UNSOLVED, State, Store
 from qtf_stream.engine.task_step import SCRATCH_ROWS, solve_all, solve_dirty
 from qtf_stream.engine.waking import wake
 from qtf_stream.engine.worker_step import step_workers
@@ -41,15 +41,18 @@ ROUGH_PAPER = Stopping(0.005, 50, 50)
 def catch_up(store: Store, budget: int, idle: bool) -> None:
     """Solve the dirty tasks, then follow the drift until it dies out or the budget is spent."""
     s, counts, scratch = store.state, store.counts, _scratch(store)
-    queues = [s.urgent, s.waking, s.touched] + [s.deferred] * idle
     limit = int(counts["visits"]) + budget
     eps = min(FINE_EPS * math.sqrt(max(counts["claims"] / FINE_CLAIMS, 1)), COARSE_EPS)
     while True:
         solve_dirty(s, scratch, TASK_TOLERANCE)
         step_workers(s, eps)
-        if counts["visits"] >= limit or not any(map(pending, queues)):
+        if counts["visits"] >= limit or not has_backlog(s, idle):
             return
         wake(s, limit - int(counts["visits"]), idle)
+
+
+def has_backlog(s: State, idle: bool) -> bool:
+    return any(map(pending, [s.urgent, s.waking, s.touched] + [s.deferred] * idle))
 
 
 def restart(store: Store) -> None:

@@ -28,6 +28,9 @@ class Options:
         offset = self.offset
         if offset is not None and not (isinstance(offset, Real) and 0 <= offset < math.inf):
             raise InputError(f"offset is {offset!r}; give a finite number, 0 or more")
+        # NumPy's numbers are welcome, but saved options are JSON.
+        object.__setattr__(self, "level", float(self.level))
+        object.__setattr__(self, "offset", None if offset is None else float(offset))
 
     @property
     def robust(self) -> bool:

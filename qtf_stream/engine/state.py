@@ -11,7 +11,7 @@ import numpy as np
 
 from qtf_stream.engine.growth import reserve, table_size
 from qtf_stream.engine.queues import HEADER
-from qtf_stream.model.arrays import Ints, Table, record
+from qtf_stream.model.arrays import Ints, Row, Table, record
 from qtf_stream.model.sums import SUMS
 
 SAY = record(
@@ -165,8 +165,15 @@ class Store:
             self.arrays |= {name: np.zeros(1, dtype) for name, dtype in arrays.items()}
         for queues in QUEUES.values():
             self.arrays |= {name: np.zeros(HEADER, np.int32) for name in queues}
-        self.crowd, self.counts = self.arrays["crowd"][0], self.arrays["counts"][0]
         self.counts["says"] = self.counts["superseded"] = 1
+
+    @property
+    def crowd(self) -> Row:
+        return self.arrays["crowd"][0]
+
+    @property
+    def counts(self) -> Row:
+        return self.arrays["counts"][0]
 
     @property
     def state(self) -> State:

@@ -30,13 +30,13 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self.size = 0
-        self._arrays: dict[str, Table] = {
+        self.arrays: dict[str, Table] = {
             "text": np.zeros(0, np.uint8),
             "ends": np.zeros(1, np.int64),
             "windows": np.zeros(0, np.int64),
+            "cells": np.zeros(table_size(0), CELL),
         }
-        self._cells = np.zeros(table_size(0), CELL)
-        self._seed = secrets.randbits(63)  # so that no input can be crafted to collide
+        self.seed = secrets.randbits(63)  # so that no input can be crafted to collide
 
     def encode(self, names: pa.LargeStringArray, windows: Ints | None = None) -> Ints:
         """Each key's slot, adding those that are new."""
@@ -49,17 +49,15 @@ class Vocabulary:
             stop = min(start + CHUNK, len(names))
             keys = Keys(text, ends[start : stop + 1], windows[start:stop])
             self._make_room(keys)
-            self.size = _encode(
-                keys, Keys(**self._arrays), self.size, self._cells, self._seed, slots[start:stop]
-            )
+            self.size = self._encode(keys, slots[start:stop])
         return slots
 
     def names(self, slots: Ints) -> pa.LargeStringArray:
-        buffers = pa.py_buffer(self._arrays["ends"]), pa.py_buffer(self._arrays["text"])
+        buffers = pa.py_buffer(self.arrays["ends"]), pa.py_buffer(self.arrays["text"])
         return pa.LargeStringArray.from_buffers(self.size, *buffers).take(slots)
 
     def windows(self, slots: Ints) -> Ints | None:
-        windows = self._arrays["windows"]
+        windows = self.arrays["windows"]
         return windows[slots] if len(windows) else None
 
     def keep(self, kept: Bools) -> "Vocabulary":
@@ -73,19 +71,23 @@ class Vocabulary:
 
     @property
     def nbytes(self) -> int:
-        return self._cells.nbytes + sum(int(array.nbytes) for array in self._arrays.values())
+        return sum(int(array.nbytes) for array in self.arrays.values())
 
     def _make_room(self, keys: Keys) -> None:
         most = self.size + len(keys.ends) - 1
-        used = self._arrays["ends"][self.size]
-        reserve(self._arrays, "text", int(used + keys.ends[-1] - keys.ends[0]))
-        reserve(self._arrays, "ends", most + 1)
+        used = self.arrays["ends"][self.size]
+        reserve(self.arrays, "text", int(used + keys.ends[-1] - keys.ends[0]))
+        reserve(self.arrays, "ends", most + 1)
         if len(keys.windows):
-            reserve(self._arrays, "windows", most)
-        if table_size(most) > len(self._cells):
+            reserve(self.arrays, "windows", most)
+        if table_size(most) > len(self.arrays["cells"]):
             larger = np.zeros(table_size(most), CELL)
-            _rehash(self._cells, larger)
-            self._cells = larger
+            _rehash(self.arrays["cells"], larger)
+            self.arrays["cells"] = larger
+
+    def _encode(self, keys: Keys, slots: Ints) -> int:
+        known = Keys(*(self.arrays[name] for name in Keys._fields))
+        return _encode(keys, known, self.size, self.arrays["cells"], self.seed, slots)
 
 
 def _read_only(buffer: pa.Buffer | None, dtype: type[np.generic]) -> Table:

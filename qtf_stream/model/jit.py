@@ -20,7 +20,7 @@ def kernel(function: F) -> F:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
     # Numba names a cache after the function and watches only that function's file, so it would
     # run stale code after an upgrade that changed a helper in another.
-    function.__qualname__ += f"_{_source_digest()}"
+    function.__qualname__ += f"_{source_digest()}"
     try:
         compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
@@ -39,7 +39,8 @@ def inline(function: F) -> F:
 
 
 @cache
-def _source_digest() -> str:
+def source_digest() -> str:
+    """Changes whenever the kernels, or the arrays that they work on, might have."""
     package = Path(__file__).parents[1]
     paths = sorted([*package.glob("model/*.py"), *package.glob("engine/*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]

@@ -10,6 +10,8 @@ from qtf_stream.engine.core import Core
 class BatchFit(Core):
     """Fits nothing until it settles."""
 
+    busy = False
+
     def update(self, batch: ClaimBatch) -> Tables:
         self.load(batch)
         return {}
@@ -18,7 +20,7 @@ class BatchFit(Core):
 class ClaimList:
     """Publishes the claims that count, once all are in."""
 
-    accepts_negative = True
+    accepts_negative, busy = True, False
 
     def __init__(self, repeats: str) -> None:
         self._book = ClaimBook(repeats)
@@ -32,6 +34,9 @@ class ClaimList:
 
     def results(self) -> Tables:
         return {"claims": self._book.claims()}
+
+    def outcomes(self) -> dict[str, int]:
+        return self._book.outcomes()
 
     def describe(self) -> dict[str, object]:
         return self._book.describe()

@@ -1,15 +1,39 @@
-"""What the pipeline asks of the three things that it connects."""
+"""What the pipeline asks of the things that it connects."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.records import Records
+from qtf_stream.pipeline.stopping import Stop
+
+Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes up
+
+
+class Delivery(NamedTuple):
+    records: Records | None  # None when there is nothing new
+    positions: Positions  # those that have changed; they are committed with the records
+
+
+Deliveries: TypeAlias = Generator[Delivery, None, None]
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How connectors behave in this run."""
+
+    follow: bool = False
+    timeout: float = 30.0  # seconds of patience with a broker or a half-written file
+    stop: Stop = field(default_factory=Stop)
 
 
 class Source(Protocol):
-    def batches(self, size: int) -> Iterator[Records]:
-        """The records, at most `size` at a time, read in bounded memory."""
+    def deliveries(self, size: int, positions: Positions) -> Deliveries:
+        """The records past these positions, at most `size` at a time, in bounded memory.
+
+        The generator is resumed only once its last delivery is committed and published.
+        """
 
     def progress(self) -> float | None:
         """The share read so far, where that can be known."""
@@ -17,10 +41,12 @@ class Source(Protocol):
 
 class Sink(Protocol):
     def publish(self, changes: Tables) -> None:
-        """Take the rows that one batch changed or rejected."""
+        """Take the rows that one batch changed or rejected. Blocking here slows the source."""
 
-    def finish(self, results: Callable[[], Tables], summary: Mapping[str, object]) -> None:
-        """The run is over. `results` builds the full tables, for a sink that wants them."""
+    def flush(
+        self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
+    ) -> None:
+        """Make sure of all that was published. `results` builds the full tables, if wanted."""
 
     def close(self) -> None:
         """Let go of everything, whether or not the run finished."""
@@ -32,14 +58,21 @@ class Processor(Protocol):
     @property
     def accepts_negative(self) -> bool: ...
 
+    @property
+    def busy(self) -> bool:
+        """Whether an empty batch would find work to do."""
+
     def update(self, batch: ClaimBatch) -> Tables: ...
 
     def settle(self, on_sweep: Callable[[int], None] | None = None) -> Tables: ...
 
     def results(self) -> Tables: ...
 
+    def outcomes(self) -> dict[str, int]:
+        """The rows accepted, repeated and retracted so far."""
+
     def describe(self) -> dict[str, object]:
-        """Its part of the summary, with the rows accepted, repeated and retracted."""
+        """Its part of the summary."""
 
 
 class Progress(Protocol):

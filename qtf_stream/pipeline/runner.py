@@ -1,64 +1,140 @@
-"""The loop that moves batches from sources, through a processor, to sinks."""
+"""The loop: read a batch, update the engine, commit, publish."""
 
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.batch import KEYS, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
-from qtf_stream.pipeline.protocols import Processor, Progress, Sink, Source
+from qtf_stream.engine.core import Core
+from qtf_stream.pipeline.protocols import Delivery, Positions, Processor, Progress, Sink, Source
+from qtf_stream.pipeline.stopping import Stop, StoppedError
+from qtf_stream.state.journal import Header, Journal
 
 OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they add up to `read`
+FLUSH_SECONDS = 2.0  # between flushes, at least,
+FLUSH_SHARE = 0.1  # and they take at most this share of the time
 
 
 class Pipeline:
-    def __init__(self, reader: Reader, processor: Processor, sinks: Sequence[Sink]) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        processor: Processor,
+        sinks: Mapping[str, Sink],
+        journal: Journal | None = None,
+    ) -> None:
+        """Sinks go by the names under which the journal remembers what they were given."""
         self._reader, self._processor, self._sinks = reader, processor, sinks
-        self._epoch, self._revision = time.time_ns() // 1_000_000, 0
+        self._journal = journal
+        self._header = journal.header if journal else Header()
+        self._earlier = Counter(self._header.counts), Counter(self._header.reasons)
+        self._replayed = processor.outcomes()
+        self._started = time.monotonic()
+        self._flush_due = self._started + FLUSH_SECONDS
+        reader.proven |= self._earlier[0]["accepted"] > 0
 
-    def run(self, source: Source, batch_size: int, progress: Progress) -> dict[str, Any]:
-        """Read everything, settle and publish. Returns the summary."""
-        reader, processor, started = self._reader, self._processor, time.monotonic()
-        for records in source.batches(batch_size):
-            batch, rejects = reader.claims(records, processor.accepts_negative)
-            self._publish((processor.update(batch) if len(batch) else {}) | {"rejects": rejects})
-            progress.reading(reader.read, source.progress())
-        reader.check_fields()
-        usable = reader.read > reader.filtered + reader.rejected.total()
-        if usable:
-            self._publish(processor.settle(progress.settling))
-        summary = self._summary() | {"seconds": round(time.monotonic() - started, 3)}
-        for sink in self._sinks:
-            # With nothing usable, earlier results stay, and the rejects say what went wrong.
-            sink.finish(processor.results if usable else dict, summary)
+    def run(self, source: Source, size: int, stop: Stop, progress: Progress) -> dict[str, Any]:
+        """Read until the source ends, and then settle; or until stopped. Returns the summary."""
+
+        def on_sweep(sweeps: int) -> None:
+            stop.check()
+            progress.settling(sweeps)
+
+        self._resend()
+        usable, positions = True, dict(self._journal.positions) if self._journal else {}
+        with suppress(StoppedError), closing(source.deliveries(size, positions)) as deliveries:
+            for delivery in deliveries:
+                self._process(delivery)
+                progress.reading(self._reader.read, source.progress())
+                stop.check()
+                if time.monotonic() >= self._flush_due:
+                    self._flush(last=False)
+            self._reader.check_fields()
+            counts = Counter(self._header.counts)
+            usable = counts["read"] > counts["filtered"] + counts["rejected"]
+            if usable:
+                self._commit(None, self._processor.settle(on_sweep), {})
         if not usable:
-            raise InputError(_why_unusable(reader))
-        return summary
+            for sink in self._sinks.values():  # earlier results stay; the rejects say what is wrong
+                sink.flush(dict, self._summary(), True)
+            raise InputError(_why_unusable(self._reader))
+        self._flush(last=True)
+        return self._summary()
 
-    def _publish(self, changes: Tables) -> None:
-        self._revision += 1
-        stamped = {name: self._stamp(table) for name, table in changes.items() if len(table)}
-        for sink in self._sinks:
+    def _process(self, delivery: Delivery) -> None:
+        processor, batch, changes = self._processor, None, {}
+        if delivery.records is not None:
+            batch, changes["rejects"] = self._reader.claims(
+                delivery.records, processor.accepts_negative
+            )
+        if batch or processor.busy:
+            changes = processor.update(batch or ClaimBatch.empty()) | changes
+        self._commit(batch, changes, delivery.positions)
+
+    def _commit(self, batch: ClaimBatch | None, changes: Tables, positions: Positions) -> None:
+        header = self._header
+        changes = {name: table for name, table in changes.items() if len(table)}
+        if batch is None and not (changes or positions):
+            return
+        header.revision += 1
+        header.counts = {name: self._earlier[0][name] + n for name, n in self._counts().items()}
+        header.reasons = dict((self._earlier[1] + self._reader.rejected).most_common())
+        if self._journal:
+            self._journal.commit(batch, changes, positions)
+        stamped = stamp(changes, header.epoch, header.revision)
+        for sink in self._sinks.values():
             sink.publish(stamped)
 
-    def _stamp(self, table: pa.Table) -> pa.Table:
-        if "deleted" in table.column_names:  # changed rows, as against claims or rejects
-            for name, number in (("epoch", self._epoch), ("revision", self._revision)):
-                table = table.append_column(name, pa.array(np.full(len(table), number)))
-        return table
+    def _resend(self) -> None:
+        for name, sink in self._sinks.items():
+            for revision, changes in self._journal.outbox(name) if self._journal else ():
+                sink.publish(stamp(changes, self._header.epoch, revision))
+
+    def _flush(self, last: bool) -> None:
+        started, header, summary = time.monotonic(), self._header, self._summary()
+        for sink in self._sinks.values():
+            sink.flush(self._processor.results, summary, last)
+        pause = (time.monotonic() - started) / FLUSH_SHARE
+        if self._journal and isinstance(self._processor, Core):
+            delivered = header.delivered | dict.fromkeys(self._sinks, header.revision)
+            if delivered != header.delivered:
+                header.delivered = delivered
+                self._journal.commit(None, {}, {})
+            self._journal.maintain(self._processor, closing=last)
+        self._flush_due = time.monotonic() + max(FLUSH_SECONDS, pause)
+
+    def _counts(self) -> dict[str, int]:
+        """Of this run's rows."""
+        reader = self._reader
+        counts = {name: n - self._replayed[name] for name, n in self._processor.outcomes().items()}
+        counts |= {"filtered": reader.filtered, "rejected": reader.rejected.total()}
+        return {"read": reader.read} | {name: counts[name] for name in OUTCOMES}
 
     def _summary(self) -> dict[str, Any]:
-        reader = self._reader
-        facts = self._processor.describe() | {
-            "filtered": reader.filtered,
-            "rejected": reader.rejected.total(),
-            "reasons": dict(reader.rejected.most_common()),
+        return {
+            **dict.fromkeys(self._counts(), 0) | self._header.counts,
+            "reasons": self._header.reasons,
+            **self._processor.describe(),
+            "this_run": self._counts(),
+            "seconds": round(time.monotonic() - self._started, 3),
         }
-        return {"read": reader.read} | {name: facts[name] for name in OUTCOMES} | facts
+
+
+def stamp(changes: Tables, epoch: int, revision: int) -> Tables:
+    """Mark changed rows so that, for each key, the latest can be told from a resent one."""
+    stamped = dict(changes)
+    for name in changes.keys() & KEYS:
+        for column, number in (("epoch", epoch), ("revision", revision)):
+            numbers = pa.array(np.full(len(changes[name]), number))
+            stamped[name] = stamped[name].append_column(column, numbers)
+    return stamped
 
 
 def _why_unusable(reader: Reader) -> str:

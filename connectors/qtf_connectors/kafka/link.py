@@ -1,0 +1,144 @@
+"""Talking to a broker that may be down, through a client that may hang."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from kafka import errors
+
+from qtf_connectors.kafka.settings import Address
+from qtf_stream.claims.errors import InputError
+from qtf_stream.pipeline.protocols import Manner
+
+T = TypeVar("T")
+TICK = 0.1  # seconds
+GRACE = 3.0  # seconds for a call to end once a stop is requested
+
+# What waiting and building a new client may cure, besides the errors that say they are retriable.
+PASSING = (
+    errors.KafkaTimeoutError,
+    errors.KafkaConnectionError,
+    errors.Cancelled,
+    errors.OffsetOutOfRangeError,  # connecting again finds out what was lost
+    errors.LogTruncationError,
+)
+
+log = logging.getLogger("qtf")
+
+
+class _LastComplaint(logging.Handler):
+    """The client reports a refused password or certificate as a time-out, and logs the cause."""
+
+    cause = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message.startswith("Bootstrap connection") and "timed out" not in message.lower():
+            self.cause = message
+
+
+_complaints = _LastComplaint(logging.WARNING)
+logging.getLogger("kafka").addHandler(_complaints)
+
+
+class Link:
+    def __init__(self, address: Address, settings: dict[str, Any], manner: Manner) -> None:
+        self.address, self.manner = address, manner
+        self.request_ms = int(manner.timeout * 1000 / 3)
+        self.settings = settings
+        self._clients: list[Any] = []
+        self._ever_worked, self._down_since = False, 0.0
+        self._call_started = 0.0
+
+    def client(self, kind: Any, **ours: object) -> Any:
+        """A client with our defaults, and over them the user's settings that apply to it."""
+        settings = {
+            "bootstrap_servers": self.address.servers.split(","),
+            "client_id": "qtf-stream",
+            "bootstrap_timeout_ms": self.request_ms,
+            "request_timeout_ms": self.request_ms,
+            "reconnect_backoff_max_ms": 1000,
+            "metrics_enabled": False,
+            **ours,
+            **self.settings,
+            "group_id": None,  # we assign partitions ourselves, and never rebalance
+        }
+        try:
+            client = kind(**{k: v for k, v in settings.items() if k in kind.DEFAULT_CONFIG})
+        except (errors.KafkaConfigurationError, ValueError, AssertionError) as error:
+            raise InputError(f"the Kafka settings are unusable: {error}") from error
+        self._clients.append(client)
+        return client
+
+    def release(self, client: Any) -> None:
+        self._clients.remove(client)
+        _close(client)
+
+    def call(self, work: Callable[[], T]) -> T:
+        """Do some work with the clients on another thread, so that a hang cannot hold this one."""
+        self._call_started = time.monotonic()
+        future, ticks, stopping = _in_background(work), 0, 0
+        # Counting ticks, not time, keeps a process that was paused from blaming its client.
+        while not wait([future], TICK).done:
+            ticks, stopping = ticks + 1, stopping + self.manner.stop.requested
+            if stopping * TICK > GRACE:
+                self.manner.stop.check()
+            if ticks * TICK > 2 * self.manner.timeout:
+                raise TimeoutError(
+                    f"a call to Kafka at {self.address.servers} has hung for "
+                    f"{2 * self.manner.timeout:g} s; run again to carry on from the last commit"
+                )
+        return future.result()
+
+    def worked(self) -> None:
+        if self._down_since:
+            log.info("Kafka at %s is back.", self.address.servers)
+        self._ever_worked, self._down_since, _complaints.cause = True, 0.0, ""
+
+    def failed(self, error: Exception) -> None:
+        """Drop the clients, which may be in any state. Raises unless it is worth trying again."""
+        self.close()
+        where = f"Kafka at {self.address.servers}"
+        if not (isinstance(error, PASSING) or getattr(error, "retriable", False)):
+            raise ConnectionError(f"{where} failed on {self.address.topic}: {error}") from error
+        cause = f"{error}; {_complaints.cause}".removesuffix("; ")
+        if not self._down_since:
+            self._down_since = self._call_started
+            log.warning("%s is unreachable (%s). Retrying.", where, cause)
+        patient = self.manner.follow and self._ever_worked
+        if not patient and time.monotonic() - self._down_since > self.manner.timeout:
+            raise ConnectionError(
+                f"{where} has been unreachable for {self.manner.timeout:g} s ({cause}); "
+                "check the address and the --kafka settings"
+            ) from error
+        self.manner.stop.sleep(0.5)
+
+    def close(self) -> None:
+        clients, self._clients = self._clients, []
+        wait([_in_background(partial(_close, client)) for client in clients], 1.0)
+
+
+def _close(client: Any) -> None:
+    with suppress(Exception):
+        client.close(timeout=0) if hasattr(client, "flush") else client.close()
+
+
+def _in_background(work: Callable[[], T]) -> Future[T]:
+    """On a daemon thread: an executor's would hold up the exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except (errors.KafkaError, InputError, OSError) as error:
+            future.set_exception(error)
+        except Exception as error:  # the client trips over itself when metadata changes under it
+            future.set_exception(errors.KafkaConnectionError(repr(error)))
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

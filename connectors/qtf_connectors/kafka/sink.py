@@ -1,0 +1,110 @@
+"""Topics as a sink. Publishing returns only when the broker has every message."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from kafka import KafkaAdminClient, KafkaProducer, errors
+
+from qtf_connectors.kafka.link import Link
+from qtf_stream.claims.batch import KEYS, Tables
+from qtf_stream.pipeline.stopping import StoppedError
+
+IN_FLIGHT = 5000  # messages sent before their results are checked
+LONGEST_RECORD = 50_000  # characters; a reject must fit in a message, whatever it quotes
+
+Message = tuple[str, bytes, bytes | None]  # topic, key and value
+
+
+class KafkaSink:
+    """Claims go to the address's topic, and each other table to TOPIC.TABLE."""
+
+    def __init__(self, link: Link, tables: Sequence[str]) -> None:
+        self._link, topic = link, link.address.topic
+        self._topics = {name: topic if name == "claims" else f"{topic}.{name}" for name in tables}
+        self._producer: Any = None
+        self._deliver([])  # so that a wrong address shows before anything is read
+
+    def publish(self, changes: Tables) -> None:
+        messages: list[Message] = []
+        for name, table in changes.items():
+            for rows in table.to_batches(IN_FLIGHT) if name in self._topics else ():
+                messages += _messages(self._topics[name], name, rows)
+                if len(messages) >= IN_FLIGHT:
+                    self._deliver(messages)
+                    messages = []
+        if messages:
+            self._deliver(messages)
+
+    def flush(
+        self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
+    ) -> None:
+        """Everything has been acknowledged already."""
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _deliver(self, messages: list[Message]) -> None:
+        """Sending them all again after a failure keeps each key's last message last."""
+        try:
+            while True:
+                try:
+                    self._link.call(partial(self._send, messages))
+                except errors.MessageSizeTooLargeError as error:
+                    raise OSError(
+                        f"Kafka refused a message for {self._link.address.topic} as too large; "
+                        "raise the topic's max.message.bytes and run again"
+                    ) from error
+                except errors.KafkaError as error:
+                    self._producer = None
+                    self._link.failed(error)
+                else:
+                    return self._link.worked()
+        except StoppedError:
+            raise ConnectionError(
+                "stopped while Kafka was unreachable; with --state, the next run sends what is owed"
+            ) from None
+
+    def _send(self, messages: list[Message]) -> None:
+        link = self._link
+        if self._producer is None:
+            self._create_topics()
+            self._producer = link.client(
+                KafkaProducer,
+                linger_ms=50,  # the flush cuts it short
+                batch_size=1 << 17,
+                max_block_ms=link.request_ms,
+                delivery_timeout_ms=2 * link.request_ms,
+            )
+        sends = [self._producer.send(topic, value, key) for topic, key, value in messages]
+        self._producer.flush(2 * link.request_ms / 1000)
+        for send in sends:  # a flush ends just the same when they have failed
+            if not send.succeeded():
+                send.get(link.request_ms / 1000)
+
+    def _create_topics(self) -> None:
+        admin = self._link.client(KafkaAdminClient)
+        existing = admin.list_topics()
+        for name, topic in self._topics.items():
+            if topic not in existing:
+                configs = {"cleanup.policy": "compact"} if name in KEYS else {}
+                # If we may not create it, the broker still might on first use.
+                with suppress(errors.BrokerResponseError):
+                    admin.create_topics({topic: {"configs": configs}})
+
+
+def _messages(topic: str, name: str, rows: pa.RecordBatch) -> Iterator[Message]:
+    encode = msgspec.json.Encoder().encode
+    for row in rows.to_pylist():
+        if name == "claims":  # so that a correction follows its claim to the same partition
+            yield topic, (row.get("id") or row["task"]).encode(), encode(row)
+        elif name == "rejects":
+            if len(row["record"]) > LONGEST_RECORD:
+                row |= {"record": row["record"][:LONGEST_RECORD], "truncated": True}
+            yield topic, encode({"origin": row["origin"]}), encode(row)
+        else:
+            key = encode({KEYS[name]: row[KEYS[name]]})
+            yield topic, key, None if row["deleted"] else encode(row)

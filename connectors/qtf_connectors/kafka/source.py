@@ -1,0 +1,178 @@
+"""A topic as a source. Offsets come from our state, and are only mirrored to a group."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+
+from qtf_connectors.kafka.link import Link
+from qtf_connectors.kafka.messages import KafkaRecords
+from qtf_stream.claims.errors import InputError
+from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
+from qtf_stream.pipeline.stopping import StoppedError
+
+POLL_MS = 100
+SURVEY_SECONDS = 2.0  # a dead broker makes polls empty, not fail, so it has to be asked
+CODEC_PACKAGES = {"snappy": "python-snappy", "lz4": "lz4", "zstd": "zstandard"}
+
+log = logging.getLogger("qtf")
+
+
+class KafkaSource:
+    def __init__(self, link: Link, group: str | None, skip_lost: bool) -> None:
+        self._link, self._topic = link, link.address.topic
+        self._group, self._skip_lost = group, skip_lost
+        self._key = f"kafka:{self._topic}"  # not the brokers, which may move
+        self._consumer: Any = None
+        self._admin: Any = None
+        self._topic_id: str | None = None
+        self._offsets: dict[int, int] = {}  # the next to read, by partition
+        self._committed: dict[int, int] = {}  # what our state holds,
+        self._mirrored: dict[int, int] = {}  # and what the group does
+        self._span: dict[int, tuple[int, int]] | None = None  # what there was to read at the start
+        self._survey_due = 0.0
+        self._said: set[str] = set()
+
+    def deliveries(self, size: int, positions: Positions) -> Deliveries:
+        saved = positions.get(self._key, {"id": None, "offsets": {}})
+        self._topic_id = saved["id"]
+        self._offsets = {int(partition): at for partition, at in saved["offsets"].items()}
+        self._committed = dict(self._offsets)
+        try:
+            while self._link.manner.follow or self.progress() != 1:
+                messages = self._fetch(size)
+                offsets = {str(partition): at for partition, at in self._offsets.items()}
+                position = {"id": self._topic_id, "offsets": offsets}
+                moved, saved = {self._key: position} if position != saved else {}, position
+                try:
+                    yield Delivery(KafkaRecords(self._topic, messages) if messages else None, moved)
+                except GeneratorExit:
+                    if self._link.manner.stop.requested:  # and so this delivery was committed
+                        self._committed = dict(self._offsets)
+                    raise
+                self._committed = dict(self._offsets)
+        finally:
+            if self._admin:
+                with suppress(OSError, StoppedError):
+                    self._link.call(self._mirror)
+            self._link.close()
+
+    def progress(self) -> float | None:
+        if self._span is None or self._link.manner.follow:
+            return None
+        left = sum(max(end - self._offsets[p], 0) for p, (_, end) in self._span.items())
+        return 1 - left / sum(end - start for start, end in self._span.values()) if left else 1
+
+    def _fetch(self, size: int) -> list[Any]:
+        try:
+            messages, offsets = self._link.call(lambda: self._poll(size))
+        except (OSError, StoppedError):
+            self._admin = None
+            raise
+        except errors.UnsupportedCodecError as error:
+            names = [package for codec, package in CODEC_PACKAGES.items() if codec in str(error)]
+            raise OSError(f"{self._topic}: {error}; pip install {' '.join(names)}") from error
+        except errors.KafkaError as error:
+            # After an error in unpacking, polling the same consumer would spin for ever.
+            self._admin = None
+            self._link.failed(error)
+            return []
+        self._link.worked()
+        self._offsets |= offsets
+        return messages
+
+    def _poll(self, size: int) -> tuple[list[Any], dict[int, int]]:
+        if self._admin is None:
+            self._admin, self._consumer = self._link.client(KafkaAdminClient), None
+            self._survey_due = 0.0
+        if time.monotonic() >= self._survey_due:
+            self._survey()
+            self._mirror()
+            self._survey_due = time.monotonic() + SURVEY_SECONDS
+        if self._consumer is None:
+            time.sleep(POLL_MS / 1000)
+            return [], {}
+        batches = self._consumer.poll(POLL_MS, size)
+        offsets = {part.partition: batch[-1].offset + 1 for part, batch in batches.items() if batch}
+        if not batches:  # markers and aborted records move the position, and give no message
+            parts = self._consumer.assignment()
+            found = {part.partition: self._consumer.position(part, POLL_MS) for part in parts}
+            offsets = {partition: at for partition, at in found.items() if at is not None}
+        return [message for batch in batches.values() for message in batch], offsets
+
+    def _survey(self) -> None:
+        """Check that the topic is still the same one, and take on any new partitions."""
+        (topic,) = self._admin.describe_topics([self._topic])
+        if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+            if not self._link.manner.follow:
+                raise InputError(f"there is no topic {self._topic}; check its name")
+            self._say_once(f"Waiting for the topic {self._topic} to be created.")
+            return
+        if topic["error_code"]:
+            raise errors.for_code(topic["error_code"])()
+        topic_id = str(topic.get("topic_id"))
+        if recreated := self._topic_id not in (None, topic_id):
+            self._lost(f"{self._topic} is not the topic that was being read: it has been recreated")
+            self._offsets, self._span = {}, None
+        self._topic_id = topic_id
+        parts = [TopicPartition(self._topic, p["partition_index"]) for p in topic["partitions"]]
+        if recreated or self._consumer is None or set(parts) != self._consumer.assignment():
+            self._assign(parts)
+
+    def _assign(self, parts: list[Any]) -> None:
+        if self._consumer:  # its metadata would be too old to find the new partitions
+            self._link.release(self._consumer)
+        self._consumer = self._link.client(
+            KafkaConsumer,
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            isolation_level="read_committed",
+            fetch_max_wait_ms=POLL_MS,
+        )
+        # The client drops this setting when given it, and would bring a deleted topic back.
+        self._consumer._cluster.config["allow_auto_create_topics"] = False
+        self._consumer.assign(parts)
+        starts, ends = self._consumer.beginning_offsets(parts), self._consumer.end_offsets(parts)
+        for part in parts:
+            start, end = starts[part], ends[part]
+            at = self._offsets.get(part.partition, start)
+            if not start <= at <= end:
+                self._lost(
+                    f"{self._topic}, partition {part.partition}, was read up to offset {at:,}, but "
+                    f"now runs from {start:,} to {end:,}: messages were deleted, as by retention"
+                )
+            self._offsets[part.partition] = at = min(max(at, start), end)
+            self._consumer.seek(part, at)
+        if self._span is None:
+            self._span = {p.partition: (self._offsets[p.partition], ends[p]) for p in parts}
+
+    def _lost(self, what: str) -> None:
+        if not self._skip_lost:
+            raise InputError(f"{what}. To go on without what was lost, pass --skip-lost")
+        log.warning("%s. Going on, as --skip-lost says.", what)
+
+    def _mirror(self) -> None:
+        committed = self._committed
+        if not self._group or committed == self._mirrored:
+            return
+        offsets = {
+            TopicPartition(self._topic, p): OffsetAndMetadata(at) for p, at in committed.items()
+        }
+        try:
+            for outcome in self._admin.alter_group_offsets(self._group, offsets).values():
+                if outcome is not errors.NoError:
+                    raise outcome()
+            self._mirrored = committed
+        except errors.KafkaError as error:
+            if error.retriable:  # as while the broker creates its topic for offsets
+                return
+            self._say_once(
+                f"Offsets are not reaching the group {self._group}: {type(error).__name__}."
+            )
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.info("%s", message)

@@ -1,0 +1,29 @@
+"""Several sources as one."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from qtf_stream.pipeline.protocols import Deliveries, Positions, Source
+
+
+class Sources:
+    """Each to its end in order or, when following, in turns."""
+
+    def __init__(self, sources: Sequence[Source], follow: bool) -> None:
+        self._sources, self._follow = sources, follow
+
+    def deliveries(self, size: int, positions: Positions) -> Deliveries:
+        with ExitStack() as stack:
+            waiting = [
+                stack.enter_context(closing(source.deliveries(size, positions)))
+                for source in self._sources
+            ]
+            while waiting:
+                deliveries = waiting.pop(0)
+                if (delivery := next(deliveries, None)) is not None:
+                    waiting.insert(len(waiting) if self._follow else 0, deliveries)
+                    yield delivery
+
+    def progress(self) -> float | None:
+        shares = [source.progress() for source in self._sources]
+        return None if None in shares else sum(share or 0 for share in shares) / len(shares)

@@ -1,0 +1,160 @@
+"""The SQLite file: its lock, its format version, and checksummed JSON and Arrow values."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from crc32c import crc32c
+
+from qtf_stream.claims.errors import InputError
+
+FILE = "state.sqlite"
+FORMAT = 1
+PART_ROWS = 100_000
+PART_COST = 100  # reading a part at all costs about as much as this many rows
+
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (
+    kind TEXT, key TEXT, json TEXT NOT NULL, checksum INTEGER NOT NULL, PRIMARY KEY (kind, key)
+) WITHOUT ROWID;
+CREATE TABLE parts (
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL, revision INTEGER NOT NULL,
+    rows INTEGER NOT NULL, checksum INTEGER NOT NULL, arrow BLOB NOT NULL
+);
+CREATE INDEX parts_by_revision ON parts (name, revision, rows);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Database:
+    """One connection, which holds the lock until it is closed or its process dies."""
+
+    def __init__(self, folder: Path, create: bool) -> None:
+        self.folder = folder
+        if create:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"{folder} cannot hold state: {error.strerror}") from error
+        elif not (folder / FILE).is_file():
+            raise InputError(f"{folder} holds no saved state; check the path")
+        with self._explained():
+            self._sql = sqlite3.connect(folder / FILE, timeout=0, isolation_level=None)
+            try:
+                self._prepare()
+            except BaseException:
+                self._sql.close()
+                raise
+
+    def close(self) -> None:
+        self._sql.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._explained(), self._sql:
+            self._sql.execute("BEGIN")
+            yield
+
+    def facts(self, kind: str) -> dict[str, Any]:
+        with self._explained():
+            query = "SELECT key, json, checksum FROM facts WHERE kind = ?"
+            rows = self._sql.execute(query, [kind]).fetchall()
+        if any(checksum != crc32c(f"{key}{text}".encode()) for key, text, checksum in rows):
+            raise self._damaged(f"its {kind} fails its checksum")
+        return {key: json.loads(text) for key, text, _ in rows}
+
+    def put_facts(self, kind: str, facts: Mapping[str, Any]) -> None:
+        for key, value in facts.items():
+            text = json.dumps(value)
+            row = kind, key, text, crc32c(f"{key}{text}".encode())
+            self._sql.execute("REPLACE INTO facts VALUES (?, ?, ?, ?)", row)
+
+    def append(self, name: str, revision: int, table: pa.Table) -> int:
+        """Returns the weight added."""
+        weight = 0
+        for start in range(0, len(table), PART_ROWS):
+            part, buffer = table.slice(start, PART_ROWS), pa.BufferOutputStream()
+            options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+            with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
+                writer.write_table(part)
+            data = memoryview(buffer.getvalue())
+            row = name, revision, len(part), crc32c(data), data
+            self._sql.execute("INSERT INTO parts VALUES (NULL, ?, ?, ?, ?, ?)", row)
+            weight += len(part) + PART_COST
+        return weight
+
+    def parts(self, names: Sequence[str], after: int) -> Iterator[tuple[str, int, pa.Table]]:
+        """Each part's name, revision and rows, in the order written."""
+        with self._explained():
+            query = f"SELECT id FROM parts WHERE {_among(names)} AND revision > ? ORDER BY id"
+            for key in self._sql.execute(query, [*names, after]).fetchall():
+                query = "SELECT name, revision, checksum, arrow FROM parts WHERE id = ?"
+                name, revision, checksum, data = self._sql.execute(query, key).fetchone()
+                if crc32c(data) != checksum:
+                    raise self._damaged(f"the {name} of revision {revision} fail their checksum")
+                yield name, revision, pa.ipc.open_stream(data).read_all()
+
+    def weight(self, names: Sequence[str]) -> int:
+        """The cost, in rows, of reading these parts."""
+        with self._explained():
+            query = f"SELECT total(rows + {PART_COST}) FROM parts WHERE {_among(names)}"
+            return int(self._sql.execute(query, names).fetchone()[0])
+
+    def drop(self, names: Sequence[str]) -> None:
+        """Delete the parts and the facts that have these names."""
+        self._sql.execute(f"DELETE FROM parts WHERE {_among(names)}", names)
+        self._sql.execute(f"DELETE FROM facts WHERE {_among(names, 'kind')}", names)
+
+    def shrink(self) -> None:
+        with self._explained():
+            self._sql.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def _prepare(self) -> None:
+        self._sql.execute("PRAGMA locking_mode = EXCLUSIVE")
+        (version,) = self._sql.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT:
+            raise InputError(
+                f"the state in {self.folder} has format version {version}, and this qtf-stream "
+                f"reads up to {FORMAT}; upgrade qtf-stream"
+            )
+        if version == 0:
+            self._sql.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL;")
+        self._sql.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
+            "BEGIN EXCLUSIVE; COMMIT;"
+        )
+        if version == 0:
+            self._sql.executescript(SCHEMA)
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(
+            f"the state in {self.folder} is damaged: {cause}. "
+            "Restore it from a backup, or read the sources again into a new folder"
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+            if code.startswith("SQLITE_BUSY"):
+                raise InputError(
+                    f"the state in {self.folder} is in use by another process; stop that first"
+                ) from error
+            if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
+                raise self._damaged(str(error)) from error
+            raise OSError(
+                f"the state in {self.folder} cannot be written: {error}. It is whole up to its "
+                "last commit; check the disk's free space and permissions, and run again"
+            ) from error
+
+
+def _among(names: Sequence[str], column: str = "name") -> str:
+    return f"{column} IN ({', '.join('?' * len(names))})"

@@ -1,0 +1,12 @@
+"""Loads what a command needs, so that processes forked from this one start at once."""
+
+import pandas  # noqa: F401
+import pytest  # noqa: F401
+
+import qtf_connectors.kafka.sink
+import qtf_connectors.kafka.source  # noqa: F401
+import qtf_stream.cli.main
+import qtf_stream.cli.wiring  # noqa: F401
+from qtf_stream.engine.warming import warm_up
+
+warm_up()
