@@ -130,8 +130,9 @@ def latency(broker, folder):
 def durability(folder):
     pq.write_table(claims(HISTORY), folder / "history.parquet")
     run = ["run", "history.parquet", "--out", "out"]
-    plain = timed(*run, cwd=folder)
-    durable = timed(*run, "--state", "c", cwd=folder)
+    # Each runs twice, in turns, and its better time counts: the machine's own speed wanders.
+    pairs = [(timed(*run, cwd=folder), timed(*run, "--state", s, cwd=folder)) for s in ("d", "c")]
+    plain, durable = np.min(pairs, axis=0)
     size = sum(file.stat().st_size for file in (folder / "c").iterdir()) / HISTORY
     restart = timed(*run, "--state", "c", cwd=folder)
     (folder / "c/snapshot.bin").unlink()

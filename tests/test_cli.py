@@ -170,10 +170,17 @@ def test_a_mistake_exits_2_and_keeps_earlier_results(tmp_path, content, flags, m
     assert not list(tmp_path.rglob("*.tmp"))
 
 
-def test_results_inside_the_source_folder_are_not_read(claims_file, tmp_path):
+def test_other_events_do_not_make_a_field_look_missing():
+    lines = b'{"type": "ping"}\n' * 300 + b'{"type": "c", "task": "a", "worker": "w", "value": 1}'
+    done = qtf_command("claims", "-", "--where", "type=c", "--batch-size", 100, stdin=lines)
+    assert done.stdout.splitlines()[1:] == ["a,w,1,"]
+
+
+@pytest.mark.parametrize("out", ["results", "."])
+def test_results_inside_the_source_folder_are_not_read(claims_file, tmp_path, out):
     for _ in range(2):
-        qtf_command("fit", ".", "--out", "results", cwd=tmp_path)
-        assert summary_of(tmp_path / "results")["read"] == 5000
+        qtf_command("fit", ".", "--out", out, cwd=tmp_path)
+        assert summary_of(tmp_path / out)["read"] == 5000
 
 
 def test_a_config_file_takes_the_flags_names(tmp_path):

@@ -15,11 +15,13 @@ pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @pages
-def test_examples(page, tmp_path, monkeypatch):
+def test_examples(page, tmp_path, monkeypatch, request):
     """A `text` block straight after an `sh` block is what that prints."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(QTF).parent}{os.pathsep}{os.environ['PATH']}")
     text = page.read_text()
+    if "localhost:9092" in text:
+        text = text.replace("localhost:9092", request.getfixturevalue("broker").address)
     for script, shown in re.findall(r"```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.S):
         if script.startswith("make "):  # these are what runs the tests
             targets = re.findall(r"^make (\S+)", script, re.M)

@@ -4,12 +4,14 @@ import gzip
 import json
 import os
 import signal
+import subprocess
+import time
 
 import pandas as pd
 import pytest
 
 from tests.processes import Run, assign, qtf_command
-from tests.support import assert_same, frame, simulated, summary_of
+from tests.support import QTF, assert_same, frame, simulated, summary_of
 
 COMMAND = ["run", "in", "--state", "state", "--out", "out", "--repeats", "all"]
 HEADER = "task,worker,value\n"
@@ -138,3 +140,40 @@ def test_a_stop_in_the_middle_of_a_file_is_carried_on_from(inbox):
     assert 0 < summary_of(inbox.parent / "out")["read"] < 10_000
     qtf_command(*COMMAND, cwd=inbox.parent)
     assert summary_of(inbox.parent / "out")["claims"] == 10_000
+
+
+def test_a_moved_file_is_not_read_again(inbox):
+    (inbox / "a.csv").write_text(HEADER + "a,w,1\n")
+    service = Service(inbox.parent)
+    service.expect({"a": 1})
+    (inbox / "done").mkdir()
+    (inbox / "a.csv").rename(inbox / "done/a.csv")
+    (inbox / "z.csv").write_text(HEADER + "z,w,1\n")
+    service.expect({"a": 1, "z": 1})
+    service.stop()
+    (inbox / "done").rename(inbox / "archive")
+    qtf_command(*COMMAND, cwd=inbox.parent)
+    assert summary_of(inbox.parent / "out")["read"] == 2
+
+
+def test_half_a_line_of_utf_16_waits_too(inbox):
+    (inbox / "a.csv").write_bytes(f"{HEADER}a,w,1\nb,w,1".encode("utf-16"))
+    service = Service(inbox.parent, timeout=30)
+    service.expect({"a": 1})
+    with (inbox / "a.csv").open("ab") as file:
+        file.write("05\n".encode("utf-16")[2:])
+    service.expect({"a": 1, "b": 1})
+    service.stop()
+    assert pd.read_parquet(inbox.parent / "out/truths.parquet").truth.round().tolist() == [1, 105]
+
+
+def test_a_quiet_pipe_is_flushed_and_can_be_stopped(tmp_path):
+    command = [QTF, "run", "-", "--follow", "--out", tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        process.stdin.write(b'{"task": "a", "worker": "w", "value": 3}\n')
+        process.stdin.flush()
+        while not (tmp_path / "summary.json").exists() or not summary_of(tmp_path)["read"]:
+            assert process.poll() is None
+            time.sleep(0.1)
+        process.terminate()
+        assert process.wait(20) == 0

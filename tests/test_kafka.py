@@ -41,12 +41,12 @@ def test_a_file_to_a_topic_to_topics(broker, tmp_path):
     claims, _ = simulated(tasks=200, workers=20)
     claims.to_parquet(tmp_path / "claims.parquet")
     qtf_command("claims", "claims.parquet", "--out", broker.url("loaded"), cwd=tmp_path)
-    qtf_command("run", broker.url("loaded"), "--out", broker.url("qtf"), "--batch-size", 300)
+    qtf_command("run", broker.url("loaded"), "--out", broker.url("found"), "--batch-size", 300)
 
     expected = qtf.fit(claims)
-    assert_same(last_per_key(broker, "qtf.truths"), expected.truths)
-    assert_same(last_per_key(broker, "qtf.abilities").astype({"flag": "str"}), expected.abilities)
-    message = consume(broker, "qtf.truths")[0]
+    assert_same(last_per_key(broker, "found.truths"), expected.truths)
+    assert_same(last_per_key(broker, "found.abilities").astype({"flag": "str"}), expected.abilities)
+    message = consume(broker, "found.truths")[0]
     assert json.loads(message.key) == {"task": "task-000"}
     assert list(json.loads(message.value)) == [*expected.truths, "deleted", "epoch", "revision"]
     shown = qtf_command("claims", broker.url("loaded")).stdout

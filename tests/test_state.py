@@ -1,5 +1,6 @@
 """Saved state: carrying on from it, refusing to misuse it, and surviving damage to it."""
 
+import json
 import os
 import resource
 import signal
@@ -212,3 +213,20 @@ def test_python_and_the_command_share_a_format(folder):
     assert qtf.Engine.load(folder / "state").truths().empty
     with closing(journal.Journal(folder / "state")) as saved:
         assert saved.positions == {}
+
+
+def test_a_deletion_made_in_python_reaches_the_command_s_destinations(folder):
+    qtf_command(*RUN, "--out", "-", cwd=folder)
+    engine = qtf.Engine.load(folder / "state")
+    engine.retract(CLAIMS[:5])
+    engine.save(folder / "state")
+    lines = qtf_command(*RUN, "--out", "-", cwd=folder).stdout.splitlines()
+    assert [row["task"] for row in map(json.loads, lines) if row["deleted"]] == ["task-000"]
+
+
+def test_a_snapshot_ahead_of_a_restored_log_is_dropped(folder):
+    backup = (folder / "state/state.sqlite").read_bytes()
+    qtf_command(*RUN, cwd=folder)
+    (folder / "state/state.sqlite").write_bytes(backup)
+    assert len(qtf.Engine.load(folder / "state").truths()) == 600
+    assert not (folder / "state/snapshot.bin").exists()

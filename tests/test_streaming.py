@@ -183,7 +183,7 @@ def test_a_change_of_scale_republishes_everything():
     negative = frame([("cold", "worker-00", -5)])
     changes = engine.update(negative)
     assert engine.method == "robust-a" and changes.rejects.empty
-    assert len(changes.truths) > 990
+    assert len(changes.truths) == 1001
     assert changes.abilities.scale.tolist() == ["additive"] * 100
     engine.retract(negative)
     assert engine.method == "robust-m"

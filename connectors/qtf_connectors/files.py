@@ -22,7 +22,9 @@ NAP_SECONDS = 0.05
 
 # A file's entry in the ledger: its `stamp` when last seen, the `length` and `checksum` of the
 # bytes being read, the `row` reached in them, and whether that is the end (`done`).
-UNREAD: dict[str, Any] = {"stamp": None, "length": 0, "checksum": 0, "row": 0, "done": False}
+UNREAD: dict[str, Any] = {"stamp": [], "length": 0, "checksum": 0, "row": 0, "done": False}
+
+PREFIX = "file:"
 
 log = logging.getLogger("qtf")
 
@@ -44,10 +46,15 @@ class FileSource:
         self._total = sum(path.stat().st_size for path in self._files) if regular else 0
         self._done = self._position = 0
         self._ledger: Positions = {}
+        self._by_stamp: dict[tuple[int, ...], str] = {}
+        self._warned: set[str] = set()
         self._unfinished: dict[str, tuple[list[int], float]] = {}  # a stamp, and since when
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         self._ledger = positions
+        for key, entry in positions.items():
+            if key.startswith(PREFIX):
+                self._by_stamp[tuple(entry["stamp"])] = key
         while True:
             started = time.monotonic()
             for path in self._files:
@@ -59,18 +66,19 @@ class FileSource:
             due = time.monotonic() + max(POLL_SECONDS, looking / POLL_SHARE - looking)
             while time.monotonic() < due:
                 yield Delivery(None, {})
-                self._manner.stop.sleep(NAP_SECONDS)
+                time.sleep(NAP_SECONDS)
             self._files = Listing(self._places, self._excluded, may_be_empty=True).files
 
     def progress(self) -> float | None:
         return (self._done + self._position) / self._total if self._total else None
 
     def _visit(self, path: Path, size: int) -> Deliveries:
-        name, key = _display(path), f"file:{_display(path.resolve())}"
-        stamp = [-1, -1]
+        name, key = _display(path), PREFIX + _display(path.resolve())
         try:
             status = path.stat()
             stamp = [status.st_size, status.st_mtime_ns]
+            if key not in self._ledger and (former := self._former_entry(path, stamp)):
+                yield Delivery(None, self._note(key, **former))
             entry = self._ledger.get(key, UNREAD)
             if not path.is_file():  # a pipe has nothing to keep a ledger of
                 with path.open("rb") as pipe:
@@ -80,12 +88,18 @@ class FileSource:
             elif not (entry["done"] and entry["stamp"] == stamp):
                 yield from self._read(path, Cut(name, size, entry["row"]), key, stamp)
             self._done, self._position = self._done + stamp[0], 0
-        except (InputError, OSError) as error:
-            if isinstance(error, OSError):
-                error = InputError(f"{name} cannot be opened: {error.strerror}")
+        except OSError as error:
+            message = f"{name} cannot be opened: {error.strerror}"
             if not self._manner.follow:
-                raise error from None
-            if self._unchanged_for(key, stamp) > self._manner.timeout and path.exists():
+                raise InputError(message) from error
+            # Mending its permissions or its mount does not change a file, so it is never set aside.
+            if message not in self._warned and not isinstance(error, FileNotFoundError):
+                self._warned.add(message)
+                log.warning("%s. It will be tried again.", message)
+        except InputError as error:
+            if not self._manner.follow:
+                raise
+            if self._unchanged_for(key, stamp) > self._manner.timeout:
                 log.warning("%s. It is set aside until it changes.", error)
                 trouble = Trouble(name, "the file cannot be read", str(error))
                 yield Delivery(trouble, self._note(key, stamp=stamp, done=True))
@@ -119,8 +133,19 @@ class FileSource:
         if extent["length"] == length:
             self._unfinished.pop(key, None)
 
+    def _former_entry(self, path: Path, stamp: list[int]) -> dict[str, Any] | None:
+        """The entry of a file that has gone, if this is that file moved."""
+        key = self._by_stamp.get(tuple(stamp))
+        if key is None or Path(key.removeprefix(PREFIX)).exists():
+            return None
+        entry: dict[str, Any] = self._ledger[key]
+        with Prefix(path, stamp[0]) as file:
+            return entry if file.checksum(entry["length"]) == entry["checksum"] else None
+
     def _note(self, key: str, **changes: object) -> Positions:
+        self._by_stamp.pop(tuple(self._ledger.get(key, UNREAD)["stamp"]), None)
         self._ledger[key] = self._ledger.get(key, UNREAD) | changes
+        self._by_stamp[tuple(self._ledger[key]["stamp"])] = key
         return {key: self._ledger[key]}
 
     def _unchanged_for(self, key: str, stamp: list[int]) -> float:

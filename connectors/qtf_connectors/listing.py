@@ -8,6 +8,9 @@ from qtf_stream.claims.errors import InputError
 
 SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 TEMPORARY = (".tmp", ".part", ".partial", ".crdownload", ".inprogress", ".crc", "~")
+OUTPUTS = {"rejects.jsonl", "summary.json", "updates"} | {
+    f"{table}.{ending}" for table in ("truths", "abilities") for ending in ("parquet", "csv")
+}
 
 
 class Listing:
@@ -39,7 +42,8 @@ class Listing:
         found = []
         for match in matches:
             inside = any(folder in match.resolve().parents for folder in excluded)
-            if not (inside or self._is_ignored(match)):
+            wild = [Path(part) for part in match.parent.parts if part not in path.parts]
+            if not (inside or any(map(_is_stray, wild)) or self._is_ignored(match)):
                 found += self._in_folder(match) if match.is_dir() else [match]
         return found
 
@@ -57,6 +61,10 @@ class Listing:
         return found
 
     def _is_ignored(self, path: Path) -> bool:
-        if path.name.startswith((".", "_", "~$")) or path.name.lower().endswith(TEMPORARY):
+        if _is_stray(path) or (path.name in OUTPUTS and path.parent.resolve() in self._excluded):
             return True
         return path.is_dir() and path.resolve() in self._excluded
+
+
+def _is_stray(path: Path) -> bool:
+    return path.name.startswith((".", "_", "~$")) or path.name.lower().endswith(TEMPORARY)

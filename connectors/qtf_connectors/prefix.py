@@ -8,7 +8,8 @@ from typing import Any
 from crc32c import crc32c
 
 CHUNK = 1 << 20
-NOT_LINES = (b"PAR1", b"\x1f\x8b", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+NOT_LINES = (b"PAR1", b"\x1f\x8b")
+ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Prefix(io.RawIOBase):
@@ -17,7 +18,9 @@ class Prefix(io.RawIOBase):
     def __init__(self, path: Path, length: int) -> None:
         self.length, self._at = length, 0
         self._file = path.open("rb", buffering=0)
-        self._has_lines = not self._bytes(0, 4).startswith(NOT_LINES)
+        head = self._bytes(0, 4)
+        self._has_lines = not head.startswith(NOT_LINES)
+        self._line_ends = [end.encode(ENCODINGS.get(head[:2], "ascii")) for end in "\r\n"]
 
     @property
     def share(self) -> float:
@@ -35,12 +38,15 @@ class Prefix(io.RawIOBase):
             return self.length
         start = max(self.length - CHUNK, 0)
         tail = self._bytes(start, self.length - start)
-        end = max(tail.rfind(b"\n"), tail.rfind(b"\r"))
-        return start + end + 1 if end >= 0 else 0
+        last = max(map(tail.rfind, self._line_ends))
+        return start + last + len(self._line_ends[0]) if last >= 0 else 0
 
     def splits_a_line(self, at: int) -> bool:
         inside = self._has_lines and 0 < at < self.length
-        return inside and not set(self._bytes(at - 1, 2)) & set(b"\r\n")
+        width = len(self._line_ends[0])
+        return inside and all(
+            self._bytes(k, width) not in self._line_ends for k in (at - width, at)
+        )
 
     def readable(self) -> bool:
         return True

@@ -1,35 +1,50 @@
 """Standard input as a source, and standard output as a sink."""
 
-import io
 import sys
 from collections.abc import Callable, Mapping
-from typing import cast
+from queue import Empty, Queue
+from threading import Thread
 
 from qtf_connectors.delimited import Cut
 from qtf_connectors.formats import read_records
 from qtf_connectors.writers import json_lines, write_csv
 from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.records import Records
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
-from qtf_stream.pipeline.stopping import Stop
 
 
 class StdinSource:
-    """It has no position: what a crash finds read but not committed is lost."""
-
-    def __init__(self, stop: Stop) -> None:
-        self._stop = stop
+    """It has no position: what is read but not committed when the run ends is lost."""
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
-        batches = read_records(cast(io.BufferedReader, sys.stdin.buffer), Cut("stdin", size))
+        # Read on a thread, so that a quiet pipe does not hold up flushing or stopping.
+        batches: Queue[Records | Exception | None] = Queue(maxsize=1)
+        Thread(target=_read_stdin, args=(batches, size), daemon=True).start()
         while True:
-            with self._stop.at_once():
-                records = next(batches, None)
+            try:
+                records = batches.get(timeout=0.1)
+            except Empty:
+                yield Delivery(None, {})
+                continue
+            if isinstance(records, Exception):
+                raise records
             if records is None:
                 return
             yield Delivery(records, {})
 
     def progress(self) -> None:
         return None
+
+
+def _read_stdin(batches: Queue[Records | Exception | None], size: int) -> None:
+    try:
+        # Not sys.stdin, which Python cannot close at exit while a thread is reading it.
+        with open(0, "rb", closefd=False) as pipe:
+            for records in read_records(pipe, Cut("stdin", size)):
+                batches.put(records)
+        batches.put(None)
+    except Exception as error:
+        batches.put(error)
 
 
 class StdoutSink:

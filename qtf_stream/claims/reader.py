@@ -41,11 +41,7 @@ class Reader:
 
     def claims(self, records: Records, accepts_negative: bool) -> tuple[ClaimBatch, pa.Table]:
         """The valid rows, and the rejects."""
-        if not (records.has_schema or self.proven):
-            self._loose_fields |= dict.fromkeys(records.fields)
-            self._loose_records += len(records) - len(records.faults) - len(records.tombstones)
-            if self._loose_records >= PATIENCE:
-                self.check_fields()
+        filtered = self.filtered
         try:
             if records.has_schema:
                 self._require(self.mapping.required(), records.fields, records.source)
@@ -60,6 +56,12 @@ class Reader:
             reason = str(error).partition(" (")[0].replace(records.source, "its file", 1)
             everything = np.ones(len(records), bool)
             return ClaimBatch.empty(), self._rejects(records, everything, {reason: everything})
+        if not (records.has_schema or self.proven):
+            unread = len(records.faults) + len(records.tombstones) + self.filtered - filtered
+            self._loose_fields |= dict.fromkeys(records.fields)
+            self._loose_records += len(records) - unread
+            if self._loose_records >= PATIENCE:
+                self.check_fields()
         if len(batch) and not self.proven:
             fields = records.fields if records.has_schema else list(self._loose_fields)
             self.proven = _first_missing(self.mapping.required(), fields) is None

@@ -1,5 +1,6 @@
 """Choosing connectors from the flags, and running the pipeline between them."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -50,6 +51,9 @@ def run_pipeline(
             progress = stack.enter_context(progress_bar(STDIO in sinks and sys.stdout.isatty()))
             if not isinstance(processor, ClaimList):
                 warm_up()
+            # A batch is many small objects, and each collection would scan every library too.
+            gc.freeze()
+            gc.set_threshold(200_000)
             pipeline = Pipeline(reader, processor, sinks, journal)
             summary = pipeline.run(source, flags["batch_size"], manner.stop, progress)
     except InputError:
@@ -94,8 +98,6 @@ def _folders(places: Sequence[str]) -> list[Path]:
 
 def _source(flags: Flags, manner: Manner) -> Source:
     places = list(dict.fromkeys(flags["source"]))
-    if manner.follow and STDIO in places and len(places) > 1:
-        raise InputError("stdin would hold up the other sources under --follow; give it alone")
     excluded = _folders([*flags["out"], *filter(None, [flags.get("state")])])
     sources: list[Source] = []
     topics: list[str] = []
@@ -104,7 +106,7 @@ def _source(flags: Flags, manner: Manner) -> Source:
             sources.append(FileSource(list(run), manner, excluded))
         for place in () if local else run:
             if place == STDIO:
-                sources.append(StdinSource(manner.stop))
+                sources.append(StdinSource())
                 continue
             from qtf_connectors.kafka.source import KafkaSource
 

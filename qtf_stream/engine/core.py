@@ -68,6 +68,7 @@ class Core:
     def update(self, batch: ClaimBatch) -> Tables:
         """Take in rows, and iterate on what they change. No rows means idle time."""
         self.load(batch)
+        scale = self.choices.multiplicative
         if (choices := self._review()) is not None:
             self._refit(choices, fitting.ROUGH if self.options.robust else fitting.ROUGH_PAPER)
         else:
@@ -75,7 +76,7 @@ class Core:
             fitting.catch_up(self.book.store, budget, idle=len(batch) == 0)
             if self.book.cluttered:
                 self.book.compact()
-        return self._publish(exact=False)
+        return self._publish(exact=scale != self.choices.multiplicative)
 
     def settle(self, on_sweep: fitting.OnSweep | None = None) -> Tables:
         """Reach the batch answer. The start is cold, so the claims' history cannot matter."""

@@ -101,7 +101,7 @@ def converge(store: Store, stopping: Stopping, on_sweep: OnSweep | None) -> tupl
         if on_sweep:
             on_sweep(sweeps)
     _rest(store)
-    return sweeps, step <= stopping.tolerance
+    return sweeps, bool(step <= stopping.tolerance)
 
 
 def _rest(store: Store) -> None:

@@ -14,8 +14,9 @@ from qtf_stream.model.arrays import Floats, Ints, Table
 from qtf_stream.model.intervals import interval
 from qtf_stream.model.jit import kernel
 
-TRUTH_SHARE = 0.025  # of the interval's width
-ABILITY_SHARE = 0.1  # of the standard error
+TRUTH_SHARE = 0.04  # of the interval's width
+BOUND_SHARE = 0.1
+ABILITY_SHARE = 0.3  # of the standard error
 SCALES = pa.array(["additive", "multiplicative"], TEXT)
 
 
@@ -35,8 +36,9 @@ def report_truths(s: State, quantiles: Floats, exact: bool, slots: Ints) -> int:
                 z, error = z + group.shift, robust.standard_error(task.v, shared)
             half_width = error * quantiles[min(task.claims, len(quantiles) - 1)]
             truth, lower, upper = interval(z, half_width, crowd.multiplicative, crowd.offset)
-            gap = max(abs(truth - row.truth), abs(lower - row.lower), abs(upper - row.upper))
-            if moved or gap > (0.0 if exact else TRUTH_SHARE * (upper - lower)):
+            bounds = max(abs(lower - row.lower), abs(upper - row.upper))
+            gap = max(abs(truth - row.truth) / TRUTH_SHARE, bounds / BOUND_SHARE)
+            if moved or gap > (0.0 if exact else upper - lower):
                 row.truth, row.lower, row.upper, moved = truth, lower, upper, True
         if moved:
             row.claims, slots[count] = task.claims, t

@@ -13,5 +13,8 @@ def extrapolate(iterates: Floats, units: Floats) -> Floats:
     and has fewer slow directions than there are steps, that is its limit.
     """
     steps = np.diff(iterates, axis=0) * units
-    weights = np.linalg.lstsq(np.diff(steps, axis=0).T, steps[-1], rcond=1e-8)[0]
-    return np.asarray(iterates[-1] - weights @ np.diff(iterates[1:], axis=0))
+    turns = np.diff(steps, axis=0)
+    # einsum stays off BLAS, whose threads stall on a busy machine and vary the rounding.
+    gram, target = np.einsum("ik,jk", turns, turns), np.einsum("ik,k", turns, steps[-1])
+    weights = np.linalg.lstsq(gram, target, rcond=1e-13)[0]
+    return np.asarray(iterates[-1] - np.einsum("i,ik", weights, np.diff(iterates[1:], axis=0)))

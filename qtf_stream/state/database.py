@@ -80,7 +80,8 @@ class Database:
         weight = 0
         for start in range(0, len(table), PART_ROWS):
             part, buffer = table.slice(start, PART_ROWS), pa.BufferOutputStream()
-            options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+            codec, large = pa.Codec("zstd", -1), len(part) > 10_000
+            options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=large)
             with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
                 writer.write_table(part)
             data = memoryview(buffer.getvalue())

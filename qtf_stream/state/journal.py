@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import CHANGES, KEYS, ClaimBatch, Tables
+from qtf_stream.claims.batch import CHANGES, KEYS, TEXT, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.engine import image
 from qtf_stream.engine.core import Core
@@ -124,8 +125,10 @@ class Journal:
         elif closing or time.monotonic() >= self._snapshot_due:
             self._snapshot(core)
 
-    def rewrite(self, core: Core, also_drop: Sequence[str] = ()) -> None:
-        """Replace the log by what the engine holds."""
+    def rewrite(
+        self, core: Core, also_drop: Sequence[str] = (), owed: Tables | None = None
+    ) -> None:
+        """Replace the log by what the engine holds, and any deletions still `owed`."""
         header = self.header
         header.compacted = header.revision
         with self._db.transaction():
@@ -136,6 +139,8 @@ class Journal:
             )
             for name, rows in as_changes(core.results()).items():
                 self._weight += self._db.append(name, header.revision, rows)
+            for name, rows in (owed or {}).items():
+                self._weight += self._db.append(name, header.revision, rows)
             self._db.put_facts("header", {"header": asdict(header)})
         self._snapshot(core)
         self._db.shrink()
@@ -144,8 +149,9 @@ class Journal:
         """Make this the state of an engine that was run elsewhere."""
         stale = ["positions"] + ["rejects"] * (header.epoch != self.header.epoch)
         header.revision = max(header.revision, self.header.revision) + 1
+        owed = _deletions(self._last_rows(0), core.results()) if header.delivered else None
         self.header, self.positions = header, positions
-        self.rewrite(core, stale)
+        self.rewrite(core, stale, owed)
 
     def _snapshot(self, core: Core) -> None:
         started, header = time.monotonic(), self.header
@@ -172,6 +178,19 @@ def as_changes(results: Tables) -> Tables:
         name: table.append_column("deleted", pa.array(np.zeros(len(table), bool)))
         for name, table in results.items()
     }
+
+
+def _deletions(before: Tables, after: Tables) -> Tables:
+    """A deleted row for each key that was there before and is not now."""
+    deletions = {}
+    for name, key in KEYS.items():
+        gone = before[name].filter(pc.invert(pc.is_in(before[name][key], after[name][key])))
+        for index, column in enumerate(gone.schema):
+            if column.type != TEXT:
+                blank = pa.scalar({"claims": 0, "deleted": True}.get(column.name), column.type)
+                gone = gone.set_column(index, column, pa.repeat(blank, len(gone)))
+        deletions[name] = gone
+    return deletions
 
 
 def _flag(name: str, value: object) -> str:

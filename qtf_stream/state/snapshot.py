@@ -37,9 +37,7 @@ def write_snapshot(folder: Path, core: Core, epoch: int, revision: int) -> None:
                 file.write(data)
                 checksum = crc32c(data, checksum)
             file.write(checksum.to_bytes(4))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(folder / FILE)
+        draft.replace(folder / FILE)  # not synced: if a power cut tears it, the checksum says so
     except OSError as error:
         draft.unlink(missing_ok=True)
         log.warning("No snapshot could be written (%s); a restart will take longer.", error)
@@ -54,6 +52,8 @@ def read_snapshot(folder: Path, core: Core, epoch: int, revisions: range) -> int
                 log.info("The snapshot is another version's. Rebuilding from the log.")
                 return 0
             if header["revision"] not in revisions:
+                # The log was restored from a backup, and could reach this revision another way.
+                (folder / FILE).unlink()
                 return 0
             if len(line) + sum(header["bytes"].values()) + 4 != os.fstat(file.fileno()).st_size:
                 raise ValueError("it has the wrong length")

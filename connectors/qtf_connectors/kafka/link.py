@@ -116,7 +116,8 @@ class Link:
                 f"{where} has been unreachable for {self.manner.timeout:g} s ({cause}); "
                 "check the address and the --kafka settings"
             ) from error
-        self.manner.stop.sleep(0.5)
+        time.sleep(0.5)
+        self.manner.stop.check()
 
     def close(self) -> None:
         clients, self._clients = self._clients, []
