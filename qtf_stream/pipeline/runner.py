@@ -60,11 +60,13 @@ class Pipeline:
             counts = Counter(self._header.counts)
             usable = counts["read"] > counts["filtered"] + counts["rejected"]
             if usable:
-                self._commit(None, self._processor.settle(on_sweep), {})
+                self._commit(self._processor.settle(on_sweep), {}, read=False)
         if not usable:
             for sink in self._sinks.values():  # earlier results stay; the rejects say what is wrong
                 sink.flush(dict, self._summary(), True)
             raise InputError(_why_unusable(self._reader))
+        if self._journal and isinstance(self._processor, Core):
+            self._journal.start_snapshot(self._processor)
         self._flush(last=True)
         return self._summary()
 
@@ -74,20 +76,22 @@ class Pipeline:
             batch, changes["rejects"] = self._reader.claims(
                 delivery.records, processor.accepts_negative
             )
+        if batch and self._journal:
+            self._journal.stage(batch)
         if batch or processor.busy:
             changes = processor.update(batch or ClaimBatch.empty()) | changes
-        self._commit(batch, changes, delivery.positions)
+        self._commit(changes, delivery.positions, read=batch is not None)
 
-    def _commit(self, batch: ClaimBatch | None, changes: Tables, positions: Positions) -> None:
+    def _commit(self, changes: Tables, positions: Positions, read: bool) -> None:
         header = self._header
         changes = {name: table for name, table in changes.items() if len(table)}
-        if batch is None and not (changes or positions):
+        if not (read or changes or positions):
             return
         header.revision += 1
         header.counts = {name: self._earlier[0][name] + n for name, n in self._counts().items()}
         header.reasons = dict((self._earlier[1] + self._reader.rejected).most_common())
         if self._journal:
-            self._journal.commit(batch, changes, positions)
+            self._journal.commit(changes, positions)
         stamped = stamp(changes, header.epoch, header.revision)
         for sink in self._sinks.values():
             sink.publish(stamped)
@@ -106,8 +110,8 @@ class Pipeline:
             delivered = header.delivered | dict.fromkeys(self._sinks, header.revision)
             if delivered != header.delivered:
                 header.delivered = delivered
-                self._journal.commit(None, {}, {})
-            self._journal.maintain(self._processor, closing=last)
+                self._journal.commit({}, {})
+            self._journal.maintain(self._processor)
         self._flush_due = time.monotonic() + max(FLUSH_SECONDS, pause)
 
     def _counts(self) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,19 @@ CREATE INDEX parts_by_revision ON parts (name, revision, rows);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+
+
+Part = tuple[int, memoryview]  # a number of rows, and those rows as compressed Arrow
+
+
+def pack(table: pa.Table) -> Iterator[Part]:
+    for start in range(0, len(table), PART_ROWS):
+        rows, buffer = table.slice(start, PART_ROWS), pa.BufferOutputStream()
+        codec, large = pa.Codec("zstd", -1), len(rows) > 10_000
+        options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=large)
+        with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
+            writer.write_table(rows)
+        yield len(rows), memoryview(buffer.getvalue())
 
 
 class Database:
@@ -75,19 +88,13 @@ class Database:
             row = kind, key, text, crc32c(f"{key}{text}".encode())
             self._sql.execute("REPLACE INTO facts VALUES (?, ?, ?, ?)", row)
 
-    def append(self, name: str, revision: int, table: pa.Table) -> int:
+    def append(self, name: str, revision: int, parts: Iterable[Part]) -> int:
         """Returns the weight added."""
         weight = 0
-        for start in range(0, len(table), PART_ROWS):
-            part, buffer = table.slice(start, PART_ROWS), pa.BufferOutputStream()
-            codec, large = pa.Codec("zstd", -1), len(part) > 10_000
-            options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=large)
-            with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
-                writer.write_table(part)
-            data = memoryview(buffer.getvalue())
-            row = name, revision, len(part), crc32c(data), data
+        for rows, data in parts:
+            row = name, revision, rows, crc32c(data), data
             self._sql.execute("INSERT INTO parts VALUES (NULL, ?, ?, ?, ?, ?)", row)
-            weight += len(part) + PART_COST
+            weight += rows + PART_COST
         return weight
 
     def parts(self, names: Sequence[str], after: int) -> Iterator[tuple[str, int, pa.Table]]:

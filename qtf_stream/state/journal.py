@@ -5,7 +5,8 @@ revision, and is owed the rest.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,11 @@ from qtf_stream.engine import image
 from qtf_stream.engine.core import Core
 from qtf_stream.engine.options import Options
 from qtf_stream.state import snapshot
-from qtf_stream.state.database import FILE, Database
+from qtf_stream.state.database import FILE, Database, Part, pack
 
 COMPACTED = ("claims", *KEYS)  # the parts that compaction rewrites
 SLACK = 200_000  # rows; the log is compacted when it weighs this more than thrice what is held
-SNAPSHOT_SECONDS = 10.0  # between snapshots, at least,
+SNAPSHOT_SECONDS = 30.0  # between snapshots, at least,
 SNAPSHOT_SHARE = 0.05  # and they take at most this share of the time
 
 
@@ -54,10 +55,14 @@ class Journal:
         except BaseException:
             self._db.close()
             raise
+        self._helper = ThreadPoolExecutor(1)
+        self._staged: Future[list[Part]] | None = None
+        self._snapshotting: Future[None] | None = None
         self._snapshot_revision = 0
         self._snapshot_due = time.monotonic() + SNAPSHOT_SECONDS
 
     def close(self) -> None:
+        self._helper.shutdown()
         self._db.close()
 
     def discard(self) -> None:
@@ -87,11 +92,18 @@ class Journal:
         image.republish(core, self._last_rows(after))
         return core
 
-    def commit(self, batch: ClaimBatch | None, changes: Tables, positions: dict[str, Any]) -> None:
+    def stage(self, batch: ClaimBatch) -> None:
+        """Make these the next commit's claims. They are compressed while the engine works."""
+        self._staged = self._helper.submit(lambda: list(pack(batch.to_arrow())))
+
+    def commit(self, changes: Tables, positions: dict[str, Any]) -> None:
         """Store the header with one revision's claims, changes and positions: all or none."""
+        parts: dict[str, Iterable[Part]] = {name: pack(table) for name, table in changes.items()}
+        if self._staged:
+            parts["claims"], self._staged = self._staged.result(), None
         with self._db.transaction():
-            for name, table in (({"claims": batch.to_arrow()} if batch else {}) | changes).items():
-                weight = self._db.append(name, self.header.revision, table)
+            for name in parts:
+                weight = self._db.append(name, self.header.revision, parts[name])
                 self._weight += weight * (name in COMPACTED)
             self._db.put_facts("positions", positions)
             self._db.put_facts("header", {"header": asdict(self.header)})
@@ -116,13 +128,19 @@ class Journal:
             for name, table in self._last_rows(0).items()
         }
 
-    def maintain(self, core: Core, closing: bool) -> None:
+    def start_snapshot(self, core: Core) -> None:
+        """Write one in the background. The engine may only be read until `maintain` returns."""
+        self._snapshotting = self._helper.submit(self._snapshot, core)
+
+    def maintain(self, core: Core) -> None:
         """Compact and snapshot, where due. Every destination in use must be up to date."""
+        if self._snapshotting:
+            self._snapshotting.result()
         counts = core.book.store.counts
         held = sum(int(counts[name]) for name in ("says", "superseded", "tasks", "workers"))
         if self._weight > 3 * held + SLACK:
             self.rewrite(core)
-        elif closing or time.monotonic() >= self._snapshot_due:
+        elif time.monotonic() >= self._snapshot_due:
             self._snapshot(core)
 
     def rewrite(
@@ -134,13 +152,12 @@ class Journal:
         with self._db.transaction():
             self._db.drop([*COMPACTED, *also_drop])
             self._db.put_facts("positions", self.positions)
-            self._weight = self._db.append(
-                "claims", header.revision, core.book.history().to_arrow()
-            )
+            claims = pack(core.book.history().to_arrow())
+            self._weight = self._db.append("claims", header.revision, claims)
             for name, rows in as_changes(core.results()).items():
-                self._weight += self._db.append(name, header.revision, rows)
+                self._weight += self._db.append(name, header.revision, pack(rows))
             for name, rows in (owed or {}).items():
-                self._weight += self._db.append(name, header.revision, rows)
+                self._weight += self._db.append(name, header.revision, pack(rows))
             self._db.put_facts("header", {"header": asdict(header)})
         self._snapshot(core)
         self._db.shrink()

@@ -37,7 +37,9 @@ def write_snapshot(folder: Path, core: Core, epoch: int, revision: int) -> None:
                 file.write(data)
                 checksum = crc32c(data, checksum)
             file.write(checksum.to_bytes(4))
-        draft.replace(folder / FILE)  # not synced: if a power cut tears it, the checksum says so
+        # Not synced, as the checksum shows a torn one. Renaming over a file would force a sync.
+        (folder / FILE).unlink(missing_ok=True)
+        draft.rename(folder / FILE)
     except OSError as error:
         draft.unlink(missing_ok=True)
         log.warning("No snapshot could be written (%s); a restart will take longer.", error)
