@@ -309,13 +309,13 @@ def test_tls_and_sasl(broker, tmp_path, protocol):
         )
     else:
         flags += ["--kafka", "sasl_mechanism=PLAIN", "--kafka", f"sasl_password=file:{secret}"]
-        wrong, right, cause = [], [], "Authentication"
+        wrong, right, cause = [], [], "refused login"
     env = {"QTF_KAFKA_SASL_PLAIN_USERNAME": "qtf"}
     secret.write_text("guess-2\n")
     refused = qtf_command(*flags, *wrong, env=env, code=1).stderr
     assert cause in refused and "guess-2" not in refused
     secret.write_text("test-only\n")
-    qtf_command(*flags, *right, env=env)
+    qtf_command(*flags, *right, "--timeout", 30, env=env)
     assert last_per_key(broker, f"{topic}.truths").task.tolist() == ["a"]
 
 

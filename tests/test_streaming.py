@@ -91,8 +91,12 @@ def test_when_groups_meet_their_truths_stay_and_their_intervals_narrow():
     before = engine.truths()
     assert np.ptp(engine._core.book.store.state.groups["shift"]) > 0.1
     engine.update(frame(("shared", f"{k}worker-0", 50) for k in range(3)))
-    after = engine.truths()[:-1]
+    s = engine._core.book.store.state  # a move this small would not be published
+    (group,) = set(s.workers["group"][:18])
+    after = before.assign(truth=s.tasks["z"][:900] + s.groups["shift"][group])
     assert rms(gaps(after, before)) < 0.003
+    engine.settle()
+    after = engine.truths()[:-1]
     assert ((after.upper - after.lower) / (before.upper - before.lower)).median() < 0.97
 
 

@@ -112,6 +112,8 @@ class Link:
             log.warning("%s is unreachable (%s). Retrying.", where, cause)
         patient = self.manner.follow and self._ever_worked
         if not patient and time.monotonic() - self._down_since > self.manner.timeout:
+            if "sasl_mechanism" in self.settings:  # the broker often just hangs up on a bad login
+                cause += "; a refused login can look like this"
             raise ConnectionError(
                 f"{where} has been unreachable for {self.manner.timeout:g} s ({cause}); "
                 "check the address and the --kafka settings"
