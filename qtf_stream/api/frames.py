@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from qtf_stream.claims.answers import Answers, to_answers
 from qtf_stream.claims.columns import from_objects
 from qtf_stream.claims.mapping import Mapping, find_field
 from qtf_stream.claims.reader import Reader
@@ -15,8 +16,8 @@ STR: Any = pd.StringDtype("pyarrow", na_value=float("nan"))
 
 
 class FrameRecords(Records):
-    def __init__(self, frame: pd.DataFrame) -> None:
-        super().__init__(SOURCE, "row", range(len(frame)))
+    def __init__(self, frame: pd.DataFrame, source: str) -> None:
+        super().__init__(source, "row", range(len(frame)))
         self._frame = frame
         self._fields = [str(name) for name in frame.columns.tolist()]
 
@@ -43,22 +44,27 @@ class FrameRecords(Records):
 
 def open_claims(claims: Any) -> tuple[Reader, Records]:
     """A user's table as records, with a reader that knows its columns."""
-    records: Records
-    if isinstance(claims, pd.DataFrame):
-        if claims.shape == (0, 0):
-            claims = pd.DataFrame(columns=["task", "worker", "value"])
-        records = FrameRecords(claims)
-    elif hasattr(claims, "__arrow_c_stream__") and not isinstance(claims, pd.Series):
-        table = pa.table(claims)
-        records = TableRecords(table, SOURCE, range(len(table)))
-    else:
-        raise TypeError(
-            f"claims is a {type(claims).__name__}; pass a pandas DataFrame or an Arrow table "
-            "with the columns task, worker and value"
-        )
+    records = _records(claims, SOURCE, ["task", "worker", "value"])
     # In `task, worker, value, id` the last is the claim's identity. No flag can say so here.
     has_id = find_field(["id"], records.fields, SOURCE) is not None
     return Reader(Mapping(id=("id",) * has_id), cli=False), records
+
+
+def open_answers(table: Any, name: str = "truth") -> Answers:
+    """A user's table of tasks and truths, which was passed as the argument `name`."""
+    return to_answers([_records(table, name, ["task", "truth"])])
+
+
+def _records(table: Any, name: str, columns: list[str]) -> Records:
+    if isinstance(table, pd.DataFrame):
+        return FrameRecords(pd.DataFrame(columns=columns) if table.shape == (0, 0) else table, name)
+    if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pd.Series):
+        table = pa.table(table)
+        return TableRecords(table, name, range(len(table)))
+    raise TypeError(
+        f"{name} is a {type(table).__name__}; pass a pandas DataFrame or an Arrow table "
+        f"with the columns {', '.join(columns[:-1])} and {columns[-1]}"
+    )
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

@@ -77,12 +77,15 @@ def find_field(names: Sequence[str], fields: Sequence[str], source: str) -> str 
     return None
 
 
+def listed(fields: Sequence[str]) -> str:
+    shown = [field if field.isprintable() else repr(field) for field in fields[:MOST_FIELDS_SHOWN]]
+    return ", ".join(shown + ["..."] * (len(fields) > MOST_FIELDS_SHOWN)) or "none"
+
+
 def missing_field(
     flag: str, name: str, fields: Sequence[str], source: str, cli: bool
 ) -> InputError:
-    shown = [field if field.isprintable() else repr(field) for field in fields[:MOST_FIELDS_SHOWN]]
-    found = ", ".join(shown + ["..."] * (len(fields) > MOST_FIELDS_SHOWN)) or "none"
     fix = f"name the column to use with --{flag}"
     if not cli:
         fix = f"rename the right one to {name!r} (on the command line, pass --{flag})"
-    return InputError(f"{source} has no column {name!r} (found: {found}); {fix}")
+    return InputError(f"{source} has no column {name!r} (found: {listed(fields)}); {fix}")

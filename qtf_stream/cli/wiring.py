@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 from qtf_connectors.files import FileSource
 from qtf_connectors.folder import FolderSink
 from qtf_connectors.stdio import ClaimsCsvSink, StdinSource, StdoutSink
+from qtf_stream.claims.answers import Answers, to_answers
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
 from qtf_stream.cli.console import progress_bar, say, summarise
-from qtf_stream.cli.flags import Flags, to_mapping
+from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
 from qtf_stream.engine.warming import warm_up
 from qtf_stream.pipeline.processors import ClaimList
 from qtf_stream.pipeline.protocols import Manner, Processor, Sink, Source
@@ -86,6 +87,15 @@ def open_sinks(
             sinks[name] = FolderSink(folder, flags["format"], manner.follow, rejects)
         stack.enter_context(closing(sinks[name]))
     return sinks
+
+
+def read_answers(path: str) -> Answers:
+    """A file of tasks and truths, in any format that claims may have."""
+    deliveries = FileSource([path], Manner()).deliveries(BATCH_SIZE, {})
+    answers = to_answers(records for records, _ in deliveries if records)
+    if not answers:
+        raise InputError(f"{path} has no answers; give it rows with a task and a truth")
+    return answers
 
 
 def is_url(place: str) -> bool:
