@@ -157,17 +157,25 @@ def test_fault_4_lost_offsets_stop_the_run_until_told_to_go_on(broker, tmp_path,
     assert qtf_command(*command, cwd=tmp_path).stdout == ""
 
 
-def test_fault_4_a_topic_recreated_under_a_running_service(broker, tmp_path):
+@pytest.mark.parametrize("skip", [False, True])
+def test_fault_4_a_topic_recreated_under_a_running_service(broker, tmp_path, skip):
     topic = new_topic(broker)
     produce(broker, topic, [claim("a")])
-    run = follow(broker, topic, tmp_path)
+    no_surveys = assign, {"qtf_connectors.kafka.source.SURVEY_SECONDS": 3600}
+    run = follow(broker, topic, tmp_path, *["--skip-lost"] * skip, rig=no_surveys)
     expect(run, "a")
+    os.kill(run.pid, signal.SIGSTOP)  # so that its next fetch finds offset 1 in the new topic
     with closing(broker.admin()) as admin:
         admin.delete_topics([topic])
     new_topic(broker, name=topic)
     produce(broker, topic, [claim("b"), claim("c")])
-    assert "recreated" in run.wait(2).stderr
-    assert tasks_in(run.stdout) == ["a"]
+    os.kill(run.pid, signal.SIGCONT)
+    if skip:
+        expect(run, "abc")
+        run.stop()
+    assert "recreated" in run.wait(0 if skip else 2).stderr
+    held = qtf.Engine.load(tmp_path / "state").truths()
+    assert dict(zip(held.task, held.claims, strict=True)) == dict.fromkeys("abc"[: 1 + 2 * skip], 1)
 
 
 def test_fault_5_new_topics_and_partitions_are_found(broker, tmp_path):

@@ -91,15 +91,20 @@ class KafkaSource:
             self._survey()
             self._mirror()
             self._survey_due = time.monotonic() + SURVEY_SECONDS
-        if self._consumer is None:
+        if (consumer := self._consumer) is None:
             time.sleep(POLL_MS / 1000)
             return [], {}
-        batches = self._consumer.poll(POLL_MS, size)
+        batches = consumer.poll(POLL_MS, size)
         offsets = {part.partition: batch[-1].offset + 1 for part, batch in batches.items() if batch}
         if not batches:  # markers and aborted records move the position, and give no message
-            parts = self._consumer.assignment()
-            found = {part.partition: self._consumer.position(part, POLL_MS) for part in parts}
+            parts = consumer.assignment()
+            found = {part.partition: consumer.position(part, POLL_MS) for part in parts}
             offsets = {partition: at for partition, at in found.items() if at is not None}
+        if offsets.items() - self._offsets.items():
+            # The client fetches by name. Only the topic's id, seen afterwards, says from which.
+            self._survey()
+            if self._consumer is not consumer:
+                return [], {}
         return [message for batch in batches.values() for message in batch], offsets
 
     def _survey(self) -> None:
@@ -109,6 +114,7 @@ class KafkaSource:
             if not self._link.manner.follow:
                 raise InputError(f"there is no topic {self._topic}; check its name")
             self._say_once(f"Waiting for the topic {self._topic} to be created.")
+            self._release()
             return
         if topic["error_code"]:
             raise errors.for_code(topic["error_code"])()
@@ -122,8 +128,7 @@ class KafkaSource:
             self._assign(parts)
 
     def _assign(self, parts: list[Any]) -> None:
-        if self._consumer:  # its metadata would be too old to find the new partitions
-            self._link.release(self._consumer)
+        self._release()  # its metadata would be too old to find the new partitions
         self._consumer = self._link.client(
             KafkaConsumer,
             enable_auto_commit=False,
@@ -147,6 +152,11 @@ class KafkaSource:
             self._consumer.seek(part, at)
         if self._span is None:
             self._span = {p.partition: (self._offsets[p.partition], ends[p]) for p in parts}
+
+    def _release(self) -> None:
+        if self._consumer:
+            self._link.release(self._consumer)
+            self._consumer = None
 
     def _lost(self, what: str) -> None:
         if not self._skip_lost:
