@@ -2,13 +2,14 @@
 
 import warnings
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from qtf_stream.api.frames import open_claims, to_frame
+from qtf_stream.baselines.batch import batch_fit
 from qtf_stream.claims.errors import InputError
-from qtf_stream.engine.core import Core
 from qtf_stream.engine.options import Options
 
 
@@ -17,8 +18,8 @@ class Result:
     """What `fit` found.
 
     Attributes:
-        truths: task, truth, lower, upper, claims.
-        abilities: worker, bias, precision, scale, claims, flag.
+        truths: task, truth, lower, upper, claims. The bounds are NaN if the method has none.
+        abilities: worker, bias, precision, scale, claims, flag. Likewise bias and precision.
         rejects: origin, reason, record; a row for each row that could not be used.
         method: The method that ran: under `auto`, the one that it picked.
         why: Why `auto` picked it. None under other methods.
@@ -47,7 +48,8 @@ def fit(
 
     Args:
         claims: The columns task, worker and value (or label), and optionally time and id.
-        method: auto, robust-a, robust-m, qtf-a or qtf-m.
+        method: auto, robust-a, robust-m, qtf-a or qtf-m; or a baseline: mv, avglog, invest,
+            truthfinder, lca, median, gtm, tbp, mean, crh, catd, kdem or sureal.
         repeats: Which of a worker's answers to a task counts: last, first or all.
         level: The coverage that intervals aim for.
         offset: The c in robust-m's ln(x + c). By default it is chosen from the claims.
@@ -55,23 +57,24 @@ def fit(
     Raises:
         InputError: An option is wrong, a column is missing, or every row is rejected.
     """
-    core = Core(Options(method, repeats, level, offset))
+    processor = batch_fit(Options(method, repeats, level, offset))
     reader, records = open_claims(claims)
-    batch, rejects = reader.claims(records, core.accepts_negative)
+    batch, rejects = reader.claims(records, processor.accepts_negative)
     if len(rejects):
         reasons = "; ".join(reader.explain_rejects())
         if not len(batch):
             raise InputError(f"every row was rejected. {reasons}")
         warnings.warn(f"some rows were left out; see result.rejects. {reasons}", stacklevel=2)
-    core.load(batch)
+    processor.update(batch)
     # Nothing was published before, so the changes are the results.
-    tables = {name: table.drop_columns("deleted") for name, table in core.settle().items()}
+    tables = {name: table.drop_columns("deleted") for name, table in processor.settle().items()}
+    summary: dict[str, Any] = processor.describe()
     return Result(
         to_frame(tables["truths"]),
         to_frame(tables["abilities"]),
         to_frame(rejects),
-        core.method,
-        core.choices.reason or None,
-        core.converged,
-        core.iterations,
+        summary["method"],
+        summary["why"],
+        summary["converged"],
+        summary["iterations"],
     )

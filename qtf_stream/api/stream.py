@@ -45,9 +45,9 @@ class Changes:
 
 
 class Engine:
-    """Keeps truths and abilities up to date as claims arrive. The options are those of `fit`.
+    """Keeps truths and abilities up to date as claims arrive.
 
-    Use it from one thread at a time.
+    The options are those of `fit`, without the baselines. Use it from one thread at a time.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Engine:
         level: float = 0.9,
         offset: float | None = None,
     ) -> None:
-        self._core = Core(Options(method, repeats, level, offset))
+        self._core = Core(Options(method, repeats, level, offset).for_stream())
         self._header = Header(settings=asdict(self._core.options))
         self._positions: dict[str, Any] = {}  # a command's, if the state was loaded from one
 

@@ -17,7 +17,7 @@ def fit(**given: Any) -> None:
 
     SOURCE is as for `qtf run`.
     """
+    from qtf_stream.baselines.batch import batch_fit
     from qtf_stream.cli.wiring import run_pipeline
-    from qtf_stream.pipeline.processors import BatchFit
 
-    run_pipeline(BatchFit(flags.to_options(given)), given)
+    run_pipeline(batch_fit(flags.to_options(given)), given)

@@ -9,7 +9,7 @@ import click
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.mapping import Condition, Mapping
-from qtf_stream.engine.options import METHODS, REPEATS, Options
+from qtf_stream.engine.options import BASELINES, METHODS, REPEATS, Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]  # by parameter name
@@ -94,9 +94,11 @@ reading = _together(
 model = _together(
     click.option(
         "--method",
-        type=click.Choice(METHODS),
+        type=click.Choice(METHODS + BASELINES),
+        metavar="NAME",
         default=Options.method,
-        help="-a is additive and -m multiplicative; auto picks between the robust two.",
+        help=f"{', '.join(METHODS)}: -a is additive and -m multiplicative, and auto picks between "
+        f"the robust two. In batch only: {', '.join(BASELINES)}.",
     ),
     click.option("--level", default=Options.level, help="The coverage that intervals aim for."),
     click.option("--offset", type=float, help="The c in robust-m's ln(x + c).  [default: chosen]"),

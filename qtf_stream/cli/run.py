@@ -28,7 +28,7 @@ def run(**given: Any) -> None:
     from qtf_stream.engine.core import Core
     from qtf_stream.state.journal import Journal
 
-    options, manner = flags.to_options(given), to_manner(given)
+    options, manner = flags.to_options(given).for_stream(), to_manner(given)
     with ExitStack() as stack:
         if given["state"] or given["follow"]:  # otherwise there is nothing to carry on from
             stack.enter_context(manner.stop.on_signals())

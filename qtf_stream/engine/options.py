@@ -3,10 +3,15 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
+from typing import Self
 
 from qtf_stream.claims.errors import InputError
 
-METHODS = ("auto", "robust-a", "robust-m", "qtf-a", "qtf-m")
+METHODS = ("auto", "robust-a", "robust-m", "qtf-a", "qtf-m")  # these stream
+BASELINES = (
+    *("mv", "avglog", "invest", "truthfinder", "lca", "median", "gtm", "tbp"),  # the QTF paper's
+    *("mean", "crh", "catd", "kdem", "sureal"),
+)
 REPEATS = ("last", "first", "all")
 
 
@@ -18,7 +23,7 @@ class Options:
     offset: float | None = None
 
     def __post_init__(self) -> None:
-        for name, allowed in (("method", METHODS), ("repeats", REPEATS)):
+        for name, allowed in (("method", METHODS + BASELINES), ("repeats", REPEATS)):
             if (given := getattr(self, name)) not in allowed:
                 raise InputError(f"unknown {name} {given!r}; choose from {', '.join(allowed)}")
         if not (isinstance(self.level, Real) and 0 < self.level < 1):
@@ -31,6 +36,15 @@ class Options:
         # NumPy's numbers are welcome, but saved options are JSON.
         object.__setattr__(self, "level", float(self.level))
         object.__setattr__(self, "offset", None if offset is None else float(offset))
+
+    def for_stream(self) -> Self:
+        """These options, if their method streams."""
+        if self.method in BASELINES:
+            raise InputError(
+                f"method {self.method!r} is batch only; use it with qtf.fit or `qtf fit`, "
+                f"or stream with one of {', '.join(METHODS)}"
+            )
+        return self
 
     @property
     def robust(self) -> bool:

@@ -1,0 +1,77 @@
+"""Claims as dense arrays, with the sums that every baseline is made of."""
+
+from functools import cached_property
+
+import numpy as np
+
+from qtf_stream.model.arrays import Bools, Floats, Ints
+
+TOLERANCE = 1e-6  # of the claims' RMS about their medians
+
+
+class Claims:
+    """At least one claim, sorted by task and then value. Codes run from 0 without gaps.
+
+    Attributes:
+        task, worker, value: For each claim.
+        m, n: The number of claims on each task, and by each worker.
+        starts: Task j has the claims starts[j]:starts[j + 1].
+        median: For each task.
+        deviation: Each claim less its task's median. Sums of these keep their digits when
+            the claims are large and close together, and are exactly 0 when they agree.
+    """
+
+    def __init__(self, task: Ints, worker: Ints, value: Floats) -> None:
+        order = np.lexsort((value, task))
+        self.task, self.worker, self.value = task[order], worker[order], value[order]
+        self.m, self.n = np.bincount(task), np.bincount(worker)
+        self.starts = np.concatenate(([0], np.cumsum(self.m)))
+        self.median = self.middle(self.value)
+        self.deviation = self.value - self.median[self.task]
+
+    def task_sum(self, x: Floats | Bools) -> Floats:
+        return group_sum(self.task, x)
+
+    def worker_sum(self, x: Floats | Bools) -> Floats:
+        return group_sum(self.worker, x)
+
+    def task_mean(self, x: Floats, weight: Floats | Bools | None = None) -> Floats:
+        """0 for a task that has no weight."""
+        if weight is None:
+            return self.task_sum(x) / self.m
+        return ratio(self.task_sum(weight * x), self.task_sum(weight))
+
+    def worker_mean(self, x: Floats) -> Floats:
+        return self.worker_sum(x) / self.n
+
+    def middle(self, x: Floats) -> Floats:
+        """Each task's median of x, which is sorted within each task."""
+        first = self.starts[:-1]
+        return (x[first + (self.m - 1) // 2] + x[first + self.m // 2]) / 2
+
+    def residual(self, shift: Floats) -> Floats:
+        """Each claim less its task's truth, where the truths are median + shift."""
+        return self.deviation - shift[self.task]
+
+    def sd(self, kept: Bools | None = None) -> Floats:
+        """Each task's population standard deviation, over all its claims or those kept."""
+        residual = self.residual(self.task_mean(self.deviation, kept))
+        return np.sqrt(self.task_mean(residual**2, kept))
+
+    @cached_property
+    def variance(self) -> float:
+        """Of all the claims about their medians, or 1 if that is 0."""
+        return float(np.mean(self.deviation**2)) or 1.0
+
+    def at_rest(self, before: Floats, after: Floats) -> bool:
+        """The stop rule, for methods that have none of their own: no truth moved noticeably."""
+        return bool(np.abs(after - before).max() <= TOLERANCE * np.sqrt(self.variance))
+
+
+def group_sum(group: Ints, x: Floats | Bools) -> Floats:
+    return np.asarray(np.bincount(group, x), np.float64)
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """0 where `below` is."""
+    return np.asarray(np.divide(above, below, out=np.zeros(len(above)), where=below != 0))

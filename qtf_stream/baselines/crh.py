@@ -1,0 +1,25 @@
+"""CRH (Li et al. 2014) with squared loss, in the form of MengtingWan/KDEm.
+
+A worker's weight is minus the logarithm of its share of all the loss.
+
+Chosen here: a worker's loss is a mean and not a sum, which would count against the prolific;
+the two floors; and the stop rule.
+"""
+
+import numpy as np
+
+from qtf_stream.baselines.claims import Claims, ratio
+from qtf_stream.baselines.fitting import Estimate, Sweeps
+
+LEAST_LOSS = 1e-12
+LEAST_WEIGHT = 1e-7  # for a worker that has all the loss
+
+
+def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
+    sd, shift = claims.sd()[claims.task], np.zeros(len(claims.m))
+    for _ in sweeps.until_converged():
+        loss = np.maximum(claims.worker_mean(ratio(claims.residual(shift) ** 2, sd)), LEAST_LOSS)
+        weight = LEAST_WEIGHT - np.log(loss / loss.sum())
+        before, shift = shift, claims.task_mean(claims.deviation, weight[claims.worker])
+        sweeps.converged = claims.at_rest(before, shift)
+    return Estimate(claims.median + shift)

@@ -1,0 +1,8 @@
+"""The plain mean of each task's claims."""
+
+from qtf_stream.baselines.claims import Claims
+from qtf_stream.baselines.fitting import Estimate, Sweeps
+
+
+def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
+    return Estimate(claims.median + claims.task_mean(claims.deviation))

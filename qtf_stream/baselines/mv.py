@@ -1,0 +1,14 @@
+"""Majority voting, a baseline of the QTF paper: the value claimed most often.
+
+The smallest value wins a tie, as in the code of that paper's laboratory (nesl/TruthDiscovery).
+So where all the claims differ, this is their minimum.
+"""
+
+from qtf_stream.baselines.candidates import Candidates
+from qtf_stream.baselines.claims import Claims
+from qtf_stream.baselines.fitting import Estimate, Sweeps
+
+
+def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
+    candidates = Candidates(claims)
+    return Estimate(candidates.best(candidates.votes))

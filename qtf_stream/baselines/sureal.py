@@ -1,0 +1,33 @@
+"""Subject bias and inconsistency, as SubjectMLEModelProjectionSolver in Netflix's sureal 0.9.
+
+This is the likelihood of qtf-a with no priors. On sparse claims some variances fall to the
+floor, and the intervals of those workers' tasks then mean nothing.
+
+Chosen here: the floor is also in the precisions and standard errors, to keep them finite.
+"""
+
+import numpy as np
+
+from qtf_stream.baselines.claims import Claims
+from qtf_stream.baselines.fitting import Estimate, Sweeps
+
+LEAST_VARIANCE = 1e-8
+TOLERANCE = 1e-8  # of the Euclidean change in the truths
+LIMIT = 1000
+
+
+def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
+    shift = claims.task_mean(claims.deviation)
+    residual = claims.residual(shift)
+    bias = claims.worker_mean(residual)
+    for _ in sweeps.until_converged(LIMIT):
+        own_bias = bias[claims.worker]
+        precision = 1 / (claims.worker_mean((residual - own_bias) ** 2) + LEAST_VARIANCE)
+        weight = precision[claims.worker]
+        before, shift = shift, claims.task_mean(claims.deviation - own_bias, weight)
+        residual = claims.residual(shift)
+        bias = claims.worker_mean(residual)
+        sweeps.converged = bool(np.linalg.norm(shift - before) < TOLERANCE)
+    shared = bias.mean()
+    error = claims.task_sum(weight) ** -0.5
+    return Estimate(claims.median + shift + shared, error, bias - shared, precision)
