@@ -65,8 +65,8 @@ def robust(rows, sweeps):
         for j, claims in tasks.items():
             e2 = {i: (y - z[j] - h[i]) ** 2 + v[j] + vh[i] for i, y in claims}
             for i in e2:
-                u[j, i] = 6 / (5 + lam[i] * g[j] * e2[i])
-            g[j] = max(0.05, (6 + len(e2)) / (6 + sum(u[j, i] * lam[i] * e2[i] for i in e2)))
+                u[j, i] = 5 / (4 + lam[i] * g[j] * e2[i])
+            g[j] = max(0.1, (3 + len(e2)) / (3 + sum(u[j, i] * lam[i] * e2[i] for i in e2)))
             v[j] = 1 / sum(u[j, i] * g[j] * lam[i] for i in e2)
             z[j] = v[j] * sum(u[j, i] * g[j] * lam[i] * (y - h[i]) for i, y in claims)
         for i, claims in workers.items():
@@ -74,12 +74,12 @@ def robust(rows, sweeps):
             vh[i] = 1 / (lam[i] * sum(weight.values()) + 1 / tau2)
             h[i] = vh[i] * lam[i] * sum(weight[j] * (y - z[j]) for j, y in claims)
             error = sum(weight[j] * ((y - z[j] - h[i]) ** 2 + v[j] + vh[i]) for j, y in claims)
-            lam[i] = (len(claims) + 2) / (error + 2 * s2)
+            lam[i] = (len(claims) + 3) / (error + 3 * s2)
         shift = fmean(h.values())
         z, h = {j: z[j] + shift for j in z}, {i: h[i] - shift for i in h}
         s2 = min(max(1 / fmean(lam.values()), 0.1 * s0), 10 * s0)
         tau2 = max(fmean(h[i] ** 2 + vh[i] for i in h), s2 / 4)
-    error = {j: math.sqrt(1.3 * v[j] + tau2 / len(workers)) for j in v}
+    error = {j: math.sqrt(1.5 * v[j] + tau2 / len(workers)) for j in v}
     return z, error, h, lam
 
 

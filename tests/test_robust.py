@@ -17,7 +17,7 @@ def test_agrees_with_plain_loops():
     result = qtf.fit(claims, "robust-a", level=0.8)
     truths, abilities = by_key(result.truths), by_key(result.abilities)
     np.testing.assert_allclose(truths.truth, pd.Series(z).sort_index(), atol=0.02)
-    half_width = stats.t.ppf(0.9, 5 + 5) * pd.Series(error).sort_index()
+    half_width = stats.t.ppf(0.9, 5 + 4) * pd.Series(error).sort_index()
     np.testing.assert_allclose(truths.upper - truths.truth, half_width, rtol=2e-3)
     np.testing.assert_allclose(abilities.bias, pd.Series(h).sort_index(), atol=0.005)
     np.testing.assert_allclose(abilities.precision, pd.Series(lam).sort_index(), rtol=2e-3)

@@ -17,7 +17,7 @@ class Listing:
     """The files, in the order given; those of a folder or a glob go by name."""
 
     def __init__(self, places: Sequence[str], excluded: Sequence[Path], may_be_empty: bool) -> None:
-        """No folder or glob includes what is in the `excluded` folders."""
+        """No folder or glob includes the `excluded` files, or what is in such folders."""
         self.passed_over: list[Path] = []  # in folders, and of no format that we read
         self._excluded = [folder.resolve() for folder in excluded]
         files: dict[Path, Path] = {}
@@ -41,7 +41,7 @@ class Listing:
         excluded = [folder for folder in self._excluded if folder not in path.resolve().parents]
         found = []
         for match in matches:
-            inside = any(folder in match.resolve().parents for folder in excluded)
+            inside = any(match.resolve().is_relative_to(folder) for folder in excluded)
             wild = [Path(part) for part in match.parent.parts if part not in path.parts]
             if not (inside or any(map(_is_stray, wild)) or self._is_ignored(match)):
                 found += self._in_folder(match) if match.is_dir() else [match]
@@ -63,7 +63,7 @@ class Listing:
     def _is_ignored(self, path: Path) -> bool:
         if _is_stray(path) or (path.name in OUTPUTS and path.parent.resolve() in self._excluded):
             return True
-        return path.is_dir() and path.resolve() in self._excluded
+        return path.resolve() in self._excluded
 
 
 def _is_stray(path: Path) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.api.frames import open_claims, to_frame
+from qtf_stream.api.frames import open_claims, open_known, to_frame
 from qtf_stream.baselines.batch import batch_fit
 from qtf_stream.claims.errors import InputError
 from qtf_stream.engine.options import Options
@@ -43,6 +43,7 @@ def fit(
     repeats: str = "last",
     level: float = 0.9,
     offset: float | None = None,
+    known: pd.DataFrame | pa.Table | None = None,
 ) -> Result:
     """Estimate each task's truth, and each worker's bias and precision.
 
@@ -53,11 +54,13 @@ def fit(
         repeats: Which of a worker's answers to a task counts: last, first or all.
         level: The coverage that intervals aim for.
         offset: The c in robust-m's ln(x + c). By default it is chosen from the claims.
+        known: The columns task and truth. Those tasks are pinned and, except under a baseline,
+            correct the others for a bias or slope that the crowd shares.
 
     Raises:
         InputError: An option is wrong, a column is missing, or every row is rejected.
     """
-    processor = batch_fit(Options(method, repeats, level, offset))
+    processor = batch_fit(Options(method, repeats, level, offset, open_known(known)))
     reader, records = open_claims(claims)
     batch, rejects = reader.claims(records, processor.accepts_negative)
     if len(rejects):
@@ -69,6 +72,8 @@ def fit(
     # Nothing was published before, so the changes are the results.
     tables = {name: table.drop_columns("deleted") for name, table in processor.settle().items()}
     summary: dict[str, Any] = processor.describe()
+    if "known" in summary and not summary["known"]["with_claims"]:
+        warnings.warn("no known answer's task has claims; are they spelt alike?", stacklevel=2)
     return Result(
         to_frame(tables["truths"]),
         to_frame(tables["abilities"]),

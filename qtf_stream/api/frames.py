@@ -55,6 +55,10 @@ def open_answers(table: Any, name: str = "truth") -> Answers:
     return to_answers([_records(table, name, ["task", "truth"])])
 
 
+def open_known(known: Any) -> Answers:
+    return {} if known is None else open_answers(known, "known")
+
+
 def _records(table: Any, name: str, columns: list[str]) -> Records:
     if isinstance(table, pd.DataFrame):
         return FrameRecords(pd.DataFrame(columns=columns) if table.shape == (0, 0) else table, name)

@@ -1,7 +1,6 @@
 """`Engine`: the same methods, a batch of claims at a time."""
 
 from contextlib import closing
-from dataclasses import asdict
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.api.frames import open_claims, to_frame
+from qtf_stream.api.frames import open_claims, open_known, to_frame
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.reader import NO_REJECTS
 from qtf_stream.engine.core import Core
@@ -57,9 +56,10 @@ class Engine:
         repeats: str = "last",
         level: float = 0.9,
         offset: float | None = None,
+        known: pd.DataFrame | pa.Table | None = None,
     ) -> None:
-        self._core = Core(Options(method, repeats, level, offset).for_stream())
-        self._header = Header(settings=asdict(self._core.options))
+        self._core = Core(Options(method, repeats, level, offset, open_known(known)).for_stream())
+        self._header = Header(settings=self._core.options.settings)
         self._positions: dict[str, Any] = {}  # a command's, if the state was loaded from one
 
     @property

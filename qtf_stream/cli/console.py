@@ -1,5 +1,6 @@
 """Progress and summaries, on stderr."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -81,3 +82,18 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
         say(f"{summary['method']} {ending} {sweeps}.")
         if summary["why"]:
             say(f"  auto chose it because {summary['why']}.")
+    if known := summary.get("known"):
+        say(_what_is_known(known))
+
+
+def _what_is_known(known: Mapping[str, Any]) -> str:
+    matched = f"{known['with_claims']:,} of {plural(known['answers'], 'known answer')}"
+    if not known["with_claims"]:
+        return f"{matched} matched a task with claims; check that the names are spelt alike."
+    if not (bias := known.get("bias")):
+        return f"{matched} matched a task."
+    size = f"{abs(bias):.3g}"
+    if known["scale"] == "multiplicative":
+        size = f"{abs(math.expm1(min(bias, 100))):.1%}"
+    side = "high" if bias > 0 else "low"
+    return f"{matched} matched a task. Results are corrected for a crowd that runs {size} {side}."

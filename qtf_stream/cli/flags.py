@@ -102,6 +102,11 @@ model = _together(
     ),
     click.option("--level", default=Options.level, help="The coverage that intervals aim for."),
     click.option("--offset", type=float, help="The c in robust-m's ln(x + c).  [default: chosen]"),
+    click.option(
+        "--known",
+        metavar="FILE",
+        help="Tasks and their truths. They are pinned, and correct the rest.",
+    ),
 )
 
 
@@ -149,4 +154,7 @@ def to_mapping(flags: Flags) -> Mapping:
 
 
 def to_options(flags: Flags) -> Options:
-    return Options(**{field.name: flags[field.name] for field in fields(Options)})
+    from qtf_stream.cli.wiring import read_answers
+
+    given = {field.name: flags[field.name] for field in fields(Options)}
+    return Options(**given | {"known": read_answers(flags["known"]) if flags["known"] else {}})

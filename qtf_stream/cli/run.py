@@ -1,7 +1,6 @@
 """`qtf run`."""
 
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -35,5 +34,7 @@ def run(**given: Any) -> None:
         if not given["state"]:
             return run_pipeline(Core(options), given, manner)
         journal = stack.enter_context(closing(Journal(Path(given["state"]).expanduser())))
-        journal.insist_on(asdict(options) | flags.to_mapping(given).meaning())
+        journal.insist_on(options.settings | flags.to_mapping(given).meaning())
+        if given["known"] is not None:
+            journal.know(options.known)
         return run_pipeline(journal.engine(), given, manner, journal)

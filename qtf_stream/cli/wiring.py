@@ -108,7 +108,7 @@ def _folders(places: Sequence[str]) -> list[Path]:
 
 def _source(flags: Flags, manner: Manner) -> Source:
     places = list(dict.fromkeys(flags["source"]))
-    excluded = _folders([*flags["out"], *filter(None, [flags.get("state")])])
+    excluded = _folders([*flags["out"], *filter(None, map(flags.get, ("state", "known")))])
     sources: list[Source] = []
     topics: list[str] = []
     for local, run in groupby(places, lambda place: place != STDIO and not is_url(place)):

@@ -46,6 +46,13 @@ class ClaimBook:
             if pairs_are_full(int(counts["pairs"]), pairs := store.arrays["pairs"]):
                 compaction.reindex(store, pairs[pairs != 0])
 
+    def reserve_tasks(self, names: pa.LargeStringArray) -> Ints:
+        """These tasks' slots. One that gets no claim loses its slot at the next compaction."""
+        slots = self.tasks.encode(names)
+        self.store.reserve(tasks=self.tasks.size)
+        self.store.counts["tasks"] = self.tasks.size
+        return slots
+
     @property
     def cluttered(self) -> bool:
         """Whether compacting now would be paid for by the rows that made the garbage."""

@@ -55,6 +55,7 @@ def compact(store: Store) -> Kept:
     labels = new.workers["group"].copy()
     leaders = regroup(new, labels)
     new.groups[leaders] = old.groups[labels[leaders]]
+    new.group_biases[leaders] = old.group_biases[labels[leaders]]
     tally(new)
     counts["garbage"] = 0
     return kept

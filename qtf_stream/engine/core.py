@@ -8,6 +8,7 @@ from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.engine import fitting, publishing, retiring
 from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.engine.interrupts import uninterrupted
+from qtf_stream.engine.known import Known
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.sampling import sample_claims
 from qtf_stream.model.arrays import Ints
@@ -40,6 +41,7 @@ class Core:
         self.rows_to_review = 0
         self.reviewed_negatives = False
         self._quantiles = quantiles(options.level, options.robust)
+        self._known = Known(options.known, options.level, self._quantiles)
 
     @property
     def method(self) -> str:
@@ -75,7 +77,9 @@ class Core:
             budget = BASE_BUDGET + BUDGET_PER_ROW * len(batch)
             fitting.catch_up(self.book.store, budget, idle=len(batch) == 0)
             if self.book.cluttered:
-                self.book.compact()
+                self._compact()
+            if self._known.review(self.book, exact=False):
+                fitting.catch_up(self.book.store, budget, idle=False)
         return self._publish(exact=scale != self.choices.multiplicative)
 
     def settle(self, on_sweep: fitting.OnSweep | None = None) -> Tables:
@@ -119,6 +123,7 @@ class Core:
             "settled": self.settled,
             "converged": self.converged,
             "iterations": self.iterations,
+            **self._known.describe(self.book.store.state),
         }
 
     def _review(self) -> Choices | None:
@@ -162,18 +167,26 @@ class Core:
     ) -> None:
         store = self.book.store
         self.fitted_claims = 0  # if this is interrupted, the next update starts it again
-        self.book.compact()
+        self._compact()
         with uninterrupted():
             self._adopt(choices)
             fitting.restart(store)
         self.iterations, self.converged = fitting.converge(store, stopping, on_sweep)
+        self._known.review(self.book, exact=True)
+        fitting.rest(store)
         self.fitted_claims = int(store.counts["claims"])
+
+    @uninterrupted()
+    def _compact(self) -> None:
+        self.book.compact()
+        self._known.forget_slots()
 
     @uninterrupted()
     def _publish(self, exact: bool) -> Tables:
         s = self.book.store.state
         tasks, workers = np.empty(len(s.tasks), np.int32), np.empty(len(s.workers), np.int32)
-        tasks = tasks[: publishing.report_truths(s, self._quantiles, exact, tasks)]
+        moved = publishing.report_truths(s, self._quantiles, self._known.truths, exact, tasks)
+        tasks = tasks[:moved]
         workers = workers[: publishing.report_abilities(s, exact, workers)]
         return self._tables(tasks, workers, changes=True)
 

@@ -100,11 +100,10 @@ def converge(store: Store, stopping: Stopping, on_sweep: OnSweep | None) -> tupl
         sweeps += 1
         if on_sweep:
             on_sweep(sweeps)
-    _rest(store)
     return sweeps, bool(step <= stopping.tolerance)
 
 
-def _rest(store: Store) -> None:
+def rest(store: Store) -> None:
     """Everything is up to date: nothing is queued, except to be reported."""
     s, crowd = store.state, store.crowd
     for name in (*QUEUES["tasks"], *QUEUES["workers"]):

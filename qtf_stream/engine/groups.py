@@ -53,7 +53,7 @@ def recentre(s: State, eps: float) -> float:
             or abs(shared - group.seen_shared) > 2 * eps * variance
         ):
             group.seen_shift, group.seen_shared = group.shift, shared
-            _wake_members(s, leader)
+            wake_members(s, leader)
     if crowd.counted == 0:
         return largest
 
@@ -74,7 +74,8 @@ def _crowd_drift(s: State, s2: float, tau2: float) -> float:
 
 
 @helper
-def _wake_members(s: State, leader: int) -> None:
+def wake_members(s: State, leader: int) -> None:
+    """Have a group's rows looked at again. A slot that leads no group has no members."""
     w = leader
     for _ in range(s.groups[leader].members):
         if s.workers[w].counted:
@@ -89,7 +90,7 @@ def join(s: State, one: int, other: int) -> None:
     if s.groups[one].members > s.groups[other].members:
         one, other = other, one
     small, large = s.groups[one], s.groups[other]
-    _wake_members(s, one)  # their intervals narrow
+    wake_members(s, one)  # their intervals narrow
     w = one
     for _ in range(small.members):
         s.workers[w].group = other

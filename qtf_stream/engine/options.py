@@ -1,9 +1,10 @@
 """The model options that `fit`, `Engine` and the command line share."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 from qtf_stream.claims.errors import InputError
 
@@ -21,6 +22,7 @@ class Options:
     repeats: str = "last"
     level: float = 0.9
     offset: float | None = None
+    known: Mapping[str, float] = field(default_factory=dict, repr=False)  # truths, by task
 
     def __post_init__(self) -> None:
         for name, allowed in (("method", METHODS + BASELINES), ("repeats", REPEATS)):
@@ -45,6 +47,11 @@ class Options:
                 f"or stream with one of {', '.join(METHODS)}"
             )
         return self
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that saved state is held to. The known answers may change."""
+        return {name: value for name, value in vars(self).items() if name != "known"}
 
     @property
     def robust(self) -> bool:

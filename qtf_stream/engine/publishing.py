@@ -1,6 +1,7 @@
 """Change detection: which rows have moved enough to be published again."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,10 @@ from qtf_stream.engine.state import State
 from qtf_stream.engine.vocabulary import Vocabulary
 from qtf_stream.model import robust
 from qtf_stream.model.arrays import Floats, Ints, Table
+from qtf_stream.model.calibration import half_width, shared_error
 from qtf_stream.model.intervals import interval
-from qtf_stream.model.jit import kernel
+from qtf_stream.model.jit import inline, kernel
+from qtf_stream.model.scales import lowest
 
 TRUTH_SHARE = 0.04  # of the interval's width
 BOUND_SHARE = 0.1
@@ -20,25 +23,44 @@ ABILITY_SHARE = 0.3  # of the standard error
 SCALES = pa.array(["additive", "multiplicative"], TEXT)
 
 
+@inline
+def estimate(s: State, t: int, quantiles: Floats) -> tuple[float, float, float, float, int]:
+    """What the claims alone say of a task: z, two variances, a quantile and its group."""
+    task, crowd = s.tasks[t], s.crowd[0]
+    leader = s.workers[s.says[task.head].worker].group
+    z, variance, shared = task.z, task.v, 0.0
+    if crowd.robust:
+        group = s.groups[leader]
+        z, variance = z + group.shift, robust.INTERVAL_INFLATION * variance
+        shared = robust.shared_variance(crowd.tau2, group.counted)
+    z = max(z, lowest(crowd.multiplicative, crowd.offset))
+    return z, variance, shared, quantiles[min(task.claims, len(quantiles) - 1)], leader
+
+
+@inline
+def worth_publishing(truth_step: Any, bound_step: Any, width: Any) -> Any:
+    return (truth_step > TRUTH_SHARE * width) | (bound_step > BOUND_SHARE * width)
+
+
 @kernel
-def report_truths(s: State, quantiles: Floats, exact: bool, slots: Ints) -> int:
+def report_truths(s: State, quantiles: Floats, known: Floats, exact: bool, slots: Ints) -> int:
     """Update the published rows of the tasks that moved. Lists them in `slots`, and counts them."""
-    crowd, count = s.crowd[0], 0
+    crowd, calibration, count = s.crowd[0], s.calibration[0], 0
     while pending(s.unreported_tasks):
         t = pop(s.unreported_tasks)
         task, row = s.tasks[t], s.truth_rows[t]
         moved = task.claims != row.claims
         if task.claims:
-            z, error = task.z, math.sqrt(task.v)
-            if crowd.robust:
-                group = s.groups[s.workers[s.says[task.head].worker].group]
-                shared = robust.shared_variance(crowd.tau2, group.counted)
-                z, error = z + group.shift, robust.standard_error(task.v, shared)
-            half_width = error * quantiles[min(task.claims, len(quantiles) - 1)]
-            truth, lower, upper = interval(z, half_width, crowd.multiplicative, crowd.offset)
+            if task.answer:
+                truth = lower = upper = known[task.answer - 1]
+            else:
+                z, variance, shared, quantile, leader = estimate(s, t, quantiles)
+                error, doubt = shared_error(calibration, s.group_biases[leader], z, shared)
+                half = half_width(calibration, variance, doubt, quantile, quantiles[0])
+                truth, lower, upper = interval(z - error, half, crowd.multiplicative, crowd.offset)
             bounds = max(abs(lower - row.lower), abs(upper - row.upper))
-            gap = max(abs(truth - row.truth) / TRUTH_SHARE, bounds / BOUND_SHARE)
-            if moved or gap > (0.0 if exact else upper - lower):
+            width = 0.0 if exact else upper - lower
+            if moved or worth_publishing(abs(truth - row.truth), bounds, width):
                 row.truth, row.lower, row.upper, moved = truth, lower, upper, True
         if moved:
             row.claims, slots[count] = task.claims, t
@@ -49,13 +71,14 @@ def report_truths(s: State, quantiles: Floats, exact: bool, slots: Ints) -> int:
 @kernel
 def report_abilities(s: State, exact: bool, slots: Ints) -> int:
     """As `report_truths`, for the workers who have names."""
-    multiplicative, count = s.crowd[0].multiplicative, 0
+    multiplicative, calibration, count = s.crowd[0].multiplicative, s.calibration[0], 0
     while pending(s.unreported_workers):
         w = pop(s.unreported_workers)
         worker, row = s.workers[w], s.ability_rows[w]
         if worker.anonymous or worker.claims == row.claims == 0:
             continue
-        bias = worker.h - s.groups[worker.group].shift
+        error, _ = shared_error(calibration, s.group_biases[worker.group], calibration.centre, 0.0)
+        bias = worker.h - s.groups[worker.group].shift + error
         share = 0.0 if exact else ABILITY_SHARE / math.sqrt(max(worker.claims, 1))
         if (
             worker.claims != row.claims

@@ -12,6 +12,7 @@ import numpy as np
 from qtf_stream.engine.growth import reserve, table_size
 from qtf_stream.engine.queues import HEADER
 from qtf_stream.model.arrays import Ints, Row, Table, record
+from qtf_stream.model.calibration import CALIBRATION, GROUP_BIAS
 from qtf_stream.model.sums import SUMS
 
 SAY = record(
@@ -46,6 +47,7 @@ TASK = record(
     claims="i4",
     listed="i4",  # says on its list, vacant ones included
     stirs="i4",  # reasons to solve it again, since it was last solved
+    answer="i4",  # which of the known answers is its own, from 1; or 0
     changed="?",  # its claims have, since it was last solved
 )
 
@@ -122,10 +124,12 @@ class State(NamedTuple):
     workers: Table
     ability_rows: Table
     groups: Table
+    group_biases: Table
     live: Table  # a worker's sums over the tasks in memory,
     frozen: Table  # over those that have left it,
     deltas: Table  # and the changes to `live` that the worker step has yet to add
     crowd: Table
+    calibration: Table
     counts: Table
     dirty: Ints  # tasks to solve now
     deferred: Ints  # huge tasks that can wait
@@ -144,6 +148,7 @@ ROWS: dict[str, dict[str, np.dtype[np.generic]]] = {
     "ids": {"places": np.dtype(np.int32)},
     "tasks": {"tasks": TASK, "truth_rows": TRUTH_ROW},
     "workers": {"workers": WORKER, "ability_rows": ABILITY_ROW, "groups": GROUP}
+    | {"group_biases": GROUP_BIAS}
     | dict.fromkeys(("live", "frozen", "deltas"), SUMS),
 }
 QUEUES = {
@@ -159,6 +164,7 @@ class Store:
         self.arrays: dict[str, Table] = {
             "pairs": np.zeros(table_size(0), np.int32),
             "crowd": np.zeros(1, CROWD),
+            "calibration": np.zeros(1, CALIBRATION),
             "counts": np.zeros(1, COUNTS),
         }
         for arrays in ROWS.values():

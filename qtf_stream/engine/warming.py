@@ -10,7 +10,7 @@ from qtf_stream.engine.waking import wake
 
 
 def warm_up() -> None:
-    core, rows = Core(Options()), np.arange(40)
+    core, rows = Core(Options(known={"0": 0.0})), np.arange(40)
     names = pa.array(rows).cast(TEXT)
     core.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
     core.update(ClaimBatch.empty())

@@ -5,21 +5,27 @@ A worker has a bias h with variance vh, and a precision lam; both are shrunk tow
 crowd's, whose noise variance is s2 and whose biases have variance tau2.
 """
 
-import math
+from typing import Any
 
 from qtf_stream.model.arrays import Floats, Row
 from qtf_stream.model.jit import helper, inline
 from qtf_stream.model.sums import squared_error
 
-TAIL = 5.0  # degrees of freedom of the noise
-DIFFICULTY_PRIOR = 6.0  # imagined claims that say g = 1
-PRECISION_PRIOR = 2.0  # imagined claims that say lam = 1 / s2
-INTERVAL_INFLATION = 1.3  # mean-field variances are too small
+TAIL = 4.0  # degrees of freedom of the noise
+DIFFICULTY_PRIOR = 3.0  # imagined claims that say g = 1
+PRECISION_PRIOR = 3.0  # imagined claims that say lam = 1 / s2
+INTERVAL_INFLATION = 1.5  # mean-field variances are too small
 
-LEAST_G = 0.05  # or two wild claims in five make a task so hard that they capture it
+LEAST_G = 0.1  # or two wild claims in five make a task so hard that they capture it
 NOISE_RANGE = 10.0  # s2 stays within this factor of s0, or it collapses on tied data
 LEAST_TAU2 = 0.25  # as a share of s2, or tau2 sticks at 0 in a young stream
 LEAST_LAM = 1e-6  # times s0, or a worker who claims 1e100 takes 700 sweeps to sink
+
+
+@inline
+def tail_weight(surprise: Any) -> Any:
+    """The weight u of an error whose square is `surprise` times its variance."""
+    return (TAIL + 1) / (TAIL + surprise)
 
 
 @inline
@@ -31,7 +37,7 @@ def refine_truth(
     for i in range(len(corrected)):
         error = corrected[i] - z
         surprise = lam[i] * (error * error + v + vh[i])
-        u = (TAIL + 1) / (TAIL + g * surprise)
+        u = tail_weight(g * surprise)
         weight[i] = u
         misfit += u * surprise
         precision += u * lam[i]
@@ -60,8 +66,3 @@ def crowd_variances(mean_lam: float, mean_scatter: float, s0: float) -> tuple[fl
 def shared_variance(tau2: float, workers: int) -> float:
     """The variance of a group's mean bias, which no agreement within it can reveal."""
     return tau2 / max(workers, 1)
-
-
-@inline
-def standard_error(v: float, shared: float) -> float:
-    return math.sqrt(INTERVAL_INFLATION * v + shared)

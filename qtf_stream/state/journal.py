@@ -5,7 +5,7 @@ revision, and is owed the rest.
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -80,10 +80,17 @@ class Journal:
                     "new --state folder; `qtf export --claims` gives the claims that this one holds"
                 )
 
+    def know(self, answers: Mapping[str, float]) -> None:
+        """Put these in place of the saved known answers."""
+        if answers != self._known():
+            with self._db.transaction():
+                self._db.put_facts("known", {"answers": answers})
+
     def engine(self) -> Core:
         """The engine as it was at the last commit."""
         header = self.header
-        core = Core(Options(**{name: header.settings[name] for name in asdict(Options())}))
+        settings = {name: header.settings[name] for name in Options().settings}
+        core = Core(Options(**settings, known=self._known()))
         usable = range(header.compacted, header.revision + 1)
         after = snapshot.read_snapshot(self._db.folder, core, header.epoch, usable)
         self._snapshot_revision = after
@@ -152,6 +159,7 @@ class Journal:
         with self._db.transaction():
             self._db.drop([*COMPACTED, *also_drop])
             self._db.put_facts("positions", self.positions)
+            self._db.put_facts("known", {"answers": core.options.known})
             claims = pack(core.book.history().to_arrow())
             self._weight = self._db.append("claims", header.revision, claims)
             for name, rows in as_changes(core.results()).items():
@@ -169,6 +177,9 @@ class Journal:
         owed = _deletions(self._last_rows(0), core.results()) if header.delivered else None
         self.header, self.positions = header, positions
         self.rewrite(core, stale, owed)
+
+    def _known(self) -> dict[str, float]:
+        return dict(self._db.facts("known").get("answers", {}))
 
     def _snapshot(self, core: Core) -> None:
         started, header = time.monotonic(), self.header

@@ -4,6 +4,7 @@ It is only a cache: one that is damaged, or that other code wrote, is passed ove
 The file is a line of JSON, then each array's bytes, then a checksum of all that.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -24,6 +25,7 @@ def write_snapshot(folder: Path, core: Core, epoch: int, revision: int) -> None:
     scalars, arrays = image.capture(core)
     header = {
         "code": source_digest(),
+        "known": _digest(core),
         "epoch": epoch,
         "revision": revision,
         "scalars": scalars,
@@ -53,6 +55,9 @@ def read_snapshot(folder: Path, core: Core, epoch: int, revisions: range) -> int
             if (header["code"], header["epoch"]) != (source_digest(), epoch):
                 log.info("The snapshot is another version's. Rebuilding from the log.")
                 return 0
+            if header["known"] != _digest(core):
+                log.info("The known answers have changed. Rebuilding from the log.")
+                return 0
             if header["revision"] not in revisions:
                 # The log was restored from a backup, and could reach this revision another way.
                 (folder / FILE).unlink()
@@ -73,3 +78,8 @@ def read_snapshot(folder: Path, core: Core, epoch: int, revisions: range) -> int
         return 0
     image.restore(core, header["scalars"], arrays)
     return int(header["revision"])
+
+
+def _digest(core: Core) -> str:
+    """Of the known answers, in order, as the tasks refer to them by number."""
+    return hashlib.sha256(json.dumps(core.options.known).encode()).hexdigest()
