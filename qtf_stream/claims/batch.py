@@ -1,8 +1,9 @@
 """Claims once they are understood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +41,7 @@ class ClaimBatch:
     retract: NDArray[np.bool_]
     id: pa.LargeStringArray | None = None
     window: NDArray[np.int64] | None = None  # with `task`, the key of a truth
+    partition: NDArray[np.int64] | None = None  # of its source, if that has several
 
     def __len__(self) -> int:
         return len(self.value)
@@ -50,14 +52,28 @@ class ClaimBatch:
         text = pa.array([], TEXT)
         return cls(text, text, np.zeros(0), np.zeros(0, np.int64), np.zeros(0, bool))
 
+    def filter(self, keep: NDArray[np.bool_]) -> "ClaimBatch":
+        if keep.all():
+            return self
+        parts = self._parts().items()
+        return ClaimBatch(
+            **{k: v.filter(keep) if isinstance(v, pa.Array) else v[keep] for k, v in parts}
+        )
+
     def to_arrow(self) -> pa.Table:
-        return pa.table({name: part for name, part in vars(self).items() if part is not None})
+        return pa.table({name: part for name, part in self._parts().items() if name != "partition"})
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if part is not None}
 
     @classmethod
     def from_arrow(cls, table: pa.Table) -> "ClaimBatch":
         parts = {name: table[name].combine_chunks() for name in table.column_names}
         return cls(**{k: v if v.type == TEXT else np.asarray(v) for k, v in parts.items()})
 
+
+# Given valid rows, it returns them as they are to be taken, and those that it refuses, by reason.
+Screen: TypeAlias = Callable[[ClaimBatch], tuple[ClaimBatch, dict[str, NDArray[np.bool_]]]]
 
 # Rows to publish, by table: truths, abilities, claims or rejects.
 Tables: TypeAlias = dict[str, pa.Table]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from qtf_stream.claims import columns
-from qtf_stream.claims.batch import NO_TIME, REJECTS, TEXT, ClaimBatch
+from qtf_stream.claims.batch import NO_TIME, REJECTS, TEXT, ClaimBatch, Screen
 from qtf_stream.claims.columns import Mask
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.mapping import Condition, Mapping, missing_field, spellings
@@ -39,7 +39,9 @@ class Reader:
         self._loose_fields: dict[str, None] = {}  # of the records that have no schema
         self._loose_records = 0
 
-    def claims(self, records: Records, accepts_negative: bool) -> tuple[ClaimBatch, pa.Table]:
+    def claims(
+        self, records: Records, accepts_negative: bool, screen: Screen | None = None
+    ) -> tuple[ClaimBatch, pa.Table]:
         """The valid rows, and the rejects."""
         filtered = self.filtered
         try:
@@ -48,7 +50,7 @@ class Reader:
             retract = np.zeros(len(records), bool)
             for condition in self.mapping.retract_when:
                 retract |= _holds(condition, records)
-            batch, rejects = self._sort(records, retract, accepts_negative)
+            batch, rejects = self._sort(records, retract, accepts_negative, screen)
         except InputError as error:
             if not (self._service and self.proven):
                 raise
@@ -67,12 +69,14 @@ class Reader:
             self.proven = _first_missing(self.mapping.required(), fields) is None
         return batch, rejects
 
-    def retractions(self, records: Records) -> tuple[ClaimBatch, pa.Table]:
+    def retractions(
+        self, records: Records, screen: Screen | None = None
+    ) -> tuple[ClaimBatch, pa.Table]:
         """As `claims`, where every row is a retraction."""
         if not self.mapping.id:
             needed = [(role, self.mapping.names(role)) for role in ("task", "worker")]
             self._require(needed, records.fields, records.source)
-        return self._sort(records, np.ones(len(records), bool), accepts_negative=True)
+        return self._sort(records, np.ones(len(records), bool), True, screen)
 
     def check_fields(self) -> None:
         """Fail if no JSON record so far has had a field that is needed."""
@@ -91,7 +95,7 @@ class Reader:
             raise missing_field(*missing, fields, source, self._cli)
 
     def _sort(
-        self, records: Records, retract: Mask, accepts_negative: bool
+        self, records: Records, retract: Mask, accepts_negative: bool, screen: Screen | None
     ) -> tuple[ClaimBatch, pa.Table]:
         mapping, size = self.mapping, len(records)
         task, bad_task = columns.text(_column(mapping.names("task"), records))
@@ -136,15 +140,22 @@ class Reader:
         rejected = wanted & reduce(np.logical_or, problems.values())
         rejected[list(records.faults)] = True
         valid = wanted & ~rejected
+        batch = ClaimBatch(
+            task, worker, value, time, retract, claim_id, partition=records.partitions
+        )
+        batch = batch.filter(valid)
+        if screen:
+            batch, refusals = screen(batch)
+            for reason, refused in refusals.items():
+                problems[reason] = np.zeros(size, bool)
+                problems[reason][valid] = refused
+                rejected |= problems[reason]
+            batch = batch.filter(~rejected[valid]) if refusals else batch
 
         rejects = self._rejects(records, rejected, problems)
         self.read += size
-        self.filtered += size - len(rejects) - int(np.count_nonzero(valid))
-        if not valid.all():
-            task, worker = task.filter(valid), worker.filter(valid)
-            value, time, retract = value[valid], time[valid], retract[valid]
-            claim_id = None if claim_id is None else claim_id.filter(valid)
-        return ClaimBatch(task, worker, value, time, retract, claim_id), rejects
+        self.filtered += size - len(rejects) - len(batch)
+        return batch, rejects
 
     def _rejects(self, records: Records, rejected: Mask, problems: dict[str, Mask]) -> pa.Table:
         rows = np.flatnonzero(rejected)

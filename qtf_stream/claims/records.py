@@ -22,6 +22,7 @@ class Records(ABC):
 
     has_schema = True  # every record has every field, so one batch shows what is missing
     share: float | None = None  # how far through its file it ends, where bytes read cannot say
+    partitions: Rows | None = None  # each record's, in a source that has them
 
     def __init__(self, source: str, unit: str, positions: Sequence[int] | Rows) -> None:
         self.source, self.unit, self.positions = source, unit, positions

@@ -157,4 +157,5 @@ def to_options(flags: Flags) -> Options:
     from qtf_stream.cli.wiring import read_answers
 
     given = {field.name: flags[field.name] for field in fields(Options)}
-    return Options(**given | {"known": read_answers(flags["known"]) if flags["known"] else {}})
+    given["known"] = read_answers(flags["known"]) if flags["known"] else {}
+    return Options(**given)

@@ -15,7 +15,7 @@ from qtf_stream.engine.groups import wake_members
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.publishing import estimate, worth_publishing
 from qtf_stream.engine.state import State
-from qtf_stream.model.arrays import Floats, Ints, Row, Table, record
+from qtf_stream.model.arrays import Bools, Floats, Ints, Row, Table, record
 from qtf_stream.model.calibration import CALIBRATION, Evidence, calibrate, half_width, shared_error
 from qtf_stream.model.jit import kernel
 from qtf_stream.model.scales import to_scale
@@ -97,7 +97,7 @@ class Known:
             error, doubt = shared_error(crowd, groups[seen.group], seen.z, seen.shared)
             return error, half_width(crowd, seen.variance, doubt, seen.quantile, self._quantiles[0])
 
-        def moved(old: tuple[Floats, Floats], new: tuple[Floats, Floats]) -> Floats:
+        def moved(old: tuple[Floats, Floats], new: tuple[Floats, Floats]) -> Bools:
             shift, growth = np.abs(new[0] - old[0]), np.abs(new[1] - old[1])
             return np.asarray(worth_publishing(shift, shift + growth, 0.0 if exact else new[1]))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.columns import from_objects
@@ -19,6 +20,7 @@ class KafkaRecords(JsonRecords):
         values = [b"{}" if message.value is None else message.value for message in messages]
         super().__init__(values, topic, "offset", range(len(messages)))
         self._messages = messages
+        self.partitions = np.array([message.partition for message in messages], np.int64)
         self.tombstones = {
             row: message.key or b"" for row, message in enumerate(messages) if message.value is None
         }
