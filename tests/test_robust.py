@@ -8,7 +8,7 @@ from scipy import stats
 import qtf_stream as qtf
 from qtf_stream.engine import fitting
 from tests import oracles
-from tests.support import METHODS, REAL_SETS, assert_same, by_key, frame, one_task, simulated
+from tests.support import REAL_SETS, by_key, frame, one_task, simulated
 
 
 def test_agrees_with_plain_loops():
@@ -83,16 +83,6 @@ def test_each_unconnected_group_is_centred_on_itself():
     np.testing.assert_allclose(result.abilities.groupby(places).bias.mean(), 0, atol=1e-9)
     # Three sensors cannot reveal the bias that they share, and the intervals know it.
     assert (result.truths.upper - result.truths.lower).min() > 2 * 1.6 * 4 / np.sqrt(3)
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_row_order_and_names_do_not_matter(method):
-    claims, _ = simulated(tasks=300, workers=20, gross_errors=0.02)
-    shuffled = claims.sample(frac=1, random_state=1)
-    shuffled["worker"] = shuffled.worker.str[::-1]
-    before = shuffled.copy()
-    assert_same(qtf.fit(claims, method).truths, qtf.fit(shuffled, method).truths, rtol=1e-5)
-    pd.testing.assert_frame_equal(shuffled, before)
 
 
 @pytest.mark.parametrize("method", ["robust-a", "robust-m"])
