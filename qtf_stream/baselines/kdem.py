@@ -32,7 +32,7 @@ def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
         norm = group_sum(candidates.task, weight * density)[candidates.task]
         misfit = np.maximum(1 - 2 * density + norm, 0)  # a squared distance in the kernel's space
         loss = candidates.worker_mean(misfit / claims.m[candidates.task])
-        before, total = total, float(loss @ claims.n)
+        before, total = total, float(np.sum(loss * claims.n))
         sweeps.converged = abs(total - before) <= TOLERANCE * before
         if total:
             reliability = -np.log(np.maximum(loss / total, LEAST_LOSS / claims.n))

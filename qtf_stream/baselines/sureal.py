@@ -27,7 +27,8 @@ def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
         before, shift = shift, claims.task_mean(claims.deviation - own_bias, weight)
         residual = claims.residual(shift)
         bias = claims.worker_mean(residual)
-        sweeps.converged = bool(np.linalg.norm(shift - before) < TOLERANCE)
+        # Not np.linalg.norm, whose BLAS threads would spin through the next sweep.
+        sweeps.converged = bool(np.sum((shift - before) ** 2) < TOLERANCE**2)
     shared = bias.mean()
     error = claims.task_sum(weight) ** -0.5
     return Estimate(claims.median + shift + shared, error, bias - shared, precision)

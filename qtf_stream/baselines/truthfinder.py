@@ -31,7 +31,7 @@ def fit(claims: Claims, sweeps: Sweeps, reach: float = REACH) -> Estimate:
         _add_implications(candidates.support(-np.log1p(-trust)), decay, score)
         confidence = expit(DAMPING * score)
         before, trust = trust, np.minimum(candidates.worker_mean(confidence), MOST_TRUST)
-        cosine = before @ trust / (np.linalg.norm(before) * np.linalg.norm(trust))
+        cosine = np.sum(before * trust) / np.sqrt(np.sum(before**2) * np.sum(trust**2))
         sweeps.converged = bool(1 - cosine < TOLERANCE)
     return Estimate(candidates.best(score))
 
