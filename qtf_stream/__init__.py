@@ -10,13 +10,20 @@ from qtf_stream.claims.errors import InputError
 
 if TYPE_CHECKING:
     from qtf_stream.api.batch import Result, fit
+    from qtf_stream.api.evaluation import evaluate
     from qtf_stream.api.stream import Changes, Engine
 
 __version__ = "0.1.0"
-__all__ = ["Changes", "Engine", "InputError", "Result", "fit"]
+__all__ = ["Changes", "Engine", "InputError", "Result", "evaluate", "fit"]
 
 # Loaded on first use, so that `qtf --help` does not wait for pandas and Numba.
-_HOMES = {"Changes": "stream", "Engine": "stream", "Result": "batch", "fit": "batch"}
+_HOMES = {
+    "Changes": "stream",
+    "Engine": "stream",
+    "Result": "batch",
+    "evaluate": "evaluation",
+    "fit": "batch",
+}
 
 
 def __getattr__(name: str) -> object:

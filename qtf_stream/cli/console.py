@@ -36,6 +36,9 @@ class ProgressBar(event.Listener):  # type: ignore[misc]
     def settling(self, sweeps: int) -> None:
         self._bar.update(self._task, description=f"Settling: sweep {sweeps:,}")
 
+    def fitting(self, what: str, share: float) -> None:
+        self._bar.update(self._task, description=f"Fitting {what:<11}", completed=share, total=1)
+
     def on_start(self, _: event.Event) -> None:
         if not self._explained:
             self._explained = True

@@ -91,6 +91,16 @@ reading = _together(
     ),
 )
 
+tuning = _together(
+    click.option("--level", default=Options.level, help="The coverage that intervals aim for."),
+    click.option("--offset", type=float, help="The c in robust-m's ln(x + c).  [default: chosen]"),
+    click.option(
+        "--known",
+        metavar="FILE",
+        help="Tasks and their truths. They are pinned, and correct the rest.",
+    ),
+)
+
 model = _together(
     click.option(
         "--method",
@@ -100,13 +110,7 @@ model = _together(
         help=f"{', '.join(METHODS)}: -a is additive and -m multiplicative, and auto picks between "
         f"the robust two. In batch only: {', '.join(BASELINES)}.",
     ),
-    click.option("--level", default=Options.level, help="The coverage that intervals aim for."),
-    click.option("--offset", type=float, help="The c in robust-m's ln(x + c).  [default: chosen]"),
-    click.option(
-        "--known",
-        metavar="FILE",
-        help="Tasks and their truths. They are pinned, and correct the rest.",
-    ),
+    tuning,
 )
 
 

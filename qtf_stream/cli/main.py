@@ -9,6 +9,7 @@ import click
 from qtf_stream import InputError, __version__
 from qtf_stream.cli.claims import claims
 from qtf_stream.cli.demo import demo
+from qtf_stream.cli.evaluate import evaluate
 from qtf_stream.cli.export import export
 from qtf_stream.cli.fit import fit
 from qtf_stream.cli.run import run
@@ -16,7 +17,7 @@ from qtf_stream.cli.simulate import simulate
 
 
 @click.group(
-    commands=[demo, run, fit, claims, simulate, export],
+    commands=[demo, run, fit, evaluate, claims, simulate, export],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__, prog_name="qtf-stream")

@@ -39,9 +39,18 @@ POSITIVE = click.IntRange(min=1)
     help="counts: truths run from 5 to this.",
 )
 @click.option("--log-uniform", is_flag=True, help="counts: make small truths commoner.")
+@click.option(
+    "--high-quality",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    metavar="SHARE",
+    help="counts: workers who are precise and nearly unbiased.",
+)
 @flags.connecting
 @flags.config
-def simulate(scenario: str, max_truth: int, log_uniform: bool, **given: Any) -> None:
+def simulate(
+    scenario: str, max_truth: int, log_uniform: bool, high_quality: float, **given: Any
+) -> None:
     """Make up a crowd, and write claims.parquet and truth.csv.
 
     counts has multiplicative errors, as in the paper's simulation; percent has additive ones.
@@ -50,7 +59,7 @@ def simulate(scenario: str, max_truth: int, log_uniform: bool, **given: Any) -> 
 
     crowd = simulator.Crowd(**{field.name: given[field.name] for field in fields(simulator.Crowd)})
     if scenario == "counts":
-        simulation = simulator.counts(crowd, max_truth, log_uniform)
+        simulation = simulator.counts(crowd, max_truth, log_uniform, high_quality)
     else:
         simulation = simulator.percent(crowd)
     if "://" in (out := given["out"]):

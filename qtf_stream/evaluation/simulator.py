@@ -38,16 +38,24 @@ class Simulation:
     truth: pa.Table  # task, truth
 
 
-def counts(crowd: Crowd, max_truth: int = 1000, log_uniform: bool = False) -> Simulation:
-    """The paper's section 6.3.3: log-normal ratios, h in [-0.5, 0.5] and lambda in [3, 35]."""
+def counts(
+    crowd: Crowd, max_truth: int = 1000, log_uniform: bool = False, high_quality: float = 0.0
+) -> Simulation:
+    """The paper's section 6.3.3: log-normal ratios, h in [-0.5, 0.5] and lambda in [3, 35].
+
+    A share of the workers are `high_quality`, with h in [-0.05, 0.05] and lambda in [30, 35].
+    """
     rng = np.random.default_rng(crowd.seed)
     truth: Floats
     if log_uniform:
         truth = np.round(5 * (max_truth / 5) ** rng.random(crowd.tasks))
     else:
         truth = rng.integers(5, max_truth, crowd.tasks, endpoint=True).astype(float)
-    bias = rng.uniform(-0.5, 0.5, crowd.workers)
-    noise = rng.uniform(3, 35, crowd.workers) ** -0.5
+    # The share takes no random numbers, so one seed gives the same crowd but for those workers.
+    good = np.arange(crowd.workers) < round(high_quality * crowd.workers)
+    reach = np.where(good, 0.05, 0.5)
+    bias = rng.uniform(-reach, reach)
+    noise = rng.uniform(np.where(good, 30, 3), 35) ** -0.5
     who = _assign(crowd, rng)
     value = truth[:, None] * rng.lognormal(bias[who], noise[who])
     return _simulation(truth, who, _corrupt(value, crowd, rng))

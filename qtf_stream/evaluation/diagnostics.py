@@ -1,0 +1,72 @@
+"""Additive or multiplicative? The checks of the paper's section 3.2, on the claims themselves."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+from scipy.stats import ks_1samp
+
+from qtf_stream.evaluation.held_out import median_of_others
+from qtf_stream.evaluation.protocol import Pool
+from qtf_stream.model.arrays import Floats
+
+SIGNIFICANCE = 0.05
+FEWEST_CLAIMS = 10
+MOST_WORKERS = 200
+BINS = 12
+
+
+def residuals(pool: Pool) -> pd.DataFrame:
+    """Each claim's worker, truth, error and ratio. A ratio needs both its parts positive.
+
+    With no truths, a claim is held against the median of its task's other claims, which
+    favours neither model.
+    """
+    if pool.truth is None:
+        claims = pool.claims.assign(truth=median_of_others(pool.claims)).dropna(subset="truth")
+    else:
+        claims = pool.claims.merge(pool.truth)
+    value, truth = claims["value"], claims["truth"]
+    ratio = (value / truth).where((value > 0) & (truth > 0)).replace([0, np.inf], np.nan)
+    return claims[["worker", "truth"]].assign(error=value - truth, ratio=ratio)
+
+
+def busiest(residuals: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
+    """The residuals of the named workers with the most claims."""
+    named = residuals[residuals.worker != ""]
+    workers = named.groupby("worker").size().nlargest(most).index
+    return {str(name): rows for name, rows in named[named.worker.isin(workers)].groupby("worker")}
+
+
+def error_by_truth(residuals: pd.DataFrame) -> pd.DataFrame:
+    """Figure 3: the mean truth and mean absolute error of claims, in bins of about equal size."""
+    bins = np.ceil(residuals.truth.rank(pct=True) * BINS)
+    return residuals[["truth"]].assign(error=residuals.error.abs()).groupby(bins).mean()
+
+
+def goodness_of_fit(residuals: pd.DataFrame) -> pd.DataFrame:
+    """For each distribution, the workers tested by Kolmogorov-Smirnov, and how many pass.
+
+    As in the paper, a distribution is fitted to the sample that tests it, which is lenient.
+    """
+    workers = busiest(residuals, MOST_WORKERS).values()
+    errors = [rows.error.to_numpy() for rows in workers]
+    ratios = [rows.ratio.dropna().to_numpy() for rows in workers]
+    tests = {
+        "Errors are Gaussian (additive)": (errors, True),
+        "Ratios are log-normal (multiplicative)": ([np.log(sample) for sample in ratios], True),
+        "Errors are Gaussian, with no bias": (errors, False),
+        "Ratios are Gaussian": (ratios, True),
+    }
+    rows = []
+    for name, (samples, biased) in tests.items():
+        passes = [_passes(sample, biased) for sample in samples if len(sample) >= FEWEST_CLAIMS]
+        rows.append({"hypothesis": name, "tested": len(passes), "passed": sum(passes)})
+    return pd.DataFrame(rows)
+
+
+def _passes(sample: Floats, biased: bool) -> bool:
+    centred = sample - sample.mean() if biased else sample
+    if not (largest := np.abs(centred).max()):
+        return False
+    centred = centred / largest  # so that its square cannot overflow
+    return bool(ks_1samp(centred / np.sqrt(np.mean(centred**2)), ndtr).pvalue >= SIGNIFICANCE)

@@ -1,0 +1,93 @@
+"""Errors against targets, and a paired bootstrap over tasks for their differences.
+
+Losses are summed by block: a task, or where there are very many, a random group of them. A
+resample weights a block alike in every draw and for every method. Draws from one set share
+their tasks, so more draws then cannot pass for more evidence.
+"""
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, stdtrit
+
+from qtf_stream.model.arrays import Floats, Ints
+
+ERRORS = ("rmse", "mae", "mape")
+METRICS = (*ERRORS, "coverage")
+CONFIDENCE = 0.95
+RESAMPLES = 2000
+MOST_BLOCKS = 1000
+FEWEST_TASKS = 10  # with fewer, a bootstrap is far too sure of itself
+ROUNDING = 1e-9  # relative differences below this are ties
+
+
+def round_half_away(x: Floats) -> Floats:
+    """As MATLAB rounds. NumPy takes halves to the even side, and many medians are halves."""
+    whole = np.trunc(x)
+    return np.asarray(whole + np.sign(x) * (np.abs(x - whole) >= 0.5))
+
+
+def tally(found: pd.DataFrame, target: Floats, block: Ints, blocks: int) -> Floats:
+    """Each metric's total loss and number of targets, by block: (2, metrics, blocks).
+
+    `found` has truth, lower and upper for each target. MAPE leaves out targets of 0.
+    """
+    estimate, lower, upper = (found[name].to_numpy(float) for name in ("truth", "lower", "upper"))
+    error = np.abs(estimate - target)
+    with np.errstate(over="ignore"):
+        losses = (
+            error**2,
+            error,
+            error / np.where(target == 0, np.nan, np.abs(target)),
+            np.where(np.isnan(lower), np.nan, (lower <= target) & (target <= upper)),
+        )
+    totals = [np.bincount(block, np.where(np.isnan(loss), 0, loss), blocks) for loss in losses]
+    return np.array([totals, [np.bincount(block, ~np.isnan(loss), blocks) for loss in losses]])
+
+
+class Bootstrap:
+    """One set of resamples, for all methods. In its scores, the first is of the tasks as given."""
+
+    def __init__(self, used: Ints, seed: int) -> None:
+        """`used` lists the blocks that have a target in some draw."""
+        n = len(used)
+        self._used, self._weights, self._tail = used, np.ones((1, n)), math.nan
+        if n >= FEWEST_TASKS:
+            resamples = np.random.default_rng(seed).multinomial(n, np.full(n, 1 / n), RESAMPLES)
+            self._weights = np.vstack((self._weights, resamples))
+            # Plain percentiles are too narrow for few tasks, by the factor between t and normal.
+            self._tail = float(ndtr(math.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 - CONFIDENCE) / 2)))
+
+    def scores(self, tallies: list[Floats]) -> dict[str, Floats]:
+        """Each metric in each resample, as a mean over the draws that have it."""
+        total, draws = np.zeros((2, len(METRICS), len(self._weights)))
+        with np.errstate(invalid="ignore", over="ignore"):
+            for one in tallies:
+                loss, count = one[..., self._used] @ self._weights.T
+                score = loss / count
+                score[METRICS.index("rmse")] **= 0.5
+                total += np.where(count > 0, score, 0)
+                draws += count > 0
+            return dict(zip(METRICS, total / draws, strict=True))
+
+    def interval(self, scores: Floats) -> tuple[float, float]:
+        resampled = scores[1:][~np.isnan(scores[1:])]
+        if not len(resampled):
+            return math.nan, math.nan
+        low, high = np.quantile(resampled, [self._tail, 1 - self._tail], method="nearest")
+        return float(low), float(high)
+
+    def standing(self, scores: Floats, reference: Floats) -> str | None:
+        """Better or worse, only where the interval of their ratio leaves out 1."""
+        ratio = relative(scores, reference)
+        if np.isnan(ratio[0]):
+            return None
+        low, high = self.interval(ratio)
+        return "better" if high < 1 - ROUNDING else "worse" if low > 1 + ROUNDING else "tied"
+
+
+def relative(scores: Floats, reference: Floats) -> Floats:
+    """Their ratio, in which two perfect scores are equal."""
+    with np.errstate(all="ignore"):
+        return np.where(scores == reference, 1.0, scores / reference)

@@ -1,0 +1,144 @@
+"""Small figures, each sized for a phone, as SVG for a page."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+import matplotlib.style
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
+
+MOST_POINTS = 800
+LONGEST_LABEL = 14
+WIDE = 100  # an axis whose values differ by this factor is logarithmic
+GREY = "#6b7280"
+MARKERS = "osD^vP*X<>"
+STYLE: dict[str, Any] = {
+    "axes.prop_cycle": "cycler(color=['#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', "
+    "'#56b4e9', '#000000', '#882255'])",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e9ebee",
+    "font.size": 10,
+    "font.sans-serif": ["DejaVu Sans"],
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "lines.markersize": 4,
+    "svg.fonttype": "none",  # text stays text
+    "text.parse_math": False,  # a name may have $ in it
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Draw inside this, so that the user's own settings neither apply nor change."""
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has its own fonts
+        yield
+
+
+def curves(table: pd.DataFrame, x_label: str, y_label: str, log: str = "") -> Figure:
+    """A line for each column, against the index. `log` names the logarithmic axes."""
+    figure, axes = _canvas(x_label, y_label)
+    for number, name in enumerate(table.columns):
+        look: dict[str, Any] = {"color": GREY, "linestyle": "--"} if name == "median" else {}
+        axes.plot(table[name], marker=MARKERS[number % len(MARKERS)], label=name, **look)
+    for name in log:
+        _logarithmic(axes, name)
+    if "x" in log:
+        axes.set_xticks(table.index)
+    if "y" not in log:
+        axes.set_ylim(bottom=0)
+    if len(table.columns) > 1:
+        figure.legend(loc="outside upper center", ncols=3, columnspacing=1.2)
+    return figure
+
+
+def estimates(truth: "pd.Series[float]", estimate: "pd.Series[float]", label: str) -> Figure:
+    figure, axes = _canvas(label, "Estimate")
+    points = _scatter(axes, truth, estimate)
+    low, high = points.to_numpy().min(), points.to_numpy().max()
+    axes.plot([low, high], [low, high], color=GREY, linewidth=1)
+    if low >= 0 and high > WIDE * max(float(points.x.quantile(0.1)), 1):
+        axes.set(xscale="symlog", yscale="symlog")  # linear near 0, which counts reach
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    return figure
+
+
+def abilities(table: pd.DataFrame) -> Figure:
+    unit = " (log scale)" if table["scale"].iloc[0] == "multiplicative" else ""
+    figure, axes = _canvas(f"Bias{unit}", "Precision")
+    _scatter(axes, table["bias"], table["precision"])
+    axes.axvline(0, color=GREY, linewidth=1)
+    if table["precision"].max() > WIDE * table["precision"].min() > 0:
+        _logarithmic(axes, "y")
+    return figure
+
+
+def boxes(samples: Mapping[str, "pd.Series[float]"], label: str, neutral: float) -> Figure:
+    """The paper's figure 1: a box for each worker. Outliers would flatten them, and are hidden."""
+    figure, axes = _canvas(label, "", height=1.0 + 0.17 * len(samples))
+    axes.boxplot(
+        [sample.to_numpy() for sample in samples.values()],
+        orientation="horizontal",
+        tick_labels=[_shorten(name) for name in samples],
+        widths=0.6,
+        showfliers=False,
+        showcaps=False,
+        patch_artist=True,
+        boxprops={"facecolor": "#cfe5f3", "edgecolor": "C0"},
+        whiskerprops={"color": "C0"},
+        medianprops={"color": "C1", "linewidth": 1.5},
+    )
+    axes.axvline(neutral, color=GREY, linewidth=1)
+    axes.tick_params("y", labelsize=8, length=0)
+    axes.grid(False, axis="y")
+    return figure
+
+
+def to_svg(figure: Figure, title: str) -> str:
+    """For use inside HTML, which needs no prologue or namespaces, and wants no id twice."""
+    with matplotlib.rc_context({"svg.hashsalt": title}):  # ids are hashes of this and the shape
+        figure.savefig(buffer := io.StringIO(), format="svg")
+    svg = buffer.getvalue()
+    box = re.findall(r'viewBox="[^"]*"', svg)[0]
+    body = svg[svg.index("</metadata>") + len("</metadata>") :]
+    body = re.sub(r'<g id="[^"]*"', "<g", body)
+    return f'<svg {box} role="img" aria-label="{escape(title)}">' + re.sub(r"\s*\n\s*", " ", body)
+
+
+def _canvas(x_label: str, y_label: str, height: float = 3.3) -> tuple[Figure, Axes]:
+    figure = Figure((4.4, height), layout="constrained")
+    return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)
+
+
+def _scatter(axes: Axes, x: "pd.Series[float]", y: "pd.Series[float]") -> pd.DataFrame:
+    points = pd.DataFrame({"x": x.to_numpy(), "y": y.to_numpy()})
+    points = points.sample(min(len(points), MOST_POINTS), random_state=0)
+    axes.plot(points.x, points.y, "o", alpha=0.5, markeredgewidth=0)
+    return points
+
+
+def _logarithmic(axes: Axes, name: str) -> None:
+    """With plain labels, as the usual ones are typeset as mathematics."""
+    axes.set(**{f"{name}scale": "log"})
+    axis = axes.xaxis if name == "x" else axes.yaxis
+    axis.set_major_locator(LogLocator(numticks=8))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+def _shorten(name: str) -> str:
+    name = "".join(letter if letter.isprintable() else "?" for letter in name)
+    half = LONGEST_LABEL // 2
+    return name if len(name) <= LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"

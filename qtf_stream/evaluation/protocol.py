@@ -1,0 +1,116 @@
+"""Which claims the methods see, and what they are scored against."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from qtf_stream.claims.answers import Answers
+from qtf_stream.claims.errors import InputError
+from qtf_stream.evaluation.held_out import hold_out
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The options of the paper's section 6.2. None means all."""
+
+    claims_per_task: int | None = None
+    tasks: int | None = None
+    draws: int = 1
+    seed: int = 0
+    min_task_claims: int = 1
+    min_worker_claims: int = 1
+    round: bool = False
+
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if name == "round" or (given is None and name in ("claims_per_task", "tasks")):
+                continue
+            least = 0 if name == "seed" or name.startswith("min_") else 1
+            if not isinstance(given, Integral) or int(given) < least:
+                raise InputError(f"{name} is {given!r}; give a whole number, {least} or more")
+
+
+class Draw(NamedTuple):
+    claims: pd.DataFrame  # task, worker, value
+    targets: pd.DataFrame  # task, truth; a label in the index is the same target in every draw
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """What draws are made from: the claims that pass the filters, and their tasks' truths."""
+
+    claims: pd.DataFrame  # sorted, so that the order in which they came cannot matter
+    truth: pd.DataFrame | None
+    scorable: "pd.Index[str]"  # the tasks with a truth or, if there are none, a claim to spare
+    filtered_claims: int
+    unclaimed_truths: int
+
+    @classmethod
+    def gather(cls, table: pa.Table, truth: Answers | None, protocol: Protocol) -> "Pool":
+        if not len(table):
+            raise InputError("there are no claims; give at least one")
+        claims = table.select(["task", "worker", "value"]).to_pandas().fillna({"worker": ""})
+        claims = claims.sort_values(["task", "worker", "value"], ignore_index=True)
+        kept = _filter(claims, protocol)
+        filtered = len(claims) - len(kept)
+        if truth is None:
+            scorable = pd.Index(kept.task[kept.duplicated("task")].unique())
+            if scorable.empty:
+                raise InputError("no task has two claims, so none can be held out; give truths")
+            return cls(kept, None, scorable, filtered, 0)
+
+        tasks = pd.Index(claims.task.unique()).tolist()
+        if not (claimed := [task for task in tasks if task in truth]):
+            raise InputError(
+                f"no task has both claims and a truth. The claims have {_examples(tasks)}, and "
+                f"the truths have {_examples(sorted(truth))}. Make the ids match as text, in "
+                "which 007 is not 7"
+            )
+        known = pd.DataFrame({"task": claimed, "truth": [truth[task] for task in claimed]})
+        known = known.merge(kept[["task"]].drop_duplicates())
+        if known.empty:
+            raise InputError("no task with a truth is left; lower the minimum numbers of claims")
+        return cls(kept, known, pd.Index(known.task), filtered, len(truth) - len(claimed))
+
+    def draws(self, protocol: Protocol) -> Iterator[Draw]:
+        """Under one seed, fewer claims a task are a subset of more, and so are fewer draws."""
+        for number in range(protocol.draws):
+            rng = np.random.default_rng([protocol.seed, number])
+            claims, targets = self.claims.take(rng.permutation(len(self.claims))), self.truth
+            if protocol.tasks is not None:
+                picks = rng.permutation(len(self.scorable))[: protocol.tasks]
+                chosen = pd.DataFrame({"task": self.scorable[picks]}).set_index("task")
+                claims = claims.join(chosen, on="task", how="inner")
+                targets = None if targets is None else targets.iloc[np.sort(picks)]
+            if targets is None:
+                claims, targets = hold_out(claims)
+            if protocol.claims_per_task is not None:
+                claims = claims.groupby("task", sort=False).head(protocol.claims_per_task)
+            yield Draw(claims.sort_index(), targets)
+
+
+def _filter(claims: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
+    """Workers first, then tasks, once each. An anonymous worker has one claim."""
+    made = claims.groupby("worker")["value"].transform("size").where(claims.worker != "", 1)
+    claims = claims[made >= protocol.min_worker_claims]
+    if claims.empty:
+        raise InputError(
+            f"no worker has {protocol.min_worker_claims:,} claims; "
+            f"lower the minimum to {made.max():,} or less"
+        )
+    received = claims.groupby("task")["value"].transform("size")
+    if received.max() < protocol.min_task_claims:
+        raise InputError(
+            f"no task has {protocol.min_task_claims:,} claims; "
+            f"lower the minimum to {received.max():,} or less"
+        )
+    return claims[received >= protocol.min_task_claims]
+
+
+def _examples(ids: list[str]) -> str:
+    return f"ids such as {', '.join(map(repr, ids[:3]))}" if ids else "no rows"

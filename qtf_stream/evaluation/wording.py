@@ -1,0 +1,133 @@
+"""A comparison in words and rounded figures, the same for the terminal and the report."""
+
+import math
+from collections.abc import Iterable
+
+from qtf_stream.evaluation import held_out
+from qtf_stream.evaluation.comparison import REFERENCE, Comparison
+from qtf_stream.evaluation.metrics import CONFIDENCE, ERRORS, FEWEST_TASKS
+
+NONE = "-"
+
+
+def verdict(comparison: Comparison) -> list[str]:
+    """Which method leads, and which differences are more than noise."""
+    scored, metric = comparison.scored, comparison.plan.rank_by
+    name = metric.upper()
+    if scored.empty:
+        return [f"No method could be scored by {name}."]
+    best = scored.iloc[0]
+    lead = f"{best.method} has the lowest {name}"
+    if comparison.pool.truth is None:
+        lead += " against held-out claims"
+    if best.method != REFERENCE and math.isfinite(ratio := best[f"{metric}_ratio"]):
+        lead += f", {ratio:.2f} of the median's"
+    if best.tasks < FEWEST_TASKS:
+        return [f"{lead}.", f"With fewer than {FEWEST_TASKS} tasks, no methods can be told apart."]
+
+    lines = [f"{lead}."]
+    if len(rivals := scored.iloc[1:]):
+        tied = _list(rivals.method[rivals.vs_best != "worse"])
+        clear = "It is clearly ahead of every other method here."
+        lines.append(f"Cannot be told apart from it: {tied}." if tied else clear)
+    others = scored[scored.method != REFERENCE]
+    for standing, label in (
+        ("better", "Better than the median"),
+        ("tied", "Cannot be told apart from the median"),
+        ("worse", "Worse than the median"),
+    ):
+        methods = _list(others.method[others.vs_median == standing])
+        if methods or (standing == "better" and len(others)):
+            lines.append(f"{label}: {methods or 'none'}.")
+    return lines
+
+
+def failures(comparison: Comparison) -> list[str]:
+    table = comparison.table
+    return [
+        f"{_list(methods)} failed: {str(error).rstrip('.')}."
+        for error, methods in table.groupby("error", sort=False)["method"]
+    ]
+
+
+def notes(comparison: Comparison) -> list[str]:
+    """What was scored, and what the figures leave out."""
+    pool, table, protocol = comparison.pool, comparison.table, comparison.plan.protocol
+    draws = f"Means over {protocol.draws:,} draws, each with" if protocol.draws > 1 else "Fitted"
+    lines = [held_out.CAVEAT] if pool.truth is None else []
+    lines.append(
+        f"{draws} {_count(round(comparison.claims_per_draw), 'claim')} on "
+        f"{_count(round(comparison.tasks_per_draw), 'task')}; "
+        f"{_count(table.tasks.iloc[0], 'task')} scored in all."
+        + " Estimates are rounded."
+        * bool(protocol.round)
+    )
+    lacking = "one claim" if pool.truth is None else "no truth"
+    fate = "fitted but not scored" if protocol.tasks is None else "not drawn"
+    if unscored := pool.claims.task.nunique() - len(pool.scorable):
+        lines.append(f"{_count(unscored, 'task')} with {lacking}: {fate}.")
+    if pool.unclaimed_truths:
+        lines.append(f"{_count(pool.unclaimed_truths, 'truth')} with no claims: not scored.")
+    if pool.filtered_claims:
+        lines.append(f"{_count(pool.filtered_claims, 'claim')} left out by the minimums.")
+    target, zeros = "held-out claim" if pool.truth is None else "truth", table.zero_truths.iloc[0]
+    lines.append(f"MAPE leaves out {target}s of 0: {zeros:,} of {len(comparison.targets):,}.")
+    for method, picked in zip(table.method, table.picked.fillna(""), strict=True):
+        if picked:
+            lines.append(f"{method} picked {picked.replace(', ', ', and in some draws ')}.")
+    if unconverged := _list(table.method[table.unconverged > 0]):
+        lines.append(f"Stopped at the limit on sweeps, and scored as they stood: {unconverged}.")
+    return lines
+
+
+def legend(comparison: Comparison) -> str:
+    level = comparison.plan.options.level
+    return (
+        f"/med is relative to the median. Its {CONFIDENCE:.0%} interval is from a paired "
+        f"bootstrap over tasks. cover is how often a {100 * level:g}% interval holds the truth."
+    )
+
+
+def cells(comparison: Comparison, intervals: Iterable[str]) -> list[list[str]]:
+    """The table's heading and rows, with the ratio's interval for some of the errors."""
+    table = comparison.table
+    columns = [["method", *table.method]]
+    for metric in ERRORS:
+        shown = map(_percent if metric == "mape" else _figure, table[metric])
+        columns += [[metric.upper(), *shown], ["/med", *map(_ratio, table[f"{metric}_ratio"])]]
+        if metric in intervals:
+            ends = zip(table[f"{metric}_ratio_low"], table[f"{metric}_ratio_high"], strict=True)
+            spans = [NONE if math.isnan(a) else f"{_ratio(a)}-{_ratio(b)}" for a, b in ends]
+            columns.append([f"{CONFIDENCE:.0%}", *spans])
+    columns += [
+        ["cover", *(_format(share, ".0%") for share in table.coverage)],
+        ["CPU s", *(_format(time, ".3f" if time < 9 else ".1f") for time in table.cpu_seconds)],
+        ["/med", *(_format(ratio, ".1f" if ratio < 99 else ".0f") for ratio in table.cpu_ratio)],
+    ]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _format(number: float, spec: str) -> str:
+    return NONE if math.isnan(number) else format(number, spec).replace("e+0", "e").replace("+", "")
+
+
+def _figure(number: float) -> str:
+    if number and not 1e-3 <= number < 1e6:
+        return _format(number, ".1e")
+    return _format(number, ".0f" if number >= 999 else ".4f" if number < 1 else "#.4g")
+
+
+def _ratio(ratio: float) -> str:
+    return _format(ratio, ".2f" if ratio < 9.99 else ".0f" if ratio < 9999 else ".0e")
+
+
+def _percent(share: float) -> str:
+    return _format(share, ".1%" if share < 0.999 else ".0%" if share < 999 else ".0e")
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
+def _list(names: Iterable[str]) -> str:
+    return ", ".join(names)
