@@ -13,6 +13,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.engine.options import Options
 from qtf_stream.evaluation import wording
 from qtf_stream.evaluation.comparison import Plan, compare
+from qtf_stream.evaluation.destination import check_writable
 from qtf_stream.evaluation.protocol import Pool, Protocol
 from qtf_stream.pipeline.processors import ClaimList
 
@@ -66,12 +67,12 @@ def evaluate(
     names = (methods,) if isinstance(methods, str) else tuple(methods or ())
     plan = Plan(names, Options(repeats=repeats, level=level, offset=offset), protocol, rank_by)
     if report is not None:
-        from qtf_stream.evaluation.report import check_writable, write_report
-
         check_writable(path := Path(report).expanduser())
     answers = None if truth is None else open_answers(truth)
     comparison = compare(Pool.gather(_counting(claims, repeats), answers, protocol), plan)
     if report is not None:
+        from qtf_stream.evaluation.report import write_report
+
         write_report(path, comparison, f"{len(comparison.pool.claims):,} claims")
     table = comparison.table
     table.attrs = {"verdict": wording.verdict(comparison), "notes": wording.notes(comparison)}

@@ -62,14 +62,13 @@ def evaluate(truth: str | None, report: Path | None, **given: Any) -> None:
     from qtf_stream.cli.console import progress_bar, say
     from qtf_stream.cli.wiring import read_answers, read_claims
     from qtf_stream.evaluation.comparison import Plan, compare
+    from qtf_stream.evaluation.destination import check_writable
     from qtf_stream.evaluation.protocol import Pool, Protocol
 
     protocol = Protocol(**{field.name: given[field.name] for field in fields(Protocol)})
     options = flags.to_options(given | {"method": Options.method})
     plan = Plan(given["method"], options, protocol, given["rank_by"])
     if report:
-        from qtf_stream.evaluation.report import check_writable, write_report
-
         check_writable(report := report.expanduser())
     answers = None if truth is None else read_answers(truth)
     with progress_bar(beside_stdout=False) as progress:
@@ -77,6 +76,8 @@ def evaluate(truth: str | None, report: Path | None, **given: Any) -> None:
         comparison = compare(pool, plan, progress.fitting)
     _show(comparison, given["format"])
     if report:
+        from qtf_stream.evaluation.report import write_report
+
         with progress_bar(beside_stdout=False) as progress:
             write_report(report, comparison, _subject(given["source"]), progress.fitting)
         say(f"The report is in {report}")

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,7 +17,6 @@ from qtf_stream.evaluation.trial import MethodError, attempt, to_batch
 from qtf_stream.model.arrays import Floats
 
 REFERENCE = "median"
-REHEARSAL = 200  # claims fitted off the clock, so that kernels are loaded before it starts
 TEXT_COLUMNS = ("method", "vs_median", "vs_best", "picked", "error")
 
 OnFit = Callable[[str, float], None]  # what is being fitted, and the share that is done
@@ -80,7 +78,6 @@ def compare(pool: Pool, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparis
     records = {method: _Record() for method in (*plan.methods, REFERENCE)}
     blocks = min(len(pool.scorable), metrics.MOST_BLOCKS)
     block_of = np.random.default_rng(protocol.seed).permutation(len(pool.scorable)) % blocks
-    _rehearse(pool, map(plan.options_for, records))
 
     targets, sizes = [], []
     for number, draw in enumerate(pool.draws(protocol)):
@@ -114,13 +111,6 @@ def compare(pool: Pool, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparis
     table = table.assign(tasks=seen.task.nunique(), zero_truths=(seen.truth == 0).sum())
     table["error"] = table.pop("error")
     return Comparison(plan, pool, table, seen, *np.mean(sizes, axis=0))
-
-
-def _rehearse(pool: Pool, each: Iterable[Options]) -> None:
-    batch = to_batch(pool.claims.head(REHEARSAL))
-    for options in each:
-        with suppress(MethodError):
-            attempt(batch, options)
 
 
 def _rank(records: dict[str, _Record], bootstrap: Bootstrap, plan: Plan) -> pd.DataFrame:

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
-from scipy.stats import ks_1samp
+from scipy.special import ndtr, smirnov
 
 from qtf_stream.evaluation.held_out import median_of_others
 from qtf_stream.evaluation.protocol import Pool
@@ -69,4 +68,7 @@ def _passes(sample: Floats, biased: bool) -> bool:
     if not (largest := np.abs(centred).max()):
         return False
     centred = centred / largest  # so that its square cannot overflow
-    return bool(ks_1samp(centred / np.sqrt(np.mean(centred**2)), ndtr).pvalue >= SIGNIFICANCE)
+    fitted, n = ndtr(np.sort(centred) / np.sqrt(np.mean(centred**2))), len(sample)
+    distance = np.abs(fitted - (np.arange(n) + 0.5) / n).max() + 0.5 / n
+    # Near 5%, twice the one-sided tail is scipy.stats.kstest's p-value, and far cheaper.
+    return bool(2 * smirnov(n, distance) >= SIGNIFICANCE)

@@ -9,25 +9,10 @@ from string import Template
 
 import pandas as pd
 
-from qtf_stream.claims.errors import InputError
 from qtf_stream.evaluation import diagnostics, exhibits, plots, wording
 from qtf_stream.evaluation.comparison import REFERENCE, Comparison, OnFit
 from qtf_stream.evaluation.metrics import ERRORS
 from qtf_stream.evaluation.trial import MethodError, attempt, to_batch
-
-
-def check_writable(path: Path) -> None:
-    """Fail now, and not after the fitting. An earlier report is left as it is."""
-    try:
-        existed = path.exists()
-        path.open("a").close()
-        if not existed:
-            path.unlink()
-    except OSError as error:
-        raise InputError(
-            f"cannot write the report to {path}: {error.strerror}; "
-            "name a file in a folder that exists and that you can write to"
-        ) from error
 
 
 def write_report(

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from qtf_stream.baselines.batch import batch_fit
 from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch, Tables
 from qtf_stream.engine.options import Options
+from qtf_stream.evaluation.simulator import Crowd, counts
 
 
 class MethodError(Exception):
@@ -50,6 +52,7 @@ def to_batch(claims: pd.DataFrame) -> ClaimBatch:
 def attempt(batch: ClaimBatch, options: Options) -> Trial:
     """Raises MethodError, whatever went wrong."""
     try:
+        _rehearse(options.method)
         started = time.process_time()
         processor = batch_fit(options)
         if not processor.accepts_negative and batch.value.min() < 0:
@@ -65,6 +68,14 @@ def attempt(batch: ClaimBatch, options: Options) -> Trial:
     about = processor.describe()
     why = str(about["why"]) if about["why"] else None
     return Trial(tables, str(about["method"]), why, bool(about["converged"]), seconds)
+
+
+@cache
+def _rehearse(method: str) -> None:
+    """Import the method, and compile or load its kernels, before the clock starts."""
+    processor = batch_fit(Options(method))
+    processor.update(to_batch(counts(Crowd(tasks=20, workers=6)).claims.to_pandas()))
+    processor.settle()
 
 
 def _text(column: "pd.Series[str]") -> pa.LargeStringArray:

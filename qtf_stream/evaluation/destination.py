@@ -1,0 +1,19 @@
+"""Where a report will go. Checking it does not wait for matplotlib to load."""
+
+from pathlib import Path
+
+from qtf_stream.claims.errors import InputError
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, and not after the fitting. An earlier report is left as it is."""
+    try:
+        existed = path.exists()
+        path.open("a").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise InputError(
+            f"cannot write the report to {path}: {error.strerror}; "
+            "name a file in a folder that exists and that you can write to"
+        ) from error
