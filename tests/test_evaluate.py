@@ -76,7 +76,7 @@ def test_errors_match_a_worked_example():
     assert {
         "1 task with no truth: fitted but not scored.",
         "2 truths with no claims: not scored.",
-        "MAPE leaves out truths of 0: 1 of 3.",
+        "MAPE leaves out truths that are 0 (1 of 3).",
     } <= set(table.attrs["notes"])
     assert mean.vs_median == "tied" and "fewer than 10 tasks" in table.attrs["verdict"][1]
 
@@ -277,7 +277,7 @@ def test_the_command_prints_every_method_and_writes_a_report(files):
     run = evaluate(files, "--truth", "truth.csv", "--report", "report.html")
     rows = [line.split() for line in run.stdout.split("\n\n")[0].splitlines()[1:]]
     assert sorted(row[0] for row in rows) == sorted(METHODS + BASELINES)
-    assert [float(row[3]) for row in rows] == sorted(float(row[3]) for row in rows)
+    assert [float(row[1]) for row in rows] == sorted(float(row[1]) for row in rows)
     assert max(map(len, run.stdout.splitlines())) <= 80
     assert "auto picked robust-m." in run.stdout
     assert "1 rejected: value is not a number" in run.stderr

@@ -24,9 +24,10 @@ def plural(count: int, noun: str) -> str:
 class ProgressBar(event.Listener):  # type: ignore[misc]
     """A bar on a terminal. Anywhere, it explains the wait for Numba."""
 
+    _explained = False  # once, however many bars a command shows
+
     def __init__(self, bar: Progress) -> None:
         self._bar, self._task = bar, bar.add_task("Reading", total=None)
-        self._explained = False
 
     def reading(self, rows: int, share: float | None) -> None:
         text = f"Reading: {plural(rows, 'row')}"
@@ -41,7 +42,7 @@ class ProgressBar(event.Listener):  # type: ignore[misc]
 
     def on_start(self, _: event.Event) -> None:
         if not self._explained:
-            self._explained = True
+            ProgressBar._explained = True
             self._bar.console.print(COMPILING, highlight=False, soft_wrap=True)
 
     def on_end(self, _: event.Event) -> None:

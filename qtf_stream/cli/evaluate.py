@@ -71,8 +71,8 @@ def evaluate(truth: str | None, report: Path | None, **given: Any) -> None:
     if report:
         check_writable(report := report.expanduser())
     answers = None if truth is None else read_answers(truth)
+    pool = Pool.gather(read_claims(given), answers, protocol)
     with progress_bar(beside_stdout=False) as progress:
-        pool = Pool.gather(read_claims(given, progress), answers, protocol)
         comparison = compare(pool, plan, progress.fitting)
     _show(comparison, given["format"])
     if report:

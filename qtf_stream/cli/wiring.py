@@ -20,7 +20,7 @@ from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
 from qtf_stream.engine.warming import warm_up
 from qtf_stream.pipeline.processors import ClaimList
-from qtf_stream.pipeline.protocols import Manner, Processor, Progress, Sink, Source
+from qtf_stream.pipeline.protocols import Manner, Processor, Sink, Source
 from qtf_stream.pipeline.runner import Pipeline
 from qtf_stream.pipeline.sources import Sources
 from qtf_stream.state.journal import Journal
@@ -91,12 +91,13 @@ def open_sinks(
     return sinks
 
 
-def read_claims(flags: Flags, progress: Progress) -> pa.Table:
+def read_claims(flags: Flags) -> pa.Table:
     """The claims that count, in memory."""
     reader, listing = Reader(to_mapping(flags)), ClaimList(flags["repeats"])
     manner = to_manner(flags)
-    source = _source(flags | {"out": ()}, manner)
-    summary = Pipeline(reader, listing, {}).run(source, flags["batch_size"], manner.stop, progress)
+    source, pipeline = _source(flags | {"out": ()}, manner), Pipeline(reader, listing, {})
+    with progress_bar(beside_stdout=False) as progress:
+        summary = pipeline.run(source, flags["batch_size"], manner.stop, progress)
     summarise(summary, reader.explain_rejects())
     return listing.results()["claims"]
 

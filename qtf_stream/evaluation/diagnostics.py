@@ -12,6 +12,7 @@ SIGNIFICANCE = 0.05
 FEWEST_CLAIMS = 10
 MOST_WORKERS = 200
 BINS = 12
+WILD = 0.01  # of a bin's errors are left out, or one mistyped claim would be the whole picture
 
 
 def residuals(pool: Pool) -> pd.DataFrame:
@@ -39,7 +40,9 @@ def busiest(residuals: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
 def error_by_truth(residuals: pd.DataFrame) -> pd.DataFrame:
     """Figure 3: the mean truth and mean absolute error of claims, in bins of about equal size."""
     bins = np.ceil(residuals.truth.rank(pct=True) * BINS)
-    return residuals[["truth"]].assign(error=residuals.error.abs()).groupby(bins).mean()
+    sizes = residuals[["truth"]].assign(error=residuals.error.abs())
+    ceiling = sizes.error.groupby(bins).transform("quantile", 1 - WILD, interpolation="higher")
+    return sizes[sizes.error <= ceiling].groupby(bins).mean()
 
 
 def goodness_of_fit(residuals: pd.DataFrame) -> pd.DataFrame:

@@ -28,7 +28,8 @@ def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Exhibit]:
     pool, plan = comparison.pool, comparison.plan
     if comparison.scored.empty:
         return
-    methods = (*comparison.scored.method[:LEADERS], REFERENCE)
+    distinct = comparison.scored.drop_duplicates(plan.rank_by)  # auto would hide its pick's line
+    methods = (*distinct.method[:LEADERS], REFERENCE)
     draws = min(max(CURVE_CLAIMS // len(pool.claims), 1), CURVE_DRAWS)
     whole = next(pool.draws(replace(plan.protocol, claims_per_task=None))).claims
     most = int(whole.groupby("task").size().quantile(0.9))
@@ -74,14 +75,14 @@ def workers(auto: Trial) -> Iterator[Exhibit]:
         )
 
 
-def error_by_truth(residuals: pd.DataFrame) -> Iterator[Exhibit]:
+def error_by_truth(residuals: pd.DataFrame, label: str) -> Iterator[Exhibit]:
     bins = diagnostics.error_by_truth(residuals).set_index("truth")
     wide = bins.index.max() > plots.WIDE * bins.index.min() > 0 and bins.error.min() > 0
     yield Exhibit(
         "Claims' error against truth",
         "Flat suggests an additive model, and rising in proportion a multiplicative one "
-        "(the paper's figure 3).",
-        plots.curves(bins, "Truth", "Mean absolute error", log="xy" if wide else ""),
+        f"(the paper's figure 3). Each point leaves out its worst {diagnostics.WILD:.0%}.",
+        plots.curves(bins, label, "Mean absolute error", log="xy" if wide else ""),
     )
 
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 MOST_POINTS = 800
-LONGEST_LABEL = 14
+LONGEST_LABEL = 18
 WIDE = 100  # an axis whose values differ by this factor is logarithmic
 GREY = "#6b7280"
 MARKERS = "osD^vP*X<>"
@@ -54,9 +54,11 @@ def curves(table: pd.DataFrame, x_label: str, y_label: str, log: str = "") -> Fi
         axes.plot(table[name], marker=MARKERS[number % len(MARKERS)], label=name, **look)
     for name in log:
         _logarithmic(axes, name)
-    if "x" in log:
+    if table.index.dtype.kind == "i":
         axes.set_xticks(table.index)
     if "y" not in log:
+        axes.update_datalim([(table.index[0], 0)])
+        axes.autoscale()
         axes.set_ylim(bottom=0)
     if len(table.columns) > 1:
         figure.legend(loc="outside upper center", ncols=3, columnspacing=1.2)

@@ -20,8 +20,10 @@ def write_report(
 ) -> None:
     pool = comparison.pool
     residuals = diagnostics.residuals(pool)
-    scale = ["With no truths, each claim is held against the median of its task's other claims."]
-    scale *= pool.truth is None
+    reference, scale = "Truth", []
+    if pool.truth is None:
+        reference = "Median of the other claims"
+        scale.append("Below, the median of a task's other claims stands in for its truth.")
 
     with plots.style():
         try:
@@ -34,7 +36,7 @@ def write_report(
         accuracy = _figures(
             exhibits.error_by_claims(comparison, on_fit), workers, exhibits.estimates(comparison)
         )
-        growth = _figures(exhibits.error_by_truth(residuals))
+        growth = _figures(exhibits.error_by_truth(residuals, reference))
         boxes = _figures(exhibits.worker_errors(residuals))
 
     lead, *verdict = wording.verdict(comparison)

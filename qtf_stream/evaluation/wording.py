@@ -71,7 +71,9 @@ def notes(comparison: Comparison) -> list[str]:
     if pool.filtered_claims:
         lines.append(f"{_count(pool.filtered_claims, 'claim')} left out by the minimums.")
     target, zeros = "held-out claim" if pool.truth is None else "truth", table.zero_truths.iloc[0]
-    lines.append(f"MAPE leaves out {target}s of 0: {zeros:,} of {len(comparison.targets):,}.")
+    lines.append(
+        f"MAPE leaves out {target}s that are 0 ({zeros:,} of {len(comparison.targets):,})."
+    )
     for method, picked in zip(table.method, table.picked.fillna(""), strict=True):
         if picked:
             lines.append(f"{method} picked {picked.replace(', ', ', and in some draws ')}.")
@@ -92,7 +94,7 @@ def cells(comparison: Comparison, intervals: Iterable[str]) -> list[list[str]]:
     """The table's heading and rows, with the ratio's interval for some of the errors."""
     table = comparison.table
     columns = [["method", *table.method]]
-    for metric in ERRORS:
+    for metric in dict.fromkeys((comparison.plan.rank_by, *ERRORS)):  # a phone shows the first
         shown = map(_percent if metric == "mape" else _figure, table[metric])
         columns += [[metric.upper(), *shown], ["/med", *map(_ratio, table[f"{metric}_ratio"])]]
         if metric in intervals:
