@@ -116,7 +116,8 @@ def compare(pool: Pool, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparis
 def _rank(records: dict[str, _Record], bootstrap: Bootstrap, plan: Plan) -> pd.DataFrame:
     scores = {method: bootstrap.scores(record.tallies) for method, record in records.items()}
     ranked = {method: scores[method][plan.rank_by] for method in records}
-    order = sorted(plan.methods, key=lambda method: np.nan_to_num(ranked[method][0], nan=np.inf))
+    order = sorted(plan.methods, key=lambda method: method != REFERENCE)  # it wins exact ties
+    order.sort(key=lambda method: np.nan_to_num(ranked[method][0], nan=np.inf))
     rows = []
     for method in order:
         record, ours = records[method], scores[method]

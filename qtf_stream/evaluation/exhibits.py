@@ -11,7 +11,7 @@ from qtf_stream.evaluation import diagnostics, plots
 from qtf_stream.evaluation.comparison import REFERENCE, Comparison, OnFit, compare
 from qtf_stream.evaluation.trial import Trial, attempt, to_batch
 
-LADDER = (1, 2, 3, 5, 10, 20, 50, 100, 1000)  # claims a task
+LADDER = (1, 3, 5, 10, 20, 50, 100, 1000)  # claims a task; at 2, fits can take thousands of sweeps
 LEADERS = 3
 CURVE_CLAIMS = 100_000  # a small set gets several draws for each point, to steady the curve
 CURVE_DRAWS = 5
