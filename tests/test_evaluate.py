@@ -126,6 +126,7 @@ def test_draws_of_the_same_claims_add_no_certainty():
 def test_the_verdict_names_wins_ties_and_losses():
     table = scores(*crowd(tasks=300), ["mv", "robust-m", "auto", "auto"])
     assert table.vs_best.to_dict() == {"robust-m": "tied", "auto": "tied", "mv": "worse"}
+    assert table.attrs["verdict"][0].startswith("Of those listed, robust-m has the lowest MAE, 0.")
     assert table.attrs["verdict"][1:] == [
         "Cannot be told apart from it: auto.",
         "Better than the median: robust-m, auto.",

@@ -18,6 +18,8 @@ def verdict(comparison: Comparison) -> list[str]:
         return [f"No method could be scored by {name}."]
     best = scored.iloc[0]
     lead = f"{best.method} has the lowest {name}"
+    if REFERENCE not in comparison.plan.methods:
+        lead = f"Of those listed, {lead}"
     if comparison.pool.truth is None:
         lead += " against held-out claims"
     if best.method != REFERENCE and math.isfinite(ratio := best[f"{metric}_ratio"]):
