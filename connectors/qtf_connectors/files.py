@@ -65,7 +65,7 @@ class FileSource:
             looking = min(time.monotonic() - started, 2.0)
             due = time.monotonic() + max(POLL_SECONDS, looking / POLL_SHARE - looking)
             while time.monotonic() < due:
-                yield Delivery(None, {})
+                yield Delivery(None, {}, backlog=())
                 time.sleep(NAP_SECONDS)
             self._files = Listing(self._places, self._excluded, may_be_empty=True).files
 

@@ -4,20 +4,25 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from qtf_connectors.listing import SUFFIXES
 from qtf_connectors.writers import json_lines, write_csv
-from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.batch import TIME, Tables
 from qtf_stream.claims.errors import InputError
 
 PART_ROWS = 1_000_000
+GROUP_ROWS = 200_000  # of results that are read from disk as they are written
+
+# Gives the time that new parts are dated by, and the time up to which none is kept.
+Ages: TypeAlias = Callable[[], tuple[int | None, int | None]]
 
 
 class FolderSink:
@@ -27,7 +32,7 @@ class FolderSink:
     """
 
     def __init__(
-        self, folder: Path, file_format: str, live: bool, rejects: Iterable[pa.Table] = ()
+        self, folder: Path, file_format: str, live: Ages | None, rejects: Iterable[pa.Table] = ()
     ) -> None:
         """`rejects` are those of earlier runs."""
         self._folder, self._format, self._live = folder, file_format, live
@@ -72,12 +77,20 @@ class FolderSink:
                 self._folder.rmdir()  # only if it is empty
 
     def _write_updates(self) -> None:
+        clock, horizon = self._live() if self._live else (None, None)
         while self._updates:
             name, parts = self._updates.popitem()
             table = pa.concat_tables(parts)
             # Names sort in order of publication. Rows that are sent again repeat under another.
             stem = f"{table['epoch'][0]}-{table['revision'][-1].as_py():012}-{time.time_ns()}"
-            write_tables(self._folder / "updates" / name, {f"{stem}.{self._format}": table})
+            if horizon is not None and "window_end" in table.column_names:
+                table = table.filter(pc.greater(table["window_end"], pa.scalar(horizon, TIME)))
+            file = f"{stem}_{clock or 0}.{self._format}"
+            write_tables(self._folder / "updates" / name, {file: table})
+        for part in self._folder.glob("updates/*/*_*") if horizon is not None else ():
+            with suppress(ValueError):  # it is not one of ours
+                if horizon is not None and int(part.stem.rpartition("_")[2]) <= horizon:
+                    part.unlink(missing_ok=True)
 
 
 class Drafts:
@@ -90,11 +103,15 @@ class Drafts:
         self._files[path] = path.with_name(f".{path.name}.tmp").open("wb")
         return self._files[path]
 
-    def write_table(self, path: Path, table: pa.Table) -> None:
+    def write_table(self, path: Path, table: pa.Table | pa.RecordBatchReader) -> None:
+        file, groups = self.open(path), [table] if isinstance(table, pa.Table) else _groups(table)
         if path.suffix == ".csv":
-            write_csv(table, self.open(path))
-        else:
-            pq.write_table(table, self.open(path), write_page_checksum=True)
+            for number, rows in enumerate(groups):
+                write_csv(rows, file, header=not number)
+            return
+        with pq.ParquetWriter(file, table.schema, write_page_checksum=True) as writer:
+            for rows in groups:
+                writer.write_table(rows)
 
     def commit(self) -> None:
         for file in self._files.values():
@@ -111,6 +128,16 @@ class Drafts:
                 file.close()
             Path(file.name).unlink(missing_ok=True)
         self._files.clear()
+
+
+def _groups(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    batches, rows = [], 0
+    for batch in reader:
+        batches.append(batch)
+        if (rows := rows + len(batch)) >= GROUP_ROWS:
+            yield pa.Table.from_batches(batches)
+            batches, rows = [], 0
+    yield pa.Table.from_batches(batches, reader.schema)
 
 
 def make_folder(folder: Path) -> None:

@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from queue import Empty, Queue
+from select import select
 from threading import Thread
 
 from qtf_connectors.delimited import Cut
@@ -24,16 +26,24 @@ class StdinSource:
             try:
                 records = batches.get(timeout=0.1)
             except Empty:
-                yield Delivery(None, {})
+                yield Delivery(None, {}, _backlog(batches))
                 continue
             if isinstance(records, Exception):
                 raise records
             if records is None:
                 return
-            yield Delivery(records, {})
+            yield Delivery(records, {}, _backlog(batches))
 
     def progress(self) -> None:
         return None
+
+
+def _backlog(batches: Queue[Records | Exception | None]) -> tuple[int, ...]:
+    """A file, or a pipe that has ended, is always ready to be read."""
+    with suppress(OSError):  # Windows cannot ask a pipe
+        if select([0], [], [], 0)[0]:
+            return (0,)
+    return () if batches.empty() else (0,)
 
 
 def _read_stdin(batches: Queue[Records | Exception | None], size: int) -> None:

@@ -17,9 +17,10 @@ def json_lines(table: pa.Table, /, **constants: str) -> Iterator[bytes]:
         yield encoder.encode_lines([constants | row for row in rows.to_pylist()])
 
 
-def write_csv(table: pa.Table, file: IO[bytes]) -> None:
+def write_csv(table: pa.Table, file: IO[bytes], header: bool = True) -> None:
     """Times are ISO 8601, and text is quoted only where a slice of the table needs it."""
-    file.write(",".join(table.column_names).encode() + b"\n")
+    if header:
+        file.write(",".join(table.column_names).encode() + b"\n")
     for batch in table.to_batches(SLICE):
         rows = pa.table([_iso_times(column) for column in batch.columns], table.column_names)
         try:

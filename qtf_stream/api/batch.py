@@ -7,10 +7,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.api.frames import open_claims, open_known, to_frame
+from qtf_stream.api.frames import load, to_frame, to_options
 from qtf_stream.baselines.batch import batch_fit
-from qtf_stream.claims.errors import InputError
-from qtf_stream.engine.options import Options
+from qtf_stream.engine.options import Duration
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +43,13 @@ def fit(
     level: float = 0.9,
     offset: float | None = None,
     known: pd.DataFrame | pa.Table | None = None,
+    bounds: tuple[float, float] | None = None,
+    out_of_bounds: str = "reject",
+    window: Duration | None = None,
+    grace: Duration | None = None,
+    max_skew: Duration = "5min",
+    smooth: bool | None = None,
+    half_life: Duration | None = None,
 ) -> Result:
     """Estimate each task's truth, and each worker's bias and precision.
 
@@ -56,19 +62,33 @@ def fit(
         offset: The c in robust-m's ln(x + c). By default it is chosen from the claims.
         known: The columns task and truth. Those tasks are pinned and, except under a baseline,
             correct the others for a bias or slope that the crowd shares.
+        bounds: The lowest and highest that a truth can be.
+        out_of_bounds: What becomes of a claim outside them: reject, clip or allow.
+        window: A length of time, such as "5min". A task then has a truth for each window.
+        grace: How long after its end a window stays open, in an `Engine`. By default, one window.
+        max_skew: How far past the clock a claim may be dated.
+        smooth: Whether a task's last window is the prior for its next. By default it is.
+        half_life: The event time in which a worker's old evidence fades by half.
 
     Raises:
         InputError: An option is wrong, a column is missing, or every row is rejected.
     """
-    processor = batch_fit(Options(method, repeats, level, offset, open_known(known)))
-    reader, records = open_claims(claims)
-    batch, rejects = reader.claims(records, processor.accepts_negative)
-    if len(rejects):
-        reasons = "; ".join(reader.explain_rejects())
-        if not len(batch):
-            raise InputError(f"every row was rejected. {reasons}")
-        warnings.warn(f"some rows were left out; see result.rejects. {reasons}", stacklevel=2)
-    processor.update(batch)
+    options = to_options(
+        known,
+        method=method,
+        repeats=repeats,
+        level=level,
+        offset=offset,
+        bounds=bounds,
+        out_of_bounds=out_of_bounds,
+        window=window,
+        grace=grace,
+        max_skew=max_skew,
+        smooth=smooth,
+        half_life=half_life,
+    )
+    processor = batch_fit(options)
+    rejects = load(processor, claims, "; see result.rejects")
     # Nothing was published before, so the changes are the results.
     tables = {name: table.drop_columns("deleted") for name, table in processor.settle().items()}
     summary: dict[str, Any] = processor.describe()

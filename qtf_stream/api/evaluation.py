@@ -1,6 +1,5 @@
 """`evaluate`: every method, side by side."""
 
-import warnings
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
@@ -8,8 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.api.frames import open_answers, open_claims
-from qtf_stream.claims.errors import InputError
+from qtf_stream.api.frames import load, open_answers, to_options
 from qtf_stream.engine.options import Options
 from qtf_stream.evaluation import wording
 from qtf_stream.evaluation.comparison import Plan, compare
@@ -35,11 +33,13 @@ def evaluate(
     repeats: str = "last",
     level: float = 0.9,
     offset: float | None = None,
+    known: pd.DataFrame | pa.Table | None = None,
 ) -> pd.DataFrame:
     """Fit each method to the same claims, and score it against the truths and the median.
 
     Args:
         claims: As for `fit`, and so are `repeats`, `level` and `offset`.
+        known: Answers that every method is given, as in `fit`. Their tasks are not scored.
         truth: The columns task and truth. Without it, methods are scored against held-out
             claims, which cannot show a bias that the whole crowd shares.
         methods: Those to compare. By default, all.
@@ -65,11 +65,16 @@ def evaluate(
         claims_per_task, tasks, draws, seed, min_task_claims, min_worker_claims, round
     )
     names = (methods,) if isinstance(methods, str) else tuple(methods or ())
-    plan = Plan(names, Options(repeats=repeats, level=level, offset=offset), protocol, rank_by)
+    options = to_options(known, repeats=repeats, level=level, offset=offset)
+    plan = Plan(names, options, protocol, rank_by)
     if report is not None:
         check_writable(path := Path(report).expanduser())
     answers = None if truth is None else open_answers(truth)
-    comparison = compare(Pool.gather(_counting(claims, repeats), answers, protocol), plan)
+    listing = ClaimList(Options(repeats=repeats))  # so that no draw can pick a superseded claim
+    load(listing, claims, "")
+    comparison = compare(
+        Pool.gather(listing.results()["claims"], answers, protocol, options.known), plan
+    )
     if report is not None:
         from qtf_stream.evaluation.report import write_report
 
@@ -77,17 +82,3 @@ def evaluate(
     table = comparison.table
     table.attrs = {"verdict": wording.verdict(comparison), "notes": wording.notes(comparison)}
     return table
-
-
-def _counting(claims: pd.DataFrame | pa.Table, repeats: str) -> pa.Table:
-    """The claims that count, so that no draw can pick one that was superseded."""
-    listing = ClaimList(repeats)
-    reader, records = open_claims(claims)
-    batch, rejects = reader.claims(records, listing.accepts_negative)
-    if len(rejects):
-        reasons = "; ".join(reader.explain_rejects())
-        if not len(batch):
-            raise InputError(f"every row was rejected. {reasons}")
-        warnings.warn(f"some rows were left out. {reasons}", stacklevel=3)
-    listing.update(batch)
-    return listing.results()["claims"]

@@ -1,5 +1,8 @@
 """DataFrames to records, and Arrow tables to DataFrames."""
 
+import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -7,9 +10,13 @@ import pyarrow as pa
 
 from qtf_stream.claims.answers import Answers, to_answers
 from qtf_stream.claims.columns import from_objects
+from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.mapping import Mapping, find_field
 from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records import Records, Rows, TableRecords, dump_record
+from qtf_stream.engine.admission import admit
+from qtf_stream.engine.options import Options
+from qtf_stream.pipeline.protocols import Processor
 
 SOURCE = "claims"
 STR: Any = pd.StringDtype("pyarrow", na_value=float("nan"))
@@ -50,13 +57,30 @@ def open_claims(claims: Any) -> tuple[Reader, Records]:
     return Reader(Mapping(id=("id",) * has_id), cli=False), records
 
 
-def open_answers(table: Any, name: str = "truth") -> Answers:
+def open_answers(table: Any, name: str = "truth", window: int = 0) -> Answers:
     """A user's table of tasks and truths, which was passed as the argument `name`."""
-    return to_answers([_records(table, name, ["task", "truth"])])
+    return to_answers([_records(table, name, ["task", "truth"])], window)
 
 
-def open_known(known: Any) -> Answers:
-    return {} if known is None else open_answers(known, "known")
+def to_options(known: Any, **others: Any) -> Options:
+    options = Options(**others)
+    if known is None:
+        return options
+    return replace(options, known=open_answers(known, "known", options.micros.window))
+
+
+def load(processor: Processor, claims: Any, hint: str) -> pa.Table:
+    """Give a batch processor all of its claims. Returns the rejects, with a warning of any."""
+    reader, records = open_claims(claims)
+    screen = partial(admit, processor.book, in_turn=True)
+    batch, rejects = reader.claims(records, processor.accepts_negative, screen)
+    if len(rejects):
+        reasons = "; ".join(reader.explain_rejects())
+        if not len(batch):
+            raise InputError(f"every row was rejected. {reasons}")
+        warnings.warn(f"some rows were left out{hint}. {reasons}", stacklevel=3)
+    processor.update(batch)
+    return rejects
 
 
 def _records(table: Any, name: str, columns: list[str]) -> Records:
@@ -73,10 +97,13 @@ def _records(table: Any, name: str, columns: list[str]) -> Records:
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """`Table.to_pandas`, without its fixed cost, which would outweigh a small update."""
-    columns = {
-        name: STR.__from_arrow__(column)
-        if pa.types.is_large_string(column.type)
-        else column.to_numpy().copy()
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    }
-    return pd.DataFrame(columns, copy=False)
+    columns = zip(table.column_names, map(_to_array, table.columns), strict=True)
+    return pd.DataFrame(dict(columns), copy=False)
+
+
+def _to_array(column: pa.ChunkedArray) -> Any:
+    if pa.types.is_large_string(column.type):
+        return STR.__from_arrow__(column)
+    if pa.types.is_timestamp(column.type):
+        return pd.array(column.to_numpy()).tz_localize("UTC")
+    return column.to_numpy().copy()

@@ -9,19 +9,25 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.api.frames import open_claims, open_known, to_frame
-from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.api.frames import open_claims, to_frame, to_options
+from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
 from qtf_stream.claims.reader import NO_REJECTS
+from qtf_stream.engine import tables
+from qtf_stream.engine.admission import admit
 from qtf_stream.engine.core import Core
-from qtf_stream.engine.options import Options
-from qtf_stream.state.journal import Header, Journal
+from qtf_stream.engine.durations import now, to_micros
+from qtf_stream.engine.options import Duration
+from qtf_stream.model.arrays import Bools
+from qtf_stream.state.header import Header
+from qtf_stream.state.journal import Journal
+from qtf_stream.state.shelf import Shelf
 
 
 class Changes:
     """The rows that one call to an `Engine` published, and the rows that it rejected."""
 
-    def __init__(self, tables: Tables, rejects: pa.Table = NO_REJECTS) -> None:
-        self._tables = tables | {"rejects": rejects}
+    def __init__(self, changes: Tables, rejects: pa.Table = NO_REJECTS) -> None:
+        self._tables = changes | {"rejects": rejects}
 
     @cached_property
     def truths(self) -> pd.DataFrame:
@@ -46,7 +52,8 @@ class Changes:
 class Engine:
     """Keeps truths and abilities up to date as claims arrive.
 
-    The options are those of `fit`, without the baselines. Use it from one thread at a time.
+    The options are those of `fit`, without the baselines. Final windows wait in a temporary file,
+    for as long in event time as `retain` says. Use it from one thread at a time.
     """
 
     def __init__(
@@ -57,8 +64,31 @@ class Engine:
         level: float = 0.9,
         offset: float | None = None,
         known: pd.DataFrame | pa.Table | None = None,
+        bounds: tuple[float, float] | None = None,
+        out_of_bounds: str = "reject",
+        window: Duration | None = None,
+        grace: Duration | None = None,
+        max_skew: Duration = "5min",
+        smooth: bool | None = None,
+        half_life: Duration | None = None,
+        retain: Duration | None = None,
     ) -> None:
-        self._core = Core(Options(method, repeats, level, offset, open_known(known)).for_stream())
+        options = to_options(
+            known,
+            method=method,
+            repeats=repeats,
+            level=level,
+            offset=offset,
+            bounds=bounds,
+            out_of_bounds=out_of_bounds,
+            window=window,
+            grace=grace,
+            max_skew=max_skew,
+            smooth=smooth,
+            half_life=half_life,
+        )
+        self._core, self._shelf = Core(options.for_stream()), Shelf()
+        self._retain = None if retain is None else to_micros("retain", retain)
         self._header = Header(settings=self._core.options.settings)
         self._positions: dict[str, Any] = {}  # a command's, if the state was loaded from one
 
@@ -74,7 +104,7 @@ class Engine:
         `InputError` and the engine is as it was. An empty table does queued work.
         """
         reader, records = open_claims(claims)
-        batch, rejects = reader.claims(records, self._core.accepts_negative)
+        batch, rejects = reader.claims(records, self._core.accepts_negative, self._screen)
         return self._apply(batch, rejects)
 
     def retract(self, claims: pd.DataFrame | pa.Table) -> Changes:
@@ -83,44 +113,62 @@ class Engine:
         Where the worker has several claims on the task, the row's value and time say which.
         """
         reader, records = open_claims(claims)
-        batch, rejects = reader.retractions(records)
+        batch, rejects = reader.retractions(records, self._screen)
         return self._apply(batch, rejects)
 
     def settle(self) -> Changes:
         """Iterate to the answer that `fit` gives for the same claims. It costs as much."""
-        return Changes(self._core.settle())
+        return self._keep(self._core.settle())
+
+    def finalize(self) -> Changes:
+        """Settle, and make every window so far final, as at the end of the input."""
+        return self._keep(self._core.settle(watermark=END_OF_TIME))
 
     def truths(self) -> pd.DataFrame:
         """Each task's last published row."""
-        return to_frame(self._core.results()["truths"])
+        return to_frame(pa.table(self._shelf.with_finals(self._core.results()["truths"])))
 
     def abilities(self) -> pd.DataFrame:
         """Each named worker's last published row."""
         return to_frame(self._core.results()["abilities"])
 
     def latest(self) -> pd.DataFrame:
-        """The newest row for each task. A task has only one, so this is `truths()`."""
-        return self.truths()
+        """The newest row for each task. Without windows, this is `truths()`."""
+        return to_frame(tables.latest(self._core.book))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the engine to a folder, as `qtf run --state` does, replacing any state there."""
         with closing(Journal(Path(path))) as journal:
-            journal.replace(self._core, self._header, self._positions)
+            journal.replace(self._core, self._header, self._positions, self._shelf)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
+    def load(cls, path: str | PathLike[str], *, retain: Duration | None = None) -> Self:
         """The engine that `save` or `qtf run --state` left in a folder."""
-        engine = cls()
+        engine = cls(retain=retain)
         with closing(Journal(Path(path), create=False)) as journal:
             engine._core = journal.engine()
             engine._header, engine._positions = journal.header, journal.positions
+            engine._shelf.copy(journal.shelf, 0)
         return engine
 
+    def _screen(self, batch: ClaimBatch) -> tuple[ClaimBatch, dict[str, Bools]]:
+        return admit(self._core.book, batch, in_turn=True)
+
     def _apply(self, batch: ClaimBatch, rejects: pa.Table) -> Changes:
-        before = self._core.outcomes()
-        changes = self._core.update(batch)
+        book, before = self._core.book, self._core.book.outcomes()
+        newest = int(batch.time[~batch.retract].max(initial=book.store.counts["newest"]))
+        changes = self._core.update(batch, min(newest, now()))
         counts = self._header.counts  # for the summary, should a command carry on from here
-        for name, count in self._core.outcomes().items():
+        for name, count in book.outcomes().items():
             counts[name] = counts.get(name, 0) + count - before[name]
         counts["read"] = counts.get("read", 0) + len(batch)
+        return self._keep(changes, rejects)
+
+    def _keep(self, changes: Tables, rejects: pa.Table = NO_REJECTS) -> Changes:
+        if (frontier := self._core.book.frontier) != self._header.frontier and frontier is not None:
+            self._header.frontier = frontier
+            self._shelf.keep(0, changes)
+            if self._retain:
+                self._shelf.horizon = frontier - self._retain
+            self._shelf.maintain(0)
         return Changes(changes, rejects)

@@ -1,21 +1,26 @@
 """Tables of true answers: a task and its truth on each row."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from qtf_stream.claims import columns
+from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.mapping import listed
 from qtf_stream.claims.reader import LARGEST_VALUE
 from qtf_stream.claims.records import Records
 
-Answers: TypeAlias = dict[str, float]  # by task
+Answers: TypeAlias = dict[Any, float]  # by task, or by (task, the start of a window)
 
 
-def to_answers(batches: Iterable[Records]) -> Answers:
-    """A blank truth is no answer. Any other fault is an error, as answers are trusted wholly."""
+def to_answers(batches: Iterable[Records], window: int = 0) -> Answers:
+    """A blank truth is no answer. Any other fault is an error, as answers are trusted wholly.
+
+    Given a window's length, a row with a time is the answer for that window alone.
+    """
     answers: Answers = {}
     for records in batches:
         for row, fault in records.faults.items():
@@ -28,17 +33,23 @@ def to_answers(batches: Iterable[Records]) -> Answers:
             )
         (task, bad_task), (truth, bad_truth) = columns.text(raw_task), columns.numbers(raw_truth)
         given = ~np.isnan(truth)
+        raw_time = records.lookup(["window_start", "time"]) if window else None
+        time, bad_time = columns.times(pa.nulls(len(records)) if raw_time is None else raw_time)
         for fault, rows in {
             "the truth is not a number": bad_truth,
+            "the time is neither ISO 8601 nor an epoch time": bad_time,
             "the truth is infinite, or beyond 1e100 in size": np.abs(truth) > LARGEST_VALUE,
             "the task is missing, or is not UTF-8 text": given
             & (bad_task | columns.is_empty(task)),
         }.items():
             if rows.any():
                 raise _bad_row(records, int(rows.argmax()), fault)
-        names, values = task.to_pylist(), truth.tolist()
+        names, values, times = task.to_pylist(), truth.tolist(), time.tolist()
         for row in np.flatnonzero(given).tolist():
-            if (first := answers.setdefault(names[row], values[row])) != values[row]:
+            key = (
+                names[row] if times[row] == NO_TIME else (names[row], times[row] // window * window)
+            )
+            if (first := answers.setdefault(key, values[row])) != values[row]:
                 raise _bad_row(records, row, f"{names[row]!r} already has the truth {first:g}")
     return answers
 

@@ -1,6 +1,6 @@
 """Claims once they are understood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT; earlier than every time
+END_OF_TIME = np.iinfo(np.int64).max
 TIME = pa.timestamp("us", "UTC")
 TEXT = pa.large_string()
 
@@ -28,6 +29,28 @@ CHANGES = {
         | {"claims": _COUNT, "flag": TEXT, "deleted": _FLAG}
     ),
 }
+WINDOW_COLUMNS = {"window_start": TIME, "window_end": TIME, "final": _FLAG}
+
+
+def schema_of(name: str, windowed: bool) -> pa.Schema:
+    """That of a table of changed rows."""
+    *columns, deleted = CHANGES[name]
+    return pa.schema(
+        [*columns, *WINDOW_COLUMNS.items(), deleted]
+        if windowed and name == "truths"
+        else CHANGES[name]
+    )
+
+
+def key_of(name: str, columns: Container[str]) -> list[str]:
+    return [KEYS[name], *["window_start"] * ("window_start" in columns)]
+
+
+def last_rows(changes: pa.Table, key: list[str]) -> pa.Table:
+    """Each key's last row, in order of first appearance."""
+    numbered = changes.select(key).append_column("row", pa.array(np.arange(len(changes))))
+    rows = numbered.group_by(key).aggregate([("row", "min"), ("row", "max")])
+    return changes.take(rows.sort_by("row_min")["row_max"])
 
 
 @dataclass(frozen=True)
@@ -40,7 +63,6 @@ class ClaimBatch:
     time: NDArray[np.int64]  # microseconds since 1970, or NO_TIME
     retract: NDArray[np.bool_]
     id: pa.LargeStringArray | None = None
-    window: NDArray[np.int64] | None = None  # with `task`, the key of a truth
     partition: NDArray[np.int64] | None = None  # of its source, if that has several
 
     def __len__(self) -> int:
@@ -51,6 +73,9 @@ class ClaimBatch:
     def empty(cls) -> "ClaimBatch":
         text = pa.array([], TEXT)
         return cls(text, text, np.zeros(0), np.zeros(0, np.int64), np.zeros(0, bool))
+
+    def __getitem__(self, rows: slice) -> "ClaimBatch":
+        return ClaimBatch(**{name: part[rows] for name, part in self._parts().items()})
 
     def filter(self, keep: NDArray[np.bool_]) -> "ClaimBatch":
         if keep.all():

@@ -9,6 +9,7 @@ from qtf_stream.cli import flags
 
 @click.command()
 @flags.writing(required=False)
+@flags.admitting
 @flags.reading
 @flags.config
 def claims(**given: Any) -> None:
@@ -20,4 +21,4 @@ def claims(**given: Any) -> None:
     from qtf_stream.cli.wiring import run_pipeline
     from qtf_stream.pipeline.processors import ClaimList
 
-    run_pipeline(ClaimList(given["repeats"]), given)
+    run_pipeline(ClaimList(flags.to_options(given)), given)

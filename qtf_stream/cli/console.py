@@ -74,7 +74,10 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
     say(f"Read {rows} in {summary['seconds']:.1f} s: {', '.join(outcomes)}.")
     for line in rejects:
         say(f"  {line}")
-    held = f"{plural(summary['claims'], 'claim')} on {plural(summary['tasks'], 'task')}"
+    if outside := counts.get("out_of_bounds"):
+        say(f"  {outside:,} outside the bounds.")
+    unit = "window" if "final_before" in summary else "task"
+    held = f"{plural(summary['claims'], 'claim')} on {plural(summary['tasks'], unit)}"
     anonymous = summary["anonymous_claims"]
     note = f"; {anonymous:,} with no worker named" if anonymous else ""
     say(f"{held} from {plural(summary['workers'], 'worker')}{note}.")
@@ -88,6 +91,19 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
             say(f"  auto chose it because {summary['why']}.")
     if known := summary.get("known"):
         say(_what_is_known(known))
+    if error := summary.get("error"):
+        say(_how_wrong(error, unit))
+
+
+def _how_wrong(error: Mapping[str, Any], unit: str) -> str:
+    if not error["scored"]:
+        return f"No {unit} has both claims and a truth; check that the names and times are alike."
+    lines = [
+        f"{'On ' + plural(error['scored'], unit) + ' with a truth':<34}{'RMSE':>10}{'MAE':>10}"
+    ]
+    for name, title in (("published", "What was published at the time"), ("median", "The median")):
+        lines.append(f"  {title:<32}{error[name]['rmse']:>10.4g}{error[name]['mae']:>10.4g}")
+    return "\n".join([*lines, f"  The intervals held {error['coverage']:.0%} of the truths."])
 
 
 def _what_is_known(known: Mapping[str, Any]) -> str:

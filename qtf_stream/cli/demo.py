@@ -1,17 +1,21 @@
 """`qtf demo`."""
 
-import math
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from qtf_stream.cli.run import run
+from qtf_stream.cli.replay import replay
 from qtf_stream.cli.simulate import save
 
 if TYPE_CHECKING:
-    from qtf_stream.evaluation.simulator import Simulation
+    import pandas as pd
+
+SHOWN = 6  # places
+BARS = " .:-=+*#%@"
+FLAGS = ("--window", "5min", "--grace", "1min", "--bounds", "0,100", "--id", "id")
 
 
 @click.command()
@@ -19,54 +23,46 @@ if TYPE_CHECKING:
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N")
 @click.pass_context
 def demo(context: click.Context, out: Path | None, seed: int) -> None:
-    """Run a simulated crowd through the real pipeline, and score it."""
-    from qtf_stream.cli.wiring import run_pipeline
-    from qtf_stream.engine.core import Core
-    from qtf_stream.engine.options import Options
-    from qtf_stream.evaluation.simulator import Crowd, counts
+    """Replay a simulated city's day through the real pipeline, and score it."""
+    import pandas as pd
 
-    crowd = Crowd(tasks=10_000, workers=200, gross_errors=0.02, seed=seed)
+    from qtf_stream.evaluation.city import CROWD, city
+
     click.echo(
-        f"Simulated data: {crowd.workers} people count objects in {crowd.tasks:,} pictures, "
-        f"{crowd.claims_per_task} to a picture.\nEach is biased and noisy in their own way, "
-        f"and {crowd.gross_errors:.0%} of the claims are wild.\n"
+        f"Simulated data: for a day, {CROWD.workers} people say how full {CROWD.tasks} car parks "
+        f"are, in percent.\nEach is biased and noisy in their own way, and a car park gets "
+        f"{CROWD.claims_per_task} reports in 5 minutes.\n"
     )
-    simulation = counts(crowd)
+    simulation = city(replace(CROWD, seed=seed))
     with tempfile.TemporaryDirectory(prefix="qtf-demo-") as scratch:
         folder = (out or Path(scratch)).expanduser().absolute()
         save(simulation, folder)
-        arguments = [str(folder / "claims.parquet"), "--out", str(folder), "--batch-size", "1000"]
-        with run.make_context("run", arguments, context) as inner:
-            run_pipeline(Core(Options()), inner.params, name_folders=out is not None)
-        _score(simulation, folder)
+        files = [folder / "claims.parquet", "--truth", folder / "truth.csv", "--out", folder]
+        with replay.make_context("replay", [*map(str, files), *FLAGS], context) as inner:
+            inner.params["scratch"] = out is None
+            replay.invoke(inner)
+        found = pd.read_parquet(folder / "truths.parquet")
+        _show_places(found.merge(simulation.truth.to_pandas(), on=["task", "window_start"]))
+        _show_workers(pd.read_parquet(folder / "abilities.parquet"))
 
 
-def _score(simulation: "Simulation", folder: Path) -> None:
-    import pandas as pd
-
-    claims = simulation.claims.to_pandas().groupby("task")["value"]
-    truth = simulation.truth.to_pandas().set_index("task")["truth"]
-    found = pd.read_parquet(folder / "truths.parquet").set_index("task").loc[truth.index]
-    click.echo(
-        f"\n{'picture':<12}{'claims':<30}{'median':>7}{'qtf':>7}  {'90% interval':<14}{'truth':>6}"
-    )
-    for task in found.index[:5]:
-        values, row = claims.get_group(task), found.loc[task]
+def _show_places(rows: "pd.DataFrame") -> None:
+    click.echo(f"\n{'place':<13}{'the day, hour by hour':<27}{'now':>4}  {'90% interval':<14}truth")
+    for place, day in list(rows.sort_values("window_start").groupby("task"))[:SHOWN]:
+        hours = day.groupby(day.window_start.dt.hour).truth_x.mean()
+        chart = "".join(BARS[min(int(value) // 10, 9)] for value in hours)
+        last = day.iloc[-1]
+        interval = f"{last.lower:.0f} to {last.upper:.0f}"
         click.echo(
-            f"{task:<12}{' '.join(f'{value:.0f}' for value in values):<30}{values.median():>7.0f}"
-            f"{row.truth:>7.0f}  {f'{row.lower:.0f} to {row.upper:.0f}':<14}{truth[task]:>6.0f}"
+            f"{place!s:<13}|{chart:<24}| {last.truth_x:>4.0f}  {interval:<14}{last.truth_y:>5.0f}"
         )
 
-    click.echo("\nThe most precise worker, and the least:")
-    abilities = pd.read_parquet(folder / "abilities.parquet").sort_values("precision")
-    for _, worker in abilities.iloc[[-1, 0]].iterrows():
-        bias = math.expm1(worker.bias)
-        click.echo(
-            f"  {worker.worker} counts {abs(bias):.0%} {'high' if bias > 0 else 'low'}, "
-            f"give or take {worker.precision**-0.5:.0%}"
-        )
 
-    ours, medians = ((guess / truth - 1).abs().mean() for guess in (found.truth, claims.median()))
-    covered = truth.between(found.lower, found.upper).mean()
-    click.echo(f"\nMean error: {ours:.1%}, against {medians:.1%} for the median of the claims.")
-    click.echo(f"The interval holds the truth for {covered:.0%} of the pictures.")
+def _show_workers(abilities: "pd.DataFrame") -> None:
+    click.echo("\nThe most precise reporter, and the least:")
+    for _, worker in abilities.sort_values("precision").iloc[[-1, 0]].iterrows():
+        side = "high" if worker.bias > 0 else "low"
+        click.echo(
+            f"  {worker.worker} reads {abs(worker.bias):.0f} {side}, "
+            f"give or take {worker.precision**-0.5:.0f}"
+        )

@@ -25,7 +25,7 @@ def _count(name: str, default: int | None, help: str, least: int = 1) -> Callabl
 
 
 @click.command()
-@click.option("--truth", metavar="FILE", help="Known answers: the columns task and truth.")
+@click.option("--truth", metavar="FILE", help="What to score against: the columns task and truth.")
 @click.option(
     "--method",
     type=click.Choice(METHODS + BASELINES),
@@ -71,7 +71,7 @@ def evaluate(truth: str | None, report: Path | None, **given: Any) -> None:
     if report:
         check_writable(report := report.expanduser())
     answers = None if truth is None else read_answers(truth)
-    pool = Pool.gather(read_claims(given), answers, protocol)
+    pool = Pool.gather(read_claims(given | {"truth": truth}), answers, protocol, options.known)
     with progress_bar(beside_stdout=False) as progress:
         comparison = compare(pool, plan, progress.fitting)
     _show(comparison, given["format"])

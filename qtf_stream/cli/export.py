@@ -1,6 +1,7 @@
 """`qtf export`."""
 
 from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +20,35 @@ def export(**given: Any) -> None:
 
     Stop the run that is using the state first.
     """
+    from qtf_stream.claims.batch import Tables
     from qtf_stream.cli.console import plural, say
     from qtf_stream.cli.wiring import open_sinks, to_manner
     from qtf_stream.pipeline.runner import stamp
-    from qtf_stream.state.journal import Journal, as_changes
+    from qtf_stream.state.journal import Journal
+    from qtf_stream.state.rows import as_changes
 
     with ExitStack() as stack:
         journal = Journal(Path(given["state"]).expanduser(), create=False)
         header = stack.enter_context(closing(journal)).header
-        if given["claims"]:
-            results = changes = {"claims": journal.engine().book.claims()}
-        else:
-            results = journal.results()
-            changes = stamp(as_changes(results), header.epoch, header.revision)
-        for name, sink in open_sinks(stack, given, to_manner(given), list(results), None).items():
-            sink.publish(changes)
+        results = (
+            {"claims": journal.engine().book.claims()} if given["claims"] else journal.results()
+        )
+        sizes = {name: len(table) for name, table in results.items()}
+
+        def whole() -> Tables:
+            return {n: journal.shelf.with_finals(rows) for n, rows in results.items()}
+
+        sinks = open_sinks(stack, given, to_manner(given), list(results), None)
+        finals = () if given["claims"] else journal.shelf.finals()
+        last = results if given["claims"] else as_changes(results)
+        for changes in chain(({"truths": rows} for rows in finals), [last]):
+            if changes is not last:
+                sizes["truths"] += len(changes["truths"])
+            for sink in sinks.values():
+                sink.publish(stamp(changes, header.epoch, header.revision))
+        for name, sink in sinks.items():
             for rejects in journal.rejects() if name != "-" else ():
                 sink.publish({"rejects": rejects})
-            sink.flush(lambda: results, header.counts | {"reasons": header.reasons}, True)
-    sizes = ", ".join(f"{name}: {plural(len(table), 'row')}" for name, table in results.items())
-    say(f"Exported revision {header.revision:,}; {sizes}.")
+            sink.flush(whole, header.counts | {"reasons": header.reasons}, True)
+    counts = ", ".join(f"{name}: {plural(size, 'row')}" for name, size in sizes.items())
+    say(f"Exported revision {header.revision:,}; {counts}.")

@@ -2,14 +2,14 @@
 
 import tomllib
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import IO, Any, TypeVar
 
 import click
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.mapping import Condition, Mapping
-from qtf_stream.engine.options import BASELINES, METHODS, REPEATS, Options
+from qtf_stream.engine.options import BASELINES, METHODS, OUT_OF_BOUNDS, REPEATS, Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]  # by parameter name
@@ -101,6 +101,27 @@ tuning = _together(
     ),
 )
 
+admitting = _together(
+    click.option(
+        "--window", metavar="LENGTH", help="A truth for each task in each such window, as in 5min."
+    ),
+    click.option(
+        "--max-skew",
+        default=Options.max_skew,
+        metavar="LENGTH",
+        help="How far past the clock a claim may be dated.",
+    ),
+    click.option(
+        "--bounds", metavar="LOW,HIGH", help="The lowest and highest that a truth can be."
+    ),
+    click.option(
+        "--out-of-bounds",
+        type=click.Choice(OUT_OF_BOUNDS),
+        default=Options.out_of_bounds,
+        help="What becomes of a claim outside them.",
+    ),
+)
+
 model = _together(
     click.option(
         "--method",
@@ -111,6 +132,32 @@ model = _together(
         f"the robust two. In batch only: {', '.join(BASELINES)}.",
     ),
     tuning,
+    click.option(
+        "--smooth/--no-smooth",
+        default=True,
+        help="Use a task's last window as the prior for its next.",
+    ),
+    click.option(
+        "--half-life", metavar="LENGTH", help="Fade workers' old evidence, in event time."
+    ),
+    click.option(
+        "--grace",
+        metavar="LENGTH",
+        help="How long an ended window stays open.  [default: one window]",
+    ),
+    admitting,
+)
+
+keeping = _together(
+    click.option("--state", metavar="FOLDER", help="Keep the state here, and carry on from it."),
+    click.option(
+        "--finalize", is_flag=True, help="With --state, close every window when the input ends."
+    ),
+    click.option(
+        "--retain",
+        metavar="LENGTH",
+        help="How long to keep final rows, rejects and updates/.  [default: for ever]",
+    ),
 )
 
 
@@ -160,6 +207,7 @@ def to_mapping(flags: Flags) -> Mapping:
 def to_options(flags: Flags) -> Options:
     from qtf_stream.cli.wiring import read_answers
 
-    given = {field.name: flags[field.name] for field in fields(Options)}
-    given["known"] = read_answers(flags["known"]) if flags["known"] else {}
-    return Options(**given)
+    options = Options(**{name: flags[name] for name in Options().settings if name in flags})
+    if not flags.get("known"):
+        return options
+    return replace(options, known=read_answers(flags["known"], options.micros.window))

@@ -12,12 +12,14 @@ from qtf_stream.cli.demo import demo
 from qtf_stream.cli.evaluate import evaluate
 from qtf_stream.cli.export import export
 from qtf_stream.cli.fit import fit
+from qtf_stream.cli.forget import forget
+from qtf_stream.cli.replay import replay
 from qtf_stream.cli.run import run
 from qtf_stream.cli.simulate import simulate
 
 
 @click.group(
-    commands=[demo, run, fit, evaluate, claims, simulate, export],
+    commands=[demo, run, replay, fit, evaluate, claims, simulate, export, forget],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__, prog_name="qtf-stream")

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +17,21 @@ POSITIVE = click.IntRange(min=1)
 
 
 @click.command()
-@click.argument("scenario", type=click.Choice(["counts", "percent"]))
+@click.argument("scenario", type=click.Choice(["counts", "percent", "city"]))
 @click.option("--out", required=True, metavar="DEST", help="A folder, or kafka://HOST:PORT/TOPIC.")
 @click.option("--rate", type=POSITIVE, metavar="N", help="To Kafka: claims a second, dated now.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N")
-@click.option("--tasks", type=POSITIVE, default=1000, metavar="N")
-@click.option("--workers", type=POSITIVE, default=100, metavar="N")
-@click.option("--claims-per-task", type=POSITIVE, default=5, metavar="N")
+@click.option("--tasks", type=POSITIVE, metavar="N", help="[default: 1000; city: 20 places]")
+@click.option("--workers", type=POSITIVE, metavar="N", help="[default: 100; city: 200]")
+@click.option(
+    "--claims-per-task",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help="[default: 5; city: 1.5 a window, on average]",
+)
+@click.option(
+    "--windows", type=POSITIVE, default=288, metavar="N", help="city: so many of 5 minutes."
+)
 @click.option(
     "--gross-errors",
     type=click.FloatRange(0, 1),
@@ -54,11 +62,15 @@ def simulate(
     """Make up a crowd, and write claims.parquet and truth.csv.
 
     counts has multiplicative errors, as in the paper's simulation; percent has additive ones.
+    city is a day of sparse reports on car parks, some of them late or repeated.
     """
-    from qtf_stream.evaluation import simulator
+    from qtf_stream.evaluation import city, simulator
 
-    crowd = simulator.Crowd(**{field.name: given[field.name] for field in fields(simulator.Crowd)})
-    if scenario == "counts":
+    usual = city.CROWD if scenario == "city" else simulator.Crowd()
+    crowd = replace(usual, **{name: given[name] for name in vars(usual) if given[name] is not None})
+    if scenario == "city":
+        simulation = city.city(crowd, given["windows"])
+    elif scenario == "counts":
         simulation = simulator.counts(crowd, max_truth, log_uniform, high_quality)
     else:
         simulation = simulator.percent(crowd)
@@ -66,7 +78,7 @@ def simulate(
         _feed(simulation, given | {"out": [out]})
     else:
         save(simulation, Path(out).expanduser())
-    sizes = f"{len(simulation.claims):,} simulated claims on {len(simulation.truth):,} tasks"
+    sizes = f"{len(simulation.claims):,} simulated claims on {crowd.tasks:,} tasks"
     click.echo(f"Wrote {sizes} to {out}", err=True)
 
 

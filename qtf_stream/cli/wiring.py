@@ -11,16 +11,19 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from qtf_connectors.files import FileSource
-from qtf_connectors.folder import FolderSink
+from qtf_connectors.folder import Ages, FolderSink
 from qtf_connectors.stdio import ClaimsCsvSink, StdinSource, StdoutSink
 from qtf_stream.claims.answers import Answers, to_answers
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
 from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
+from qtf_stream.engine.core import Core
+from qtf_stream.engine.options import Options
 from qtf_stream.engine.warming import warm_up
+from qtf_stream.pipeline.feed import Plan
 from qtf_stream.pipeline.processors import ClaimList
-from qtf_stream.pipeline.protocols import Manner, Processor, Sink, Source
+from qtf_stream.pipeline.protocols import Manner, Observer, Processor, Sink, Source
 from qtf_stream.pipeline.runner import Pipeline
 from qtf_stream.pipeline.sources import Sources
 from qtf_stream.state.journal import Journal
@@ -34,7 +37,7 @@ GROUP = "qtf-stream"
 
 
 def to_manner(flags: Flags) -> Manner:
-    return Manner(flags.get("follow", False), flags["timeout"])
+    return Manner(flags.get("follow", False), bool(flags.get("window")), flags["timeout"])
 
 
 def run_pipeline(
@@ -42,34 +45,47 @@ def run_pipeline(
     flags: Flags,
     manner: Manner | None = None,
     journal: Journal | None = None,
-    name_folders: bool = True,
+    plan: Plan | None = None,
+    observer: Observer | None = None,
 ) -> None:
-    manner = manner or to_manner(flags)
+    manner, plan, book = manner or to_manner(flags), plan or Plan(), processor.book
     reader = Reader(to_mapping(flags), service=manner.follow)
     source = _source(flags, manner)
-    tables = ["claims"] if isinstance(processor, ClaimList) else RESULTS
+    listing = type(processor) is ClaimList
+    live = (
+        (lambda: (book.clock, plan.horizon(book.clock))) if manner.follow or plan.replay else None
+    )
     try:
         with ExitStack() as stack:
-            sinks = open_sinks(stack, flags, manner, tables, journal)
+            sinks = open_sinks(
+                stack, flags, manner, ["claims"] if listing else RESULTS, journal, live
+            )
             progress = stack.enter_context(progress_bar(STDIO in sinks and sys.stdout.isatty()))
-            if not isinstance(processor, ClaimList):
-                warm_up()
+            if isinstance(processor, Core):
+                warm_up(book.options)
             # A batch is many small objects, and each collection would scan every library too.
             gc.freeze()
             gc.set_threshold(200_000)
-            pipeline = Pipeline(reader, processor, sinks, journal)
-            summary = pipeline.run(source, flags["batch_size"], manner.stop, progress)
+            pipeline = Pipeline(
+                reader, processor, sinks, journal, plan, flags["batch_size"], observer
+            )
+            summary = pipeline.run(source, manner.stop, progress)
     except InputError:
         if journal and journal.is_new and not reader.proven:
             journal.discard()  # or it would hold the user to the mistaken flags
         raise
     summarise(summary, reader.explain_rejects())
-    for folder in _folders(flags["out"]) if name_folders else ():
+    for folder in _folders(flags["out"]) if not flags.get("scratch") else ():
         say(f"Results are in {folder}")
 
 
 def open_sinks(
-    stack: ExitStack, flags: Flags, manner: Manner, tables: Sequence[str], journal: Journal | None
+    stack: ExitStack,
+    flags: Flags,
+    manner: Manner,
+    tables: Sequence[str],
+    journal: Journal | None,
+    live: Ages | None = None,
 ) -> dict[str, Sink]:
     """With no `--out`, which only `qtf claims` allows, the claims go to stdout as CSV."""
     sinks: dict[str, Sink] = {} if flags["out"] else {STDIO: ClaimsCsvSink()}
@@ -86,26 +102,29 @@ def open_sinks(
             sinks[name] = KafkaSink(_link(place, flags, manner), tables)
         else:
             rejects = journal.rejects(name) if journal else ()
-            sinks[name] = FolderSink(folder, flags["format"], manner.follow, rejects)
+            sinks[name] = FolderSink(folder, flags["format"], live, rejects)
         stack.enter_context(closing(sinks[name]))
     return sinks
 
 
 def read_claims(flags: Flags) -> pa.Table:
     """The claims that count, in memory."""
-    reader, listing = Reader(to_mapping(flags)), ClaimList(flags["repeats"])
+    reader, listing = Reader(to_mapping(flags)), ClaimList(Options(repeats=flags["repeats"]))
     manner = to_manner(flags)
-    source, pipeline = _source(flags | {"out": ()}, manner), Pipeline(reader, listing, {})
+    source, pipeline = (
+        _source(flags | {"out": ()}, manner),
+        Pipeline(reader, listing, {}, None, Plan(), flags["batch_size"]),
+    )
     with progress_bar(beside_stdout=False) as progress:
-        summary = pipeline.run(source, flags["batch_size"], manner.stop, progress)
+        summary = pipeline.run(source, manner.stop, progress)
     summarise(summary, reader.explain_rejects())
     return listing.results()["claims"]
 
 
-def read_answers(path: str) -> Answers:
+def read_answers(path: str, window: int = 0) -> Answers:
     """A file of tasks and truths, in any format that claims may have."""
     deliveries = FileSource([path], Manner()).deliveries(BATCH_SIZE, {})
-    answers = to_answers(records for records, _ in deliveries if records)
+    answers = to_answers((delivery.records for delivery in deliveries if delivery.records), window)
     if not answers:
         raise InputError(f"{path} has no answers; give it rows with a task and a truth")
     return answers
@@ -121,7 +140,7 @@ def _folders(places: Sequence[str]) -> list[Path]:
 
 def _source(flags: Flags, manner: Manner) -> Source:
     places = list(dict.fromkeys(flags["source"]))
-    excluded = _folders([*flags["out"], *filter(None, map(flags.get, ("state", "known")))])
+    excluded = _folders([*flags["out"], *filter(None, map(flags.get, ("state", "known", "truth")))])
     sources: list[Source] = []
     topics: list[str] = []
     for local, run in groupby(places, lambda place: place != STDIO and not is_url(place)):

@@ -9,7 +9,7 @@ from qtf_stream.engine.groups import tally
 from qtf_stream.engine.growth import table_size
 from qtf_stream.engine.queues import HEADER, pending, pop, push
 from qtf_stream.engine.says import SCAN_LIMIT, index_pairs
-from qtf_stream.engine.state import QUEUES, ROWS, State, Store
+from qtf_stream.engine.state import NONE, OPEN, QUEUES, ROWS, State, Store
 from qtf_stream.model.arrays import Bools, Ints
 from qtf_stream.model.jit import kernel
 
@@ -28,23 +28,25 @@ def compact(store: Store) -> Kept:
     tasks, workers = int(counts["tasks"]), int(counts["workers"])
     # A row whose deletion has yet to be published still needs its name.
     kept = Kept(
-        (old.tasks["claims"][:tasks] > 0) | (old.truth_rows["claims"][:tasks] > 0),
+        (old.tasks["claims"][:tasks] > 0)
+        | ((old.truth_rows["claims"] > 0) & (old.tasks["stage"] == OPEN))[:tasks],
         (old.workers["claims"][:workers] > 0) | (old.ability_rows["claims"][:workers] > 0),
-        old.places[1:] != 0,
+        old.by_id[1:] != 0,
     )
     renumbered = {"tasks": _renumber(kept.tasks), "workers": _renumber(kept.workers)}
+    counts["tasks"], counts["workers"] = map(np.count_nonzero, kept[:2])
     fresh = {}
-    for kind, mask in (("tasks", kept.tasks), ("workers", kept.workers)):
-        counts[kind] = np.count_nonzero(mask)
+    for kind in ("tasks", "workers", *["windows"] * bool(store.crowd["windowed"])):
+        mask = kept.workers if kind == "workers" else kept.tasks
         for name in ROWS[kind]:
             fresh[name] = store.arrays[name][: len(mask)].compress(mask)
         for name in QUEUES[kind]:
-            fresh[name] = np.zeros(counts[kind] + HEADER, np.int32)
-            _move_queue(store.arrays[name], fresh[name], renumbered[kind])
+            fresh[name] = np.zeros(np.count_nonzero(mask) + HEADER, np.int32)
+            _move_queue(store.arrays[name], fresh[name], _renumber(mask))
     fresh["says"] = np.zeros(counts["claims"] + 1, old.says.dtype)
     fresh["details"] = np.zeros(counts["claims"] + 1, old.details.dtype)
     fresh["superseded"] = np.zeros(counts["superseded"], old.superseded.dtype)
-    fresh["places"] = np.zeros(np.count_nonzero(kept.ids) + 1, np.int32)
+    fresh["by_id"] = np.zeros(np.count_nonzero(kept.ids) + 1, np.int32)
     store.arrays |= fresh
 
     new = store.state
@@ -57,6 +59,8 @@ def compact(store: Store) -> Kept:
     new.groups[leaders] = old.groups[labels[leaders]]
     new.group_biases[leaders] = old.group_biases[labels[leaders]]
     tally(new)
+    for name in ("worker", "pool"):
+        new.places[name] = np.append(renumbered["workers"], NONE)[new.places[name]]
     counts["garbage"] = 0
     return kept
 
@@ -107,7 +111,7 @@ def _move_says(old: State, new: State, tasks: Ints, workers: Ints, ids: Ints) ->
         say.task, say.worker, detail.id = t, workers[say.worker], ids[detail.id]
         say.next_in_task = task.head if task.listed else 0
         task.head, task.listed = i, task.listed + 1
-        new.places[detail.id] = i
+        new.by_id[detail.id] = i
 
         k, detail.superseded = detail.superseded, 0
         while k:
@@ -117,13 +121,13 @@ def _move_says(old: State, new: State, tasks: Ints, workers: Ints, ids: Ints) ->
                 new.superseded[row] = old.superseded[k]
                 loser = new.superseded[row]
                 loser.say, loser.id, loser.next = i, ids[loser.id], 0
-                new.places[loser.id] = -row
+                new.by_id[loser.id] = -row
                 if detail.superseded:
                     new.superseded[row - 1].next = row
                 else:
                     detail.superseded = row
             k = old.superseded[k].next
-    new.places[0] = 0
+    new.by_id[0] = 0
 
     for worker in new.workers:
         worker.head = worker.cursor = 0

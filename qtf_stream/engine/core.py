@@ -1,47 +1,50 @@
 """The engine: claim batches in, changed rows out."""
 
-from dataclasses import replace
+import pyarrow as pa
 
-import numpy as np
-
-from qtf_stream.claims.batch import ClaimBatch, Tables
-from qtf_stream.engine import fitting, publishing, retiring
+from qtf_stream.claims.batch import KEYS, ClaimBatch, Tables, key_of, last_rows
+from qtf_stream.engine import fading, fitting, retiring, tables
+from qtf_stream.engine.choosing import SAMPLE, Chooser
 from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.known import Known
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.sampling import sample_claims
+from qtf_stream.engine.queues import push_each
+from qtf_stream.engine.timeline import Timeline
 from qtf_stream.model.arrays import Ints
-from qtf_stream.model.choices import Choices, choose, choose_for_paper
+from qtf_stream.model.choices import Choices
 from qtf_stream.model.intervals import quantiles
 
 # A batch's work budget, in claims visited.
 BASE_BUDGET = 500_000
 BUDGET_PER_ROW = 50
 
-YOUNG = 100_000  # up to this many claims, refit at each doubling to shed early mistakes
-SAMPLE = 250_000  # the most claims that a review of the choices reads
-TINY = 5_000  # up to this many claims, review at every batch;
-REVIEWS_PER_DOUBLING = 32  # then this often, while the sample is all the claims; then once
-OFFSET_SLACK = 1.25  # a new offset means a refit, so it has to differ by this factor
+RENEWALS = 8  # of the windows' priors, in a refit
 
 
 class Core:
-    """What `Engine`, `fit` and the pipeline drive. Its tables are Arrow."""
+    """What `Engine`, `fit` and the pipeline drive. Its tables are Arrow.
+
+    A `watermark` is the event time before which no more claims are expected.
+    """
+
+    retires = True
 
     def __init__(self, options: Options) -> None:
-        self.options = options
-        self.book = ClaimBook(options.repeats)
-        self.book.store.crowd["robust"] = options.robust
-        self.choices = Choices(bool(options.multiplicative))
+        self.options, self.book = options, ClaimBook(options)
+        crowd = self.book.store.crowd
+        crowd["robust"], crowd["smooth"] = options.robust, options.smoothing
+        crowd["low"], crowd["high"] = options.limits
+        crowd["half_life"] = options.micros.half_life
+        self.chooser, self.timeline = Chooser(self.book), Timeline(self.book)
         self.iterations, self.converged = 0, True  # of the last full fit
-        self.pinned = False  # evidence has left memory, so the choices can no longer be remade
         self.settled = True
-        self.fitted_claims = 0  # at the last full fit; 0 while there is none to build on
-        self.rows_to_review = 0
-        self.reviewed_negatives = False
         self._quantiles = quantiles(options.level, options.robust)
-        self._known = Known(options.known, options.level, self._quantiles)
+        self._known = Known(options, self._quantiles)
+
+    @property
+    def choices(self) -> Choices:
+        return self.chooser.choices
 
     @property
     def method(self) -> str:
@@ -52,67 +55,62 @@ class Core:
 
     @property
     def accepts_negative(self) -> bool:
-        return not (self.choices.multiplicative if self.pinned else self.options.multiplicative)
+        options = self.options
+        if options.limits[0] >= 0 and options.out_of_bounds != "allow":
+            return True  # the bounds will see to them
+        return not (self.choices.multiplicative if self.chooser.pinned else options.multiplicative)
 
     @property
     def busy(self) -> bool:
         """Whether there is work for idle time."""
         store = self.book.store
-        unfitted = not self.fitted_claims and bool(store.counts["claims"])
+        unfitted = not self.chooser.fitted_claims and bool(store.counts["claims"])
         return unfitted or fitting.has_backlog(store.state, idle=True)
 
     def load(self, batch: ClaimBatch) -> None:
         """Take in rows, and leave the fitting for later."""
         self.settled &= len(batch) == 0
-        self.rows_to_review -= len(batch)
-        self.book.apply(batch)
+        self.chooser.rows_to_review -= len(batch)
+        with uninterrupted():
+            self.book.apply(batch)
+            fading.advance(self.book.store)
 
-    def update(self, batch: ClaimBatch) -> Tables:
+    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
         """Take in rows, and iterate on what they change. No rows means idle time."""
-        self.load(batch)
-        scale = self.choices.multiplicative
-        if (choices := self._review()) is not None:
-            self._refit(choices, fitting.ROUGH if self.options.robust else fitting.ROUGH_PAPER)
-        else:
-            budget = BASE_BUDGET + BUDGET_PER_ROW * len(batch)
-            fitting.catch_up(self.book.store, budget, idle=len(batch) == 0)
-            if self.book.cluttered:
-                self._compact()
-            if self._known.review(self.book, exact=False):
-                fitting.catch_up(self.book.store, budget, idle=False)
-        return self._publish(exact=scale != self.choices.multiplicative)
+        micros = self.options.micros
+        if not (micros.window and micros.half_life and len(batch) > 1) or watermark is None:
+            return self._update(batch, watermark)
+        with uninterrupted():
+            steps = fading.in_steps(batch, max(micros.half_life, fading.STEPS * micros.window))
+            changes = [self._update(rows, min(later, watermark)) for rows, later in steps]
+        return merge(changes)
 
-    def settle(self, on_sweep: fitting.OnSweep | None = None) -> Tables:
+    def settle(
+        self, on_sweep: fitting.OnSweep | None = None, watermark: int | None = None
+    ) -> Tables:
         """Reach the batch answer. The start is cold, so the claims' history cannot matter."""
         if not self.settled:
             stopping = fitting.ROBUST if self.options.robust else fitting.PAPER
-            self._refit(self._choose(), stopping, on_sweep)
+            self._refit(self.chooser.choose(), stopping, on_sweep)
             self.settled = True
-        return self._publish(exact=True)
-
-    def retire(self, before: int) -> Tables:
-        """Publish the windows that start before a time exactly, and let them leave memory."""
-        store = self.book.store
-        slots = np.flatnonzero(store.arrays["tasks"]["claims"])
-        windows = self.book.tasks.windows(slots)
-        ending = slots[:0] if windows is None else slots[windows < before]
         with uninterrupted():
-            retiring.make_dirty(store.state, ending)
-            fitting.catch_up(store, 0, idle=False)
-            changes = self._publish(exact=True)
-            retiring.retire(store.state, ending)
-            fitting.catch_up(store, 0, idle=False)
-            self.pinned |= len(ending) > 0
+            self.timeline.link()
+            return self._publish(True, self.timeline.ending(watermark))
+
+    def forget(self, worker: str) -> Tables | None:
+        """Erase a worker and settle. None if there is no such worker."""
+        (slot,) = self.book.workers.find(pa.array([worker], pa.large_string()))
+        if slot < 0 or not self.book.store.arrays["workers"]["claims"][slot]:
+            return None
+        retiring.erase(self.book.store.state, int(slot))
+        self.settled = False
+        changes = self.settle()
+        self.compact()
         return changes
 
     def results(self) -> Tables:
-        """The last published row of every task and worker."""
-        s = self.book.store.state
-        tasks, workers = (np.flatnonzero(rows["claims"]) for rows in (s.truth_rows, s.ability_rows))
-        return self._tables(tasks, workers, changes=False)
-
-    def outcomes(self) -> dict[str, int]:
-        return self.book.outcomes()
+        """The last published row of every worker, and of every task that is not final."""
+        return tables.results(self.book)
 
     def describe(self) -> dict[str, object]:
         """For the summary of a run."""
@@ -126,73 +124,75 @@ class Core:
             **self._known.describe(self.book.store.state),
         }
 
-    def _review(self) -> Choices | None:
-        """Remake the choices if that is due. Returns them if they call for a refit."""
-        counts, old = self.book.store.counts, self.choices
-        claims = int(counts["claims"])
-        if not self.fitted_claims or 2 * self.fitted_claims <= min(claims, YOUNG):
-            return self._choose(SAMPLE)
-        due = self.rows_to_review <= 0 or self.reviewed_negatives != (counts["negatives"] > 0)
-        if not (due and self.options.robust):
-            return None
-        new = self._choose(SAMPLE)
-        low, high = sorted((old.offset, new.offset))
-        if new.multiplicative != old.multiplicative or high > OFFSET_SLACK * low:
-            return new
-        self._adopt(replace(new, offset=old.offset))
-        return None
+    @uninterrupted()
+    def compact(self) -> None:
+        self.book.compact()
+        self.timeline.unlink()
+        self._known.forget_slots()
 
-    def _choose(self, about: int | None = None) -> Choices:
-        if self.pinned:
-            return self.choices
-        store, options = self.book.store, self.options
-        sample = sample_claims(store, about)
-        if not options.robust:
-            return choose_for_paper(sample, bool(options.multiplicative))
-        negatives = int(store.counts["negatives"])
-        return choose(sample, options.multiplicative, options.offset, negatives)
-
-    def _adopt(self, choices: Choices) -> None:
-        crowd, counts = self.book.store.crowd, self.book.store.counts
-        crowd["multiplicative"], crowd["offset"] = choices.multiplicative, choices.offset
-        crowd["s0"] = choices.s0
-        self.choices = choices
-        self.reviewed_negatives = bool(counts["negatives"])
-        claims = int(counts["claims"])
-        interval = (claims - TINY) // REVIEWS_PER_DOUBLING if claims < SAMPLE else claims
-        self.rows_to_review = max(interval, 1)
+    def _update(self, batch: ClaimBatch, watermark: int | None) -> Tables:
+        self.load(batch)
+        store, scale = self.book.store, self.choices.multiplicative
+        budget = BASE_BUDGET + BUDGET_PER_ROW * len(batch)
+        if (choices := self.chooser.review()) is not None:
+            self._refit(choices)
+        else:
+            if self.book.cluttered:
+                self.compact()
+            if self.timeline.altered:
+                altered = self.timeline.link()
+                fitting.solve_new(store)
+                self.timeline.smooth(altered)
+            fitting.catch_up(store, budget, idle=len(batch) == 0)
+            if self._known.review(self.book, exact=False):
+                fitting.catch_up(store, budget, idle=False)
+        with uninterrupted():
+            if len(ending := self.timeline.ending(watermark)):  # their last chance to be right
+                self.timeline.smooth(ending)
+                push_each(store.arrays["dirty"], ending)
+                fitting.catch_up(store, budget, idle=False)
+            return self._publish(scale != self.choices.multiplicative, ending)
 
     def _refit(
-        self, choices: Choices, stopping: fitting.Stopping, on_sweep: fitting.OnSweep | None = None
+        self,
+        choices: Choices,
+        stopping: fitting.Stopping | None = None,
+        on_sweep: fitting.OnSweep | None = None,
     ) -> None:
-        store = self.book.store
-        self.fitted_claims = 0  # if this is interrupted, the next update starts it again
-        self._compact()
+        store, robust = self.book.store, self.options.robust
+        self.chooser.fitted_claims = 0  # if this is interrupted, the next update starts it again
+        self.compact()
         with uninterrupted():
-            self._adopt(choices)
+            self.chooser.adopt(choices)
             fitting.restart(store)
+            fading.advance(store)
+        windows = self.timeline.link()
+        for _ in range(RENEWALS * self.options.smoothing):
+            fitting.converge(store, fitting.GLANCE, on_sweep)
+            self.timeline.smooth(windows)
+        stopping = stopping or (fitting.ROUGH if robust else fitting.ROUGH_PAPER)
         self.iterations, self.converged = fitting.converge(store, stopping, on_sweep)
         self._known.review(self.book, exact=True)
         fitting.rest(store)
-        self.fitted_claims = int(store.counts["claims"])
+        self.chooser.fitted_claims = max(int(store.counts["claims"]), self.chooser.pinned)
 
-    @uninterrupted()
-    def _compact(self) -> None:
-        self.book.compact()
-        self._known.forget_slots()
+    def _publish(self, exact: bool, ending: Ints) -> Tables:
+        """The rows that have moved or ended. What has ended then leaves memory, if it may."""
+        self.timeline.close(ending)
+        changes = tables.report(self.book, self._quantiles, self._known.truths, exact)
+        if len(ending) and self.retires and (self.chooser.pinned or self.timeline.mature):
+            if not (self.chooser.pinned or self.settled):
+                self._refit(self.chooser.choose(SAMPLE))
+                changes = merge([changes, self._publish(False, ending[:0])])
+            self.chooser.pinned = True
+            self.timeline.retire()
+            fitting.catch_up(self.book.store, 0, idle=False)
+        return changes
 
-    @uninterrupted()
-    def _publish(self, exact: bool) -> Tables:
-        s = self.book.store.state
-        tasks, workers = np.empty(len(s.tasks), np.int32), np.empty(len(s.workers), np.int32)
-        moved = publishing.report_truths(s, self._quantiles, self._known.truths, exact, tasks)
-        tasks = tasks[:moved]
-        workers = workers[: publishing.report_abilities(s, exact, workers)]
-        return self._tables(tasks, workers, changes=True)
 
-    def _tables(self, tasks: Ints, workers: Ints, changes: bool) -> Tables:
-        s = self.book.store.state
-        return {
-            "truths": publishing.truths_table(s, self.book.tasks, tasks, changes),
-            "abilities": publishing.abilities_table(s, self.book.workers, workers, changes),
-        }
+def merge(changes: list[Tables]) -> Tables:
+    """Successive changes as one."""
+    rows = {name: pa.concat_tables(part[name] for part in changes) for name in KEYS}
+    return {
+        name: last_rows(table, key_of(name, table.column_names)) for name, table in rows.items()
+    }

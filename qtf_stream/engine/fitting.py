@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine import groups
 from qtf_stream.engine.compaction import regroup
 from qtf_stream.engine.hastening import Extrapolation, Stretching
@@ -35,6 +36,7 @@ class Stopping(NamedTuple):
 ROBUST = Stopping(1e-4, 2000, 8)
 PAPER = Stopping(1e-6, 5000, 200)
 ROUGH = Stopping(0.005, 50, 8)  # as good as a stream needs
+GLANCE = Stopping(0.005, 3, 3)  # between renewals of the windows' priors
 ROUGH_PAPER = Stopping(0.005, 50, 50)
 
 
@@ -51,6 +53,11 @@ def catch_up(store: Store, budget: int, idle: bool) -> None:
         wake(s, limit - int(counts["visits"]), idle)
 
 
+def solve_new(store: Store) -> None:
+    """Only the task step, so that dirty windows have estimates to pass on."""
+    solve_dirty(store.state, _scratch(store), TASK_TOLERANCE)
+
+
 def has_backlog(s: State, idle: bool) -> bool:
     return any(map(pending, [s.urgent, s.waking, s.touched] + [s.deferred] * idle))
 
@@ -60,7 +67,10 @@ def restart(store: Store) -> None:
     s, crowd = store.state, store.crowd
     crowd["s2"] = crowd["tau2"] = crowd["s0"]
     s.tasks["changed"] = True
+    s.tasks["prior_variance"] = 0.0
     s.says["weight"] = UNSOLVED
+    if crowd["half_life"] and not store.counts["retired_tasks"]:  # the newest may be retracted
+        store.counts["newest"] = s.details["time"][1:].max(initial=NO_TIME)
     s.live.fill(0)
     s.deltas.fill(0)
 
@@ -69,7 +79,7 @@ def restart(store: Store) -> None:
     shifts = np.where(seasoned, s.groups["shift"][s.workers["group"]], 0.0)
     regroup(s, labels)
     s.groups["shift"] = shifts
-    s.workers["counted"] = seasoned
+    s.workers["counted"] = seasoned * np.where(s.workers["anonymous"], s.workers["claims"], 1)
     s.workers["h"][~seasoned] = 0.0
     s.workers["lam"][~seasoned] = 1 / crowd["s0"] if crowd["robust"] else 0.0
     s.workers["vh"][~seasoned] = crowd["s0"] if crowd["robust"] else 0.0

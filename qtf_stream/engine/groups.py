@@ -20,13 +20,23 @@ def count_worker(s: State, w: int, sign: int) -> None:
     worker, crowd = s.workers[w], s.crowd[0]
     if crowd.robust and worker.counted:
         group = s.groups[worker.group]
-        bias = worker.h - group.shift
-        group.counted += sign
-        group.excess += sign * bias
-        crowd.counted += sign
-        crowd.sum_lam += sign * worker.lam
-        crowd.scatter += sign * (bias * bias + worker.vh)
+        bias, count = worker.h - group.shift, sign * worker.counted
+        group.counted += count
+        group.excess += count * bias
+        crowd.counted += count
+        crowd.sum_lam += count * worker.lam
+        crowd.scatter += count * (bias * bias + worker.vh)
         push(s.moved_groups, worker.group)
+
+
+@inline
+def group_of(s: State, t: int) -> int:
+    return int(s.workers[s.says[s.tasks[t].head].worker].group)
+
+
+@inline
+def shift_of(s: State, t: int) -> float:
+    return float(s.groups[group_of(s, t)].shift)
 
 
 @helper
@@ -78,7 +88,7 @@ def wake_members(s: State, leader: int) -> None:
     """Have a group's rows looked at again. A slot that leads no group has no members."""
     w = leader
     for _ in range(s.groups[leader].members):
-        if s.workers[w].counted:
+        if s.workers[w].claims:
             push(s.touched, w)
             push(s.waking, w)
         w = s.workers[w].next_member
@@ -120,6 +130,9 @@ def _translate(s: State, w: int, by: float) -> None:
         task = s.tasks[s.says[i].task]
         if task.head == i:
             task.z -= by
+            if s.crowd[0].smooth:
+                task.prior_mean -= by
+                s.windows[s.says[i].task].own_z -= by
         i = s.says[i].next_in_worker
 
 
@@ -145,7 +158,6 @@ def connect(s: State) -> None:
     """Join the groups of all workers who share a task."""
     for i in range(1, s.counts[0].says):
         say = s.says[i]
-        one = s.workers[say.worker].group
-        other = s.workers[s.says[s.tasks[say.task].head].worker].group
+        one, other = s.workers[say.worker].group, group_of(s, say.task)
         if one != other:
             join(s, one, other)

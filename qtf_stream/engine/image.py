@@ -1,31 +1,30 @@
 """An engine as plain values and arrays, and back."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.engine.core import Core
-from qtf_stream.model.arrays import Table
+from qtf_stream.engine.state import FINAL
+from qtf_stream.model.arrays import Ints, Table
 from qtf_stream.model.choices import Choices
 
-SCALARS = (
-    "iterations",
-    "converged",
-    "pinned",
-    "settled",
-    "fitted_claims",
-    "rows_to_review",
-    "reviewed_negatives",
-)
-VOCABULARIES = ("tasks", "workers", "ids")
+SCALARS = {
+    "core": ("iterations", "converged", "settled"),
+    "chooser": ("pinned", "fitted_claims", "rows_to_review", "reviewed_negatives"),
+}
+VOCABULARIES = ("tasks", "workers", "ids", "places")
 
 
 def capture(core: Core) -> tuple[dict[str, Any], dict[str, Table]]:
     """The arrays are the engine's own, not copies."""
-    scalars = {name: getattr(core, name) for name in SCALARS} | {"choices": asdict(core.choices)}
-    arrays = dict(core.book.store.arrays)
+    scalars = {name: getattr(owner, name) for owner, name in _scalars(core)}
+    scalars["choices"], arrays = asdict(core.choices), dict(core.book.store.arrays)
     for name in VOCABULARIES:
         vocabulary = getattr(core.book, name)
         scalars[name] = [vocabulary.size, vocabulary.seed]
@@ -34,9 +33,9 @@ def capture(core: Core) -> tuple[dict[str, Any], dict[str, Table]]:
 
 
 def restore(core: Core, scalars: dict[str, Any], arrays: dict[str, Table]) -> None:
-    for name in SCALARS:
-        setattr(core, name, scalars[name])
-    core.choices = Choices(**scalars["choices"])
+    for owner, name in _scalars(core):
+        setattr(owner, name, scalars[name])
+    core.chooser.choices = Choices(**scalars["choices"])
     core.book.store.arrays = {name: arrays[name] for name in core.book.store.arrays}
     for name in VOCABULARIES:
         vocabulary = getattr(core.book, name)
@@ -44,15 +43,43 @@ def restore(core: Core, scalars: dict[str, Any], arrays: dict[str, Table]) -> No
         vocabulary.arrays = {part: arrays[f"{name}.{part}"] for part in vocabulary.arrays}
 
 
-def republish(core: Core, changes: Tables) -> None:
-    """Make these the last published rows, one for each key."""
+def republish(
+    core: Core, changes: Tables, finals: Iterable[pa.Table], frontier: int | None
+) -> None:
+    """Make these the last published rows, one for each key, and close the windows that were."""
     book, truths, abilities = core.book, changes["truths"], changes["abilities"]
-    tasks = book.tasks.encode(truths["task"].combine_chunks())
+    arrays, window = book.store.arrays, core.options.micros.window
+    starts = _starts(truths) if window else np.zeros(0, np.int64)
+    tasks = book.task_slots(truths["task"].combine_chunks(), starts)
     workers = book.workers.encode(abilities["worker"].combine_chunks())
     book.apply(ClaimBatch.empty())  # makes room for any names that are new
-    s = book.store.state
-    for name in ("truth", "lower", "upper", "claims"):
-        s.truth_rows[name][tasks] = truths[name].fill_null(0).to_numpy()
-    for name in ("bias", "precision", "claims"):
-        s.ability_rows[name][workers] = abilities[name].fill_null(0).to_numpy()
-    s.ability_rows["multiplicative"][workers] = np.asarray(abilities["scale"]) == "multiplicative"
+    _fill(arrays["truth_rows"], tasks, truths)
+    multiplicative = pc.equal(abilities["scale"], "multiplicative")
+    _fill(
+        arrays["ability_rows"], workers, abilities.append_column("multiplicative", multiplicative)
+    )
+    for rows in finals:
+        places, numbers = book.place_slots(rows["task"].combine_chunks()), _starts(rows) // window
+        newer = (numbers >= arrays["places"]["latest"][places]) | (
+            arrays["latest_rows"]["claims"][places] == 0
+        )
+        arrays["places"]["latest"][places[newer]] = numbers[newer]
+        _fill(arrays["latest_rows"], places[newer], rows.filter(newer))
+    if frontier is not None:
+        book.store.counts["frontier"] = frontier // window
+        behind = arrays["windows"]["number"][: book.tasks.size] < frontier // window
+        arrays["tasks"]["stage"][np.flatnonzero(behind)] = FINAL
+
+
+def _scalars(core: Core) -> list[tuple[object, str]]:
+    owners = {"core": core, "chooser": core.chooser}
+    return [(owners[owner], name) for owner, names in SCALARS.items() for name in names]
+
+
+def _fill(rows: Table, slots: Ints, table: pa.Table) -> None:
+    for name in rows.dtype.names:
+        rows[name][slots] = np.nan_to_num(table[name].to_numpy())
+
+
+def _starts(truths: pa.Table) -> Ints:
+    return np.asarray(truths["window_start"].cast(pa.int64()))

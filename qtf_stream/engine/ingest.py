@@ -31,21 +31,21 @@ def ingest(s: State, rows: Rows, start: int, repeats: int) -> int:
     for row in range(start, len(rows.task)):
         if counts.superseded == len(s.superseded) or pairs_are_full(counts.pairs, s.pairs):
             return row
-        place = s.places[rows.id[row]]
+        where = s.by_id[rows.id[row]]
         if rows.retract[row]:
             if not rows.id[row]:
-                place = _find_claim(s, rows, row, repeats)
-            _remove(s, place, repeats)
+                where = _find_claim(s, rows, row, repeats)
+            _remove(s, where, repeats)
             counts.retracted += 1
             counts.garbage += 1
             continue
-        if place:
+        if where:
             counts.garbage += 1
-            if _is_redelivery(s, place, rows, row):
+            if _is_redelivery(s, where, rows, row):
                 counts.repeated += 1
                 continue
-            _remove(s, place, repeats)
-        if _add(s, rows, row, repeats) and not place:
+            _remove(s, where, repeats)
+        if _add(s, rows, row, repeats) and not where:
             counts.accepted += 1
         else:
             counts.repeated += 1
@@ -95,18 +95,18 @@ def _supersede(s: State, i: int, value: float, time: int, claim_id: int, rank: i
     loser.value, loser.time, loser.id, loser.rank, loser.say = value, time, claim_id, rank, i
     loser.next, s.details[i].superseded = s.details[i].superseded, k
     if claim_id:
-        s.places[claim_id] = -k
+        s.by_id[claim_id] = -k
 
 
 @helper
-def _remove(s: State, place: int, repeats: int) -> None:
+def _remove(s: State, where: int, repeats: int) -> None:
     """Forget a claim. If it had the say, the runner-up takes it."""
-    if place < 0:
-        s.places[s.superseded[-place].id] = 0
-        s.superseded[-place].value = math.nan
-    elif place > 0:
-        vacate(s, place)
-        best, k = s.superseded[0], s.details[place].superseded
+    if where < 0:
+        s.by_id[s.superseded[-where].id] = 0
+        s.superseded[-where].value = math.nan
+    elif where > 0:
+        vacate(s, where)
+        best, k = s.superseded[0], s.details[where].superseded
         while k:
             rival = s.superseded[k]
             if not math.isnan(rival.value) and (
@@ -115,10 +115,10 @@ def _remove(s: State, place: int, repeats: int) -> None:
                 best = rival
             k = rival.next
         if best.say:
-            seat(s, place, best.value, best.time, best.id)
+            seat(s, where, best.value, best.time, best.id)
             best.value = math.nan
         else:
-            s.details[place].superseded = 0
+            s.details[where].superseded = 0
 
 
 @helper
@@ -127,11 +127,11 @@ def _same_worker(s: State, one: int, other: int) -> bool:
 
 
 @helper
-def _is_redelivery(s: State, place: int, rows: Rows, row: int) -> bool:
-    if place > 0:
-        say, value, time = s.says[place], s.says[place].value, s.details[place].time
+def _is_redelivery(s: State, where: int, rows: Rows, row: int) -> bool:
+    if where > 0:
+        say, value, time = s.says[where], s.says[where].value, s.details[where].time
     else:
-        loser = s.superseded[-place]
+        loser = s.superseded[-where]
         say, value, time = s.says[loser.say], loser.value, loser.time
     return bool(
         value == rows.value[row]
@@ -153,7 +153,7 @@ def _describes(rows: Rows, row: int, value: float, time: int) -> bool:
 
 @helper
 def _find_claim(s: State, rows: Rows, row: int, repeats: int) -> int:
-    """The place of the claim that a retraction without an id means, or 0.
+    """Where the claim is that a retraction without an id means, as in `by_id`.
 
     Of the worker's claims on the task, it is the newest that the row describes, or failing
     that the one that counts. An anonymous claim must be described.

@@ -4,15 +4,15 @@ A task with a known answer is fitted from its claims like any other, so that its
 sample of the others'. The answer and the calibration enter only as rows are published.
 """
 
-from collections.abc import Mapping
+import math
 
 import numpy as np
-import pyarrow as pa
 
-from qtf_stream.claims.batch import TEXT
+from qtf_stream.engine.answer_key import AnswerKey
 from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.engine.groups import wake_members
 from qtf_stream.engine.interrupts import uninterrupted
+from qtf_stream.engine.options import Options
 from qtf_stream.engine.publishing import estimate, worth_publishing
 from qtf_stream.engine.state import State
 from qtf_stream.model.arrays import Bools, Floats, Ints, Row, Table, record
@@ -27,26 +27,28 @@ EVIDENCE = record(**dict.fromkeys(Evidence._fields[:-1], "f8"), group="i8")
 
 
 class Known:
-    def __init__(self, answers: Mapping[str, float], level: float, quantiles: Floats) -> None:
-        self._names = pa.array(list(answers), TEXT)
-        self.truths = np.array(list(answers.values()), float)
-        self._level, self._quantiles = level, quantiles
-        self._slots: Ints | None = None
+    def __init__(self, options: Options, quantiles: Floats) -> None:
+        self._key = AnswerKey(options)
+        self.truths, self._level, self._quantiles = self._key.truths, options.level, quantiles
+        self._slots: Ints = np.zeros(0, np.int64)  # of the tasks that have answers,
+        self._searched = 0  # among so many
         self._leaders: Ints = np.zeros(0, np.int64)  # of the groups that have a bias of their own
         self._due = 0  # in visits
 
     def forget_slots(self) -> None:
         """Compaction has renumbered them."""
-        self._slots, self._due = None, 0
+        self._slots, self._searched, self._due = self._slots[:0], 0, 0
 
     @uninterrupted()
     def review(self, book: ClaimBook, exact: bool) -> bool:
         """Calibrate again if that is due, and adopt what has moved. Returns whether any has."""
         visits = int(book.store.counts["visits"])
-        if not len(self.truths) or (visits < self._due and not exact):
+        if not len(self.truths):
             return False
-        self._due = visits + VISITS_PER_ANSWER * (len(self.truths) - FREE_ANSWERS)
         slots, s = self._locate(book), book.store.state
+        if visits < self._due and not exact:
+            return False
+        self._due = visits + VISITS_PER_ANSWER * (len(slots) - FREE_ANSWERS)
         rows = np.empty(len(slots), EVIDENCE)
         rows = rows[: _gather(s, slots, self.truths, self._quantiles, rows)]
         leaders, rows["group"] = np.unique(rows["group"], return_inverse=True)
@@ -80,12 +82,14 @@ class Known:
         }
 
     def _locate(self, book: ClaimBook) -> Ints:
-        """Each answer's task, which gets a slot even before it has a claim."""
-        if self._slots is None:
-            self._slots = book.reserve_tasks(self._names)
-            s = book.store.state
-            s.tasks["answer"][self._slots] = np.arange(1, len(self._slots) + 1)
+        """Give the new tasks their answers."""
+        s, new = book.store.state, np.arange(self._searched, book.tasks.size)
+        if not self._searched:
             self._leaders = np.flatnonzero(s.group_biases["trust"])
+        s.tasks["answer"][new] = answers = 1 + self._key.find(book, new)
+        if answers.any():
+            self._slots = np.concatenate((self._slots, new[answers > 0]))
+        self._searched = book.tasks.size
         return self._slots
 
     def _adopt(
@@ -114,12 +118,13 @@ class Known:
 @kernel
 def _gather(s: State, slots: Ints, truths: Floats, quantiles: Floats, rows: Table) -> int:
     crowd, count = s.crowd[0], 0
-    for k in range(len(slots)):
-        if s.tasks[slots[k]].claims:
+    for t in slots:
+        task = s.tasks[t]
+        if task.claims and not task.empty:
             row = rows[count]
-            row.z, variance, row.shared, row.quantile, row.group = estimate(s, slots[k], quantiles)
+            row.z, variance, row.shared, row.quantile, row.group = estimate(s, t, quantiles)
             row.variance = max(variance, LEAST_VARIANCE * crowd.s0)
-            truth = max(truths[k], 0.0) if crowd.multiplicative else truths[k]
+            truth = max(truths[task.answer - 1], 0.0 if crowd.multiplicative else -math.inf)
             row.truth = to_scale(truth, crowd.multiplicative, crowd.offset)
             count += 1
     return count

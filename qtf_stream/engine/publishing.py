@@ -3,15 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from qtf_stream.claims.batch import TEXT, TIME
+from qtf_stream.engine.groups import group_of
 from qtf_stream.engine.queues import pending, pop
-from qtf_stream.engine.state import State
-from qtf_stream.engine.vocabulary import Vocabulary
+from qtf_stream.engine.state import CLOSING, FINAL, State
 from qtf_stream.model import robust
-from qtf_stream.model.arrays import Floats, Ints, Table
+from qtf_stream.model.arrays import Floats, Ints
 from qtf_stream.model.calibration import half_width, shared_error
 from qtf_stream.model.intervals import interval
 from qtf_stream.model.jit import inline, kernel
@@ -20,14 +16,13 @@ from qtf_stream.model.scales import lowest
 TRUTH_SHARE = 0.04  # of the interval's width
 BOUND_SHARE = 0.1
 ABILITY_SHARE = 0.3  # of the standard error
-SCALES = pa.array(["additive", "multiplicative"], TEXT)
 
 
 @inline
 def estimate(s: State, t: int, quantiles: Floats) -> tuple[float, float, float, float, int]:
     """What the claims alone say of a task: z, two variances, a quantile and its group."""
     task, crowd = s.tasks[t], s.crowd[0]
-    leader = s.workers[s.says[task.head].worker].group
+    leader = group_of(s, t)
     z, variance, shared = task.z, task.v, 0.0
     if crowd.robust:
         group = s.groups[leader]
@@ -45,19 +40,18 @@ def worth_publishing(truth_step: Any, bound_step: Any, width: Any) -> Any:
 @kernel
 def report_truths(s: State, quantiles: Floats, known: Floats, exact: bool, slots: Ints) -> int:
     """Update the published rows of the tasks that moved. Lists them in `slots`, and counts them."""
-    crowd, calibration, count = s.crowd[0], s.calibration[0], 0
+    count = 0
     while pending(s.unreported_tasks):
         t = pop(s.unreported_tasks)
         task, row = s.tasks[t], s.truth_rows[t]
-        moved = task.claims != row.claims
+        if task.stage == FINAL:
+            continue
+        moved = task.claims != row.claims or task.stage == CLOSING
         if task.claims:
             if task.answer:
                 truth = lower = upper = known[task.answer - 1]
             else:
-                z, variance, shared, quantile, leader = estimate(s, t, quantiles)
-                error, doubt = shared_error(calibration, s.group_biases[leader], z, shared)
-                half = half_width(calibration, variance, doubt, quantile, quantiles[0])
-                truth, lower, upper = interval(z - error, half, crowd.multiplicative, crowd.offset)
+                truth, lower, upper = _interval(s, t, quantiles)
             bounds = max(abs(lower - row.lower), abs(upper - row.upper))
             width = 0.0 if exact else upper - lower
             if moved or worth_publishing(abs(truth - row.truth), bounds, width):
@@ -65,7 +59,22 @@ def report_truths(s: State, quantiles: Floats, known: Floats, exact: bool, slots
         if moved:
             row.claims, slots[count] = task.claims, t
             count += 1
+        if task.stage == CLOSING:
+            task.stage, window = FINAL, s.windows[t]
+            place = s.places[window.place]
+            if window.number > place.latest or not s.latest_rows[window.place].claims:
+                place.latest, s.latest_rows[window.place] = window.number, row
     return count
+
+
+@inline
+def _interval(s: State, t: int, quantiles: Floats) -> tuple[float, float, float]:
+    crowd, calibration = s.crowd[0], s.calibration[0]
+    z, variance, shared, quantile, leader = estimate(s, t, quantiles)
+    error, doubt = shared_error(calibration, s.group_biases[leader], z, shared)
+    half = half_width(calibration, variance, doubt, quantile, quantiles[0])
+    z = -math.inf if s.tasks[t].empty else z - error
+    return interval(z, half, crowd.multiplicative, crowd.offset, crowd.low, crowd.high)
 
 
 @kernel
@@ -90,33 +99,3 @@ def report_abilities(s: State, exact: bool, slots: Ints) -> int:
             row.multiplicative, slots[count] = multiplicative, w
             count += 1
     return count
-
-
-def truths_table(s: State, tasks: Vocabulary, slots: Ints, changes: bool) -> pa.Table:
-    rows = s.truth_rows.take(slots)
-    columns = {"task": tasks.names(slots), **_numbers(rows, "truth", "lower", "upper")}
-    columns["claims"] = pa.array(rows["claims"])
-    if (windows := tasks.windows(slots)) is not None:
-        columns["window_start"] = pa.array(windows, TIME)
-    return _table(columns, rows, changes)
-
-
-def abilities_table(s: State, workers: Vocabulary, slots: Ints, changes: bool) -> pa.Table:
-    rows = s.ability_rows.take(slots)
-    columns = {"worker": workers.names(slots), **_numbers(rows, "bias", "precision")}
-    columns["scale"] = SCALES.take(rows["multiplicative"].astype(np.int8))
-    columns["claims"] = pa.array(rows["claims"])
-    columns["flag"] = pa.nulls(len(rows), TEXT)
-    return _table(columns, rows, changes)
-
-
-def _numbers(rows: Table, *names: str) -> dict[str, pa.Array]:
-    deleted = rows["claims"] == 0
-    mask = deleted if deleted.any() else None
-    return {name: pa.array(rows[name], mask=mask) for name in names}
-
-
-def _table(columns: dict[str, pa.Array], rows: Table, changes: bool) -> pa.Table:
-    if changes:
-        columns["deleted"] = pa.array(rows["claims"] == 0)
-    return pa.Table.from_arrays(list(columns.values()), list(columns))

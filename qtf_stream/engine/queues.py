@@ -42,6 +42,22 @@ def pop(queue: Ints) -> int:
 
 
 @kernel
+def push_each(queue: Ints, members: Ints) -> None:
+    for member in members:
+        push(queue, member)
+
+
+@kernel
+def drain(queue: Ints, members: Ints) -> int:
+    """Empty a queue into an array. Returns how many there were."""
+    count = 0
+    while pending(queue):
+        members[count] = pop(queue)
+        count += 1
+    return count
+
+
+@kernel
 def push_all(queue: Ints, members: int) -> None:
     for member in range(members):
         push(queue, member)

@@ -57,7 +57,8 @@ def seat(s: State, i: int, value: float, time: int, claim_id: int) -> None:
     """Put a claim in a vacant say."""
     s.says[i].value, s.details[i].time, s.details[i].id = value, time, claim_id
     if claim_id:
-        s.places[claim_id] = i
+        s.by_id[claim_id] = i
+    s.counts[0].newest = max(s.counts[0].newest, time)
     count_say(s, i, 1)
     _mark_changed(s, i, 1)
 
@@ -67,10 +68,10 @@ def vacate(s: State, i: int) -> None:
     """Take a say's claim out of it, and its terms out of its worker's sums."""
     say = s.says[i]
     if say.weight != UNSOLVED:
-        add_terms(s.deltas[say.worker], -1.0, say, s.tasks[say.task], s.crowd[0])
+        add_terms(s, s.deltas[say.worker], -1.0, i)
     count_say(s, i, -1)
     _mark_changed(s, i, -1)
-    s.places[s.details[i].id] = 0
+    s.by_id[s.details[i].id] = 0
     say.value, say.weight = math.nan, UNSOLVED
 
 
@@ -92,6 +93,8 @@ def _mark_changed(s: State, i: int, sign: int) -> None:
     stir(s, say.task)
     push(s.unreported_tasks, say.task)
     push(s.touched, say.worker)
+    if s.crowd[0].windowed:
+        push(s.altered, say.task)
 
 
 @helper

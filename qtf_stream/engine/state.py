@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine.growth import reserve, table_size
 from qtf_stream.engine.queues import HEADER
 from qtf_stream.model.arrays import Ints, Row, Table, record
 from qtf_stream.model.calibration import CALIBRATION, GROUP_BIAS
+from qtf_stream.model.smoothing import FILTERS
 from qtf_stream.model.sums import SUMS
 
 SAY = record(
@@ -24,6 +26,7 @@ SAY = record(
     next_in_worker="i4",
 )
 UNSOLVED = -1.0
+NONE = -1  # no task, or no worker
 
 # What solving never reads, kept apart from SAY to spare the cache.
 DETAIL = record(time="i8", id="i4", superseded="i4")
@@ -49,6 +52,33 @@ TASK = record(
     stirs="i4",  # reasons to solve it again, since it was last solved
     answer="i4",  # which of the known answers is its own, from 1; or 0
     changed="?",  # its claims have, since it was last solved
+    empty="?",  # most of them are 0, on a scale where that says nothing of their workers
+    stage="i1",
+)
+OPEN, CLOSING, FINAL = range(3)  # a closing window is to be published once more
+
+# With windows, a task is one window of a place, and has one of these rows too.
+WINDOW = record(
+    number="i8",  # counted in windows from 1970
+    own_z="f8",  # what its claims say without the prior
+    own_v="f8",
+    place="i4",
+    previous="i4",
+    next="i4",
+    linked="?",
+)
+
+PLACE = record(
+    oldest="i4",  # the ends of its chain of windows in memory
+    newest="i4",
+    worker="i4",  # one that has reported on it, and so is in its group
+    pool="i4",  # the anonymous worker that stands for all of those in its past
+    rate="f8",  # times s0; or 0 for the crowd's
+    number="i8",  # the last window of its past, and the belief that it left
+    z="f8",
+    variance="f8",
+    **FILTERS,
+    latest="i8",  # the window of its row in `latest_rows`
 )
 
 WORKER = record(
@@ -63,9 +93,9 @@ WORKER = record(
     cursor="i4",  # the next say to wake, if the budget ran out halfway
     group="i4",  # the slot of one member
     next_member="i4",  # around a ring
+    counted="i8",  # as how many workers it is in its group's and the crowd's sums
     drifted="?",  # its tasks are to be solved again, not only reported
     anonymous="?",
-    counted="?",  # it has evidence, and so is in its group's and the crowd's sums
 )
 
 GROUP = record(
@@ -74,12 +104,19 @@ GROUP = record(
     seen_shift="f8",
     seen_shared="f8",
     members="i4",
-    counted="i4",
+    counted="i8",
 )
 
 CROWD = record(
     robust="?",
     multiplicative="?",
+    windowed="?",
+    smooth="?",
+    low="f8",  # the bounds
+    high="f8",
+    half_life="i8",
+    clock="i8",  # what ages are measured from
+    rate="f8",
     offset="f8",
     s0="f8",
     s2="f8",
@@ -105,7 +142,12 @@ COUNTS = record(
     accepted="i8",  # what became of the rows received
     repeated="i8",
     retracted="i8",
+    out_of_bounds="i8",
     visits="i8",  # work done, in claims
+    newest="i8",  # the latest time of any claim
+    frontier="i8",  # the windows before this one are final
+    retired_tasks="i8",
+    unlearnt="i8",  # windows changed since the rates were learnt
 )
 
 # The rows last published. None has been where `claims` is 0.
@@ -117,10 +159,13 @@ class State(NamedTuple):
     says: Table
     details: Table
     superseded: Table
-    places: Ints  # for each claim id: its say, minus its superseded row, or 0
+    by_id: Ints  # for each claim id: its say, minus its superseded row, or 0
     pairs: Ints  # a hash table of says by task and worker, for tasks too long to scan
     tasks: Table
     truth_rows: Table
+    windows: Table
+    places: Table
+    latest_rows: Table  # each place's last final row
     workers: Table
     ability_rows: Table
     groups: Table
@@ -134,6 +179,7 @@ class State(NamedTuple):
     dirty: Ints  # tasks to solve now
     deferred: Ints  # huge tasks that can wait
     unreported_tasks: Ints
+    altered: Ints  # windows whose claims have changed
     touched: Ints  # workers to step
     urgent: Ints  # workers whose tasks are to be woken first,
     waking: Ints  # and after them
@@ -145,14 +191,17 @@ class State(NamedTuple):
 ROWS: dict[str, dict[str, np.dtype[np.generic]]] = {
     "says": {"says": SAY, "details": DETAIL},
     "superseded": {"superseded": SUPERSEDED},
-    "ids": {"places": np.dtype(np.int32)},
+    "ids": {"by_id": np.dtype(np.int32)},
     "tasks": {"tasks": TASK, "truth_rows": TRUTH_ROW},
+    "windows": {"windows": WINDOW},
+    "places": {"places": PLACE, "latest_rows": TRUTH_ROW},
     "workers": {"workers": WORKER, "ability_rows": ABILITY_ROW, "groups": GROUP}
     | {"group_biases": GROUP_BIAS}
     | dict.fromkeys(("live", "frozen", "deltas"), SUMS),
 }
 QUEUES = {
     "tasks": ("dirty", "deferred", "unreported_tasks"),
+    "windows": ("altered",),
     "workers": ("touched", "urgent", "waking", "unreported_workers", "moved_groups"),
 }
 
@@ -172,6 +221,7 @@ class Store:
         for queues in QUEUES.values():
             self.arrays |= {name: np.zeros(HEADER, np.int32) for name in queues}
         self.counts["says"] = self.counts["superseded"] = 1
+        self.counts["newest"] = self.counts["frontier"] = NO_TIME
 
     @property
     def crowd(self) -> Row:

@@ -40,6 +40,13 @@ class Vocabulary:
 
     def encode(self, names: pa.LargeStringArray, windows: Ints | None = None) -> Ints:
         """Each key's slot, adding those that are new."""
+        return self._look_up(names, windows, add=True)
+
+    def find(self, names: pa.LargeStringArray, windows: Ints | None = None) -> Ints:
+        """Each key's slot, or -1."""
+        return self._look_up(names, windows, add=False)
+
+    def _look_up(self, names: pa.LargeStringArray, windows: Ints | None, add: bool) -> Ints:
         _, offsets, data = names.buffers()
         text = _read_only(data, np.uint8)
         ends = _read_only(offsets, np.int64)[names.offset :]
@@ -48,8 +55,9 @@ class Vocabulary:
         for start in range(0, len(names), CHUNK):
             stop = min(start + CHUNK, len(names))
             keys = Keys(text, ends[start : stop + 1], windows[start:stop])
-            self._make_room(keys)
-            self.size = self._encode(keys, slots[start:stop])
+            if add:
+                self._make_room(keys)
+            self.size = self._encode(keys, add, slots[start:stop])
         return slots
 
     def names(self, slots: Ints) -> pa.LargeStringArray:
@@ -85,9 +93,9 @@ class Vocabulary:
             _rehash(self.arrays["cells"], larger)
             self.arrays["cells"] = larger
 
-    def _encode(self, keys: Keys, slots: Ints) -> int:
+    def _encode(self, keys: Keys, add: bool, slots: Ints) -> int:
         known = Keys(*(self.arrays[name] for name in Keys._fields))
-        return _encode(keys, known, self.size, self.arrays["cells"], self.seed, slots)
+        return _encode(keys, known, self.size, self.arrays["cells"], self.seed, add, slots)
 
 
 def _read_only(buffer: pa.Buffer | None, dtype: type[np.generic]) -> Table:
@@ -104,7 +112,9 @@ def scramble(bits: np.uint64) -> np.uint32:
 
 
 @kernel
-def _encode(keys: Keys, known: Keys, size: int, cells: Table, seed: int, slots: Ints) -> int:
+def _encode(
+    keys: Keys, known: Keys, size: int, cells: Table, seed: int, add: bool, slots: Ints
+) -> int:
     mask = len(cells) - 1
     for i in range(len(slots)):
         name = keys.text[keys.ends[i] : keys.ends[i + 1]]
@@ -122,7 +132,11 @@ def _encode(keys: Keys, known: Keys, size: int, cells: Table, seed: int, slots: 
             if cells[at].entry:
                 slots[i] = cells[at].entry - 1
                 continue
-            cells[at].hash, cells[at].entry = code, size + 1
+            if add:
+                cells[at].hash, cells[at].entry = code, size + 1
+        if not add:
+            slots[i] = -1
+            continue
         start = known.ends[size]
         for k in range(len(name)):
             known.text[start + k] = name[k]

@@ -3,15 +3,19 @@
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import TEXT, ClaimBatch
+from qtf_stream.claims.batch import END_OF_TIME, TEXT, ClaimBatch
 from qtf_stream.engine.core import Core
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.waking import wake
 
 
-def warm_up() -> None:
-    core, rows = Core(Options(known={"0": 0.0})), np.arange(40)
+def warm_up(options: Options | None = None) -> None:
+    """Those that these options can call for; by default, all."""
+    windowed, known = (bool(options.window), bool(options.known)) if options else (True, True)
+    core = Core(Options(known={"0": 0.0} if known else {}, window="1s" if windowed else None))
+    rows = np.arange(40)
     names = pa.array(rows).cast(TEXT)
     core.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
-    core.update(ClaimBatch.empty())
+    core.chooser.pinned = True  # so that the windows retire
+    core.update(ClaimBatch.empty(), END_OF_TIME)
     wake(core.book.store.state, 0, False)

@@ -25,11 +25,11 @@ def step_workers(s: State, eps: float) -> float:
         worker.peak_c = max(worker.peak_c, live.c)
         add_sums(live, s.deltas[w])
         clear(s.deltas[w])
-        if live.n == 0 or live.c < CANCELLATION * worker.peak_c:
+        if live.n == 0 or worker.claims == 0 or live.c < CANCELLATION * worker.peak_c:
             _recount(s, w)
         h, lam = worker.h, worker.lam
         count_worker(s, w, -1)
-        worker.counted = _estimate(s, w)
+        worker.counted = _estimate(s, w) * (worker.claims if worker.anonymous else 1)
         count_worker(s, w, 1)
         largest = max(largest, drift(worker, h, lam))
         note_drift(s, w, eps)
@@ -70,12 +70,12 @@ def _estimate(s: State, w: int) -> bool:
 def _recount(s: State, w: int) -> None:
     """Rebuild a worker's live sums, which a wild claim has swamped and then left."""
     live, i = s.live[w], s.workers[w].head
-    remaining = live.n
+    remaining = live.n  # an exact count, unless claims fade
     clear(live)
     s.workers[w].peak_c = 0.0
-    while i and remaining:
+    while i and (remaining or s.crowd[0].half_life):
         say = s.says[i]
         if not math.isnan(say.value) and say.weight != UNSOLVED:
-            add_terms(live, 1.0, say, s.tasks[say.task], s.crowd[0])
+            add_terms(s, live, 1.0, i)
             remaining -= 1
         i = say.next_in_worker

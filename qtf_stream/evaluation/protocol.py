@@ -1,6 +1,6 @@
 """Which claims the methods see, and what they are scored against."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
@@ -49,9 +49,14 @@ class Pool:
     scorable: "pd.Index[str]"  # the tasks with a truth or, if there are none, a claim to spare
     filtered_claims: int
     unclaimed_truths: int
+    known: tuple[str, ...] = ()  # the tasks whose answers the methods are given
 
     @classmethod
-    def gather(cls, table: pa.Table, truth: Answers | None, protocol: Protocol) -> "Pool":
+    def gather(
+        cls, table: pa.Table, truth: Answers | None, protocol: Protocol, known: Collection[str] = ()
+    ) -> "Pool":
+        if known and not (truth := {k: v for k, v in (truth or {}).items() if k not in known}):
+            raise InputError("known answers cannot be scored; give truths for other tasks as well")
         if not len(table):
             raise InputError("there are no claims; give at least one")
         claims = table.select(["task", "worker", "value"]).to_pandas().fillna({"worker": ""})
@@ -71,11 +76,13 @@ class Pool:
                 f"the truths have {_examples(sorted(truth))}. Make the ids match as text, in "
                 "which 007 is not 7"
             )
-        known = pd.DataFrame({"task": claimed, "truth": [truth[task] for task in claimed]})
-        known = known.merge(kept[["task"]].drop_duplicates())
-        if known.empty:
+        targets = pd.DataFrame({"task": claimed, "truth": [truth[task] for task in claimed]})
+        targets = targets.merge(kept[["task"]].drop_duplicates())
+        if targets.empty:
             raise InputError("no task with a truth is left; lower the minimum numbers of claims")
-        return cls(kept, known, pd.Index(known.task), filtered, len(truth) - len(claimed))
+        return cls(
+            kept, targets, pd.Index(targets.task), filtered, len(truth) - len(claimed), tuple(known)
+        )
 
     def draws(self, protocol: Protocol) -> Iterator[Draw]:
         """Under one seed, fewer claims a task are a subset of more, and so are fewer draws."""
@@ -84,7 +91,9 @@ class Pool:
             claims, targets = self.claims.take(rng.permutation(len(self.claims))), self.truth
             if protocol.tasks is not None:
                 picks = rng.permutation(len(self.scorable))[: protocol.tasks]
-                chosen = pd.DataFrame({"task": self.scorable[picks]}).set_index("task")
+                chosen = pd.DataFrame({"task": [*self.scorable[picks], *self.known]}).set_index(
+                    "task"
+                )
                 claims = claims.join(chosen, on="task", how="inner")
                 targets = None if targets is None else targets.iloc[np.sort(picks)]
             if targets is None:

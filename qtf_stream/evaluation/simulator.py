@@ -1,5 +1,6 @@
 """Seeded, simulated crowds whose truths are known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,14 +21,14 @@ class Crowd:
 
     tasks: int = 1000
     workers: int = 100
-    claims_per_task: int = 5
+    claims_per_task: float = 5
     gross_errors: float = 0.0  # the share of claims replaced by 0, a tenth or ten times
     seed: int = 0
 
     def __post_init__(self) -> None:
         if self.claims_per_task > self.workers:
             raise InputError(
-                f"{self.workers} workers cannot make {self.claims_per_task} claims a task; "
+                f"{self.workers} workers cannot make {self.claims_per_task:g} claims a task; "
                 "raise --workers or lower --claims-per-task"
             )
 
@@ -36,6 +37,10 @@ class Crowd:
 class Simulation:
     claims: pa.Table  # task, worker, value, time
     truth: pa.Table  # task, truth
+
+    @classmethod
+    def of(cls, claims: pa.Table, truth: pa.Table) -> "Simulation":
+        return cls(claims.replace_schema_metadata({"about": "simulated by qtf-stream"}), truth)
 
 
 def counts(
@@ -65,17 +70,26 @@ def percent(crowd: Crowd) -> Simulation:
     """Percentages with additive errors: biases of sd 6, and noise of sd 4 to 20."""
     rng = np.random.default_rng(crowd.seed)
     truth = rng.integers(0, 100, crowd.tasks, endpoint=True).astype(float)
+    report = percent_reporters(crowd, rng)
+    who = _assign(crowd, rng)
+    return _simulation(truth, who, report(truth[:, None], who))
+
+
+def percent_reporters(crowd: Crowd, rng: np.random.Generator) -> Callable[[Floats, Ints], Floats]:
+    """What the workers `who` would claim of these truths."""
     bias = rng.normal(0, 6, crowd.workers)
     noise = rng.uniform(4, 20, crowd.workers)
-    who = _assign(crowd, rng)
-    value = truth[:, None] + rng.normal(bias[who], noise[who])
-    return _simulation(truth, who, np.clip(_corrupt(value, crowd, rng), 0, 100))
+    return lambda truth, who: np.clip(
+        _corrupt(truth + rng.normal(bias[who], noise[who]), crowd, rng), 0, 100
+    )
 
 
 def _assign(crowd: Crowd, rng: np.random.Generator) -> Ints:
     """Distinct workers for each task, by Floyd's algorithm run on all tasks at once."""
-    who = np.empty((crowd.tasks, crowd.claims_per_task), np.int64)
-    for k, last in enumerate(range(crowd.workers - crowd.claims_per_task, crowd.workers)):
+    if (size := int(crowd.claims_per_task)) != crowd.claims_per_task:
+        raise InputError("only the city has a mean number of claims; make --claims-per-task whole")
+    who = np.empty((crowd.tasks, size), np.int64)
+    for k, last in enumerate(range(crowd.workers - size, crowd.workers)):
         drawn = rng.integers(0, last, crowd.tasks, endpoint=True)
         who[:, k] = np.where((who[:, :k] == drawn[:, None]).any(axis=1), last, drawn)
     return rng.permuted(who, axis=1)
@@ -88,19 +102,16 @@ def _corrupt(value: Floats, crowd: Crowd, rng: np.random.Generator) -> Floats:
 
 
 def _simulation(truth: Floats, who: Ints, value: Floats) -> Simulation:
-    tasks = _names("task", len(truth))
+    tasks = names("task", len(truth))
     claims = {
         "task": tasks.take(np.arange(who.size) // who.shape[1]),
-        "worker": _names("worker", int(who.max()) + 1).take(who.ravel()),
+        "worker": names("worker", int(who.max()) + 1).take(who.ravel()),
         "value": np.round(value.ravel()),
         "time": pa.array(START + np.arange(who.size) * np.timedelta64(1, "s"), TIME),
     }
-    return Simulation(
-        pa.table(claims, metadata={"about": "simulated by qtf-stream"}),
-        pa.table({"task": tasks, "truth": truth}),
-    )
+    return Simulation.of(pa.table(claims), pa.table({"task": tasks, "truth": truth}))
 
 
-def _names(prefix: str, count: int) -> pa.Array:
+def names(prefix: str, count: int) -> pa.Array:
     digits = pc.utf8_lpad(pa.array(np.arange(count)).cast(pa.string()), len(str(count - 1)), "0")
     return pc.binary_join_element_wise(prefix, digits, "-")

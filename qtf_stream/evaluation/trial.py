@@ -73,7 +73,7 @@ def attempt(batch: ClaimBatch, options: Options) -> Trial:
 @cache
 def _rehearse(method: str) -> None:
     """Import the method, and compile or load its kernels, before the clock starts."""
-    processor = batch_fit(Options(method))
+    processor = batch_fit(Options(method, known={"task-00": 1.0}))
     processor.update(to_batch(counts(Crowd(tasks=20, workers=6)).claims.to_pandas()))
     processor.settle()
 

@@ -1,14 +1,12 @@
 """Intervals around truths."""
 
-import math
-
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from qtf_stream.model.arrays import Floats
 from qtf_stream.model.jit import inline
 from qtf_stream.model.robust import TAIL
-from qtf_stream.model.scales import from_scale, lowest
+from qtf_stream.model.scales import from_scale, to_scale
 
 MOST_CLAIMS = 1000  # past this, Student's t is as good as normal
 
@@ -23,13 +21,18 @@ def quantiles(level: float, robust: bool) -> Floats:
 
 @inline
 def interval(
-    z: float, half_width: float, multiplicative: bool, offset: float
+    z: float, half_width: float, multiplicative: bool, offset: float, low: float, high: float
 ) -> tuple[float, float, float]:
-    """The truth and its bounds, in the claims' own units."""
-    z = max(z, lowest(multiplicative, offset))
-    truth = from_scale(z, multiplicative, offset)
-    lower = from_scale(z - half_width, multiplicative, offset)
-    upper = from_scale(z + half_width, multiplicative, offset)
+    """The truth and its bounds, in the claims' own units, and between low and high."""
+    truth = min(max(from_scale(z, multiplicative, offset), low), high)
+    if truth != from_scale(z, multiplicative, offset) or truth == 0:
+        z = to_scale(truth, multiplicative, offset)  # so that the interval reaches in from the edge
+    lower = min(max(from_scale(z - half_width, multiplicative, offset), low), truth)
+    upper = max(min(from_scale(z + half_width, multiplicative, offset), high), truth)
     if half_width > 0 and upper == lower:  # narrower than floating point can show
-        upper = np.nextafter(upper, math.inf)
+        lower, upper = (
+            (lower, np.nextafter(upper, high))
+            if upper < high
+            else (np.nextafter(lower, low), upper)
+        )
     return truth, lower, upper

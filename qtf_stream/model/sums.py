@@ -13,11 +13,17 @@ SUMS = record(n="f8", a="f8", b="f8", c="f8")
 
 @inline
 def add_claim(sums: Row, sign: float, weight: float, residual: float, v: float) -> None:
-    """Add one claim's terms, or with sign -1 take them back."""
+    """Add one claim's terms, or with sign -1 take them back. A faded claim has a smaller sign."""
     sums.n += sign
     sums.a += sign * weight
     sums.b += sign * weight * residual
     sums.c += sign * weight * (residual * residual + v)
+
+
+@inline
+def fade(age: int, half_life: int) -> float:
+    """The share that is left of evidence of this age."""
+    return float(0.5 ** (max(age, 0) / half_life))
 
 
 @inline

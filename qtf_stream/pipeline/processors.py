@@ -2,19 +2,27 @@
 
 from collections.abc import Callable
 
-from qtf_stream.claims.batch import ClaimBatch, Tables
+import numpy as np
+
+from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
 from qtf_stream.engine.claim_book import ClaimBook
-from qtf_stream.engine.core import Core
+from qtf_stream.engine.core import Core, merge
+from qtf_stream.engine.options import Options
+
+OnSweep = Callable[[int], None] | None
 
 
 class BatchFit(Core):
-    """Fits nothing until it settles."""
+    """Fits nothing until it settles, and then every window is final."""
 
-    busy = False
+    busy = retires = False
 
-    def update(self, batch: ClaimBatch) -> Tables:
+    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
         self.load(batch)
         return {}
+
+    def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
+        return super().settle(on_sweep, END_OF_TIME)
 
 
 class ClaimList:
@@ -22,21 +30,39 @@ class ClaimList:
 
     accepts_negative, busy = True, False
 
-    def __init__(self, repeats: str) -> None:
-        self._book = ClaimBook(repeats)
+    def __init__(self, options: Options) -> None:
+        self.book = ClaimBook(options)
 
-    def update(self, batch: ClaimBatch) -> Tables:
-        self._book.apply(batch)
+    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
+        self.book.apply(batch)
         return {}
 
-    def settle(self, on_sweep: Callable[[int], None] | None = None) -> Tables:
+    def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
         return self.results()
 
     def results(self) -> Tables:
-        return {"claims": self._book.claims()}
-
-    def outcomes(self) -> dict[str, int]:
-        return self._book.outcomes()
+        return {"claims": self.book.claims()}
 
     def describe(self) -> dict[str, object]:
-        return self._book.describe()
+        return self.book.describe()
+
+
+class FitInOrder(ClaimList):
+    """For workers who drift: each window is fitted with them as they were at the time."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._core = Core(options)
+        self.accepts_negative = self._core.accepts_negative
+
+    def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
+        claims, core = self.book.history().to_arrow(), self._core
+        batch = ClaimBatch.from_arrow(claims.take(np.argsort(claims["time"], kind="stable")))
+        newest = int(self.book.store.counts["newest"])
+        return merge([core.update(batch, newest), core.settle(on_sweep, END_OF_TIME)])
+
+    def results(self) -> Tables:
+        return self._core.results()
+
+    def describe(self) -> dict[str, object]:
+        return self._core.describe()

@@ -1,11 +1,12 @@
 """What the pipeline asks of the things that it connects."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.records import Records
+from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.pipeline.stopping import Stop
 
 Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes up
@@ -14,6 +15,8 @@ Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes
 class Delivery(NamedTuple):
     records: Records | None  # None when there is nothing new
     positions: Positions  # those that have changed; they are committed with the records
+    backlog: Collection[int] = (0,)  # the partitions that may have more to give right now
+    source: int = 0  # its number among several
 
 
 Deliveries: TypeAlias = Generator[Delivery, None, None]
@@ -24,6 +27,7 @@ class Manner:
     """How connectors behave in this run."""
 
     follow: bool = False
+    windowed: bool = False  # so it matters whether a source has a backlog
     timeout: float = 30.0  # seconds of patience with a broker or a half-written file
     stop: Stop = field(default_factory=Stop)
 
@@ -46,7 +50,10 @@ class Sink(Protocol):
     def flush(
         self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
     ) -> None:
-        """Make sure of all that was published. `results` builds the full tables, if wanted."""
+        """Make sure of all that was published. `results` builds the full tables, if wanted.
+
+        A table that may be larger than memory comes as a reader of batches.
+        """
 
     def close(self) -> None:
         """Let go of everything, whether or not the run finished."""
@@ -55,6 +62,8 @@ class Sink(Protocol):
 class Processor(Protocol):
     """An engine, or something simpler in its place."""
 
+    book: ClaimBook
+
     @property
     def accepts_negative(self) -> bool: ...
 
@@ -62,17 +71,24 @@ class Processor(Protocol):
     def busy(self) -> bool:
         """Whether an empty batch would find work to do."""
 
-    def update(self, batch: ClaimBatch) -> Tables: ...
+    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables: ...
 
-    def settle(self, on_sweep: Callable[[int], None] | None = None) -> Tables: ...
+    def settle(
+        self, on_sweep: Callable[[int], None] | None = None, watermark: int | None = None
+    ) -> Tables: ...
 
     def results(self) -> Tables: ...
 
-    def outcomes(self) -> dict[str, int]:
-        """The rows accepted, repeated and retracted so far."""
-
     def describe(self) -> dict[str, object]:
         """Its part of the summary."""
+
+
+class Observer(Protocol):
+    def see(self, batch: ClaimBatch, changes: Tables) -> None:
+        """Take a committed batch, and the rows that it changed."""
+
+    def describe(self) -> dict[str, object]:
+        """Its part of the last summary."""
 
 
 class Progress(Protocol):

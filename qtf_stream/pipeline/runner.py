@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import KEYS, ClaimBatch, Tables
+from qtf_stream.claims.batch import END_OF_TIME, KEYS, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
-from qtf_stream.engine.core import Core
-from qtf_stream.pipeline.protocols import Delivery, Positions, Processor, Progress, Sink, Source
+from qtf_stream.engine.durations import now
+from qtf_stream.pipeline.feed import Feed, Plan, Step
+from qtf_stream.pipeline.protocols import Observer, Positions, Processor, Progress, Sink, Source
 from qtf_stream.pipeline.stopping import Stop, StoppedError
-from qtf_stream.state.journal import Header, Journal
+from qtf_stream.state.header import Header
+from qtf_stream.state.journal import Journal
+from qtf_stream.state.shelf import UNSORTED, Shelf
 
-OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they add up to `read`
 FLUSH_SECONDS = 2.0  # between flushes, at least,
 FLUSH_SHARE = 0.1  # and they take at most this share of the time
 
@@ -28,19 +30,27 @@ class Pipeline:
         reader: Reader,
         processor: Processor,
         sinks: Mapping[str, Sink],
-        journal: Journal | None = None,
+        journal: Journal | None,
+        plan: Plan,
+        size: int,
+        observer: Observer | None = None,
     ) -> None:
         """Sinks go by the names under which the journal remembers what they were given."""
         self._reader, self._processor, self._sinks = reader, processor, sinks
-        self._journal = journal
-        self._header = journal.header if journal else Header()
+        self._journal, self._plan, self._observer = journal, plan, observer
+        self._header, self._shelf = (
+            (journal.header, journal.shelf) if journal else (Header(), Shelf())
+        )
+        self._feed = Feed(reader, processor, self._shelf, plan, size)
         self._earlier = Counter(self._header.counts), Counter(self._header.reasons)
-        self._replayed = processor.outcomes()
+        self._replayed = processor.book.outcomes()
         self._started = time.monotonic()
         self._flush_due = self._started + FLUSH_SECONDS
+        self._committed = dict.fromkeys(self._counts(), 0)  # of this run's rows
+        self._verdict: dict[str, object] = {}
         reader.proven |= self._earlier[0]["accepted"] > 0
 
-    def run(self, source: Source, size: int, stop: Stop, progress: Progress) -> dict[str, Any]:
+    def run(self, source: Source, stop: Stop, progress: Progress) -> dict[str, Any]:
         """Read until the source ends, and then settle; or until stopped. Returns the summary."""
 
         def on_sweep(sweeps: int) -> None:
@@ -48,11 +58,12 @@ class Pipeline:
             progress.settling(sweeps)
 
         self._resend()
-        usable, positions = True, dict(self._journal.positions) if self._journal else {}
-        with suppress(StoppedError), closing(source.deliveries(size, positions)) as deliveries:
-            for delivery in deliveries:
-                self._process(delivery)
-                progress.reading(self._reader.read, source.progress())
+        feed, usable = self._feed, True
+        positions = dict(self._journal.positions) if self._journal else {}
+        with suppress(StoppedError), closing(source.deliveries(feed.size, positions)) as deliveries:
+            for step in feed.steps(deliveries, positions):
+                self._take(step)
+                progress.reading(self._reader.read, feed.share or source.progress())
                 stop.check()
                 if time.monotonic() >= self._flush_due:
                     self._flush(last=False)
@@ -60,38 +71,52 @@ class Pipeline:
             counts = Counter(self._header.counts)
             usable = counts["read"] > counts["filtered"] + counts["rejected"]
             if usable:
-                self._commit(self._processor.settle(on_sweep), {}, read=False)
+                changes = self._processor.settle(on_sweep, self._last_watermark())
+                self._commit(ClaimBatch.empty(), changes, {})
         if not usable:
             for sink in self._sinks.values():  # earlier results stay; the rejects say what is wrong
                 sink.flush(dict, self._summary(), True)
-            raise InputError(_why_unusable(self._reader))
-        if self._journal and isinstance(self._processor, Core):
-            self._journal.start_snapshot(self._processor)
+            raise InputError(_why_unusable(self._reader, feed))
+        if self._journal:
+            self._journal.start_snapshot()
+        self._verdict = self._observer.describe() if self._observer else {}
         self._flush(last=True)
         return self._summary()
 
-    def _process(self, delivery: Delivery) -> None:
-        processor, batch, changes = self._processor, None, {}
-        if delivery.records is not None:
-            batch, changes["rejects"] = self._reader.claims(
-                delivery.records, processor.accepts_negative
-            )
+    def _last_watermark(self) -> int:
+        if self._plan.finalize and self._feed.exhausted:
+            return END_OF_TIME
+        newest = int(self._processor.book.store.counts["newest"])
+        return min(newest if self._feed.exhausted else self._plan.until, now())
+
+    def _take(self, step: Step) -> None:
+        processor, batch, changes = self._processor, step.batch, {}
         if batch and self._journal:
             self._journal.stage(batch)
-        if batch or processor.busy:
-            changes = processor.update(batch or ClaimBatch.empty()) | changes
-        self._commit(changes, delivery.positions, read=batch is not None)
+        closing_time = processor.book.next_frontier(step.watermark) is not None
+        if batch is not None and (batch or processor.busy or closing_time):
+            changes = processor.update(batch, step.watermark)
+        read = bool(batch or step.tables or step.positions)
+        self._commit(batch or ClaimBatch.empty(), changes | step.tables, step.positions, read)
 
-    def _commit(self, changes: Tables, positions: Positions, read: bool) -> None:
-        header = self._header
-        changes = {name: table for name, table in changes.items() if len(table)}
-        if not (read or changes or positions):
+    def _commit(
+        self, batch: ClaimBatch, changes: Tables, positions: Positions, read: bool = False
+    ) -> None:
+        header, frontier = self._header, self._processor.book.frontier
+        changes = {name: table for name, table in changes.items() if table is None or len(table)}
+        if not (read or changes or frontier != header.frontier):
             return
-        header.revision += 1
-        header.counts = {name: self._earlier[0][name] + n for name, n in self._counts().items()}
+        header.revision, header.frontier = header.revision + 1, frontier
+        self._committed = self._counts()
+        header.counts = {name: self._earlier[0][name] + n for name, n in self._committed.items()}
         header.reasons = dict((self._earlier[1] + self._reader.rejected).most_common())
         if self._journal:
             self._journal.commit(changes, positions)
+        else:
+            self._shelf.keep(header.revision, changes)
+        changes.pop(UNSORTED, None)
+        if self._observer:
+            self._observer.see(batch, changes)
         stamped = stamp(changes, header.epoch, header.revision)
         for sink in self._sinks.values():
             sink.publish(stamped)
@@ -103,30 +128,37 @@ class Pipeline:
 
     def _flush(self, last: bool) -> None:
         started, header, summary = time.monotonic(), self._header, self._summary()
+        horizon = self._plan.horizon(self._processor.book.clock)
+        if horizon is not None:
+            self._shelf.horizon = max(self._shelf.horizon, horizon)
         for sink in self._sinks.values():
-            sink.flush(self._processor.results, summary, last)
+            sink.flush(self._results, summary, last)
         pause = (time.monotonic() - started) / FLUSH_SHARE
-        if self._journal and isinstance(self._processor, Core):
-            delivered = header.delivered | dict.fromkeys(self._sinks, header.revision)
-            if delivered != header.delivered:
-                header.delivered = delivered
-                self._journal.commit({}, {})
-            self._journal.maintain(self._processor)
+        if self._journal:
+            self._journal.maintain(self._sinks, horizon)
+        self._shelf.maintain(header.revision)
         self._flush_due = time.monotonic() + max(FLUSH_SECONDS, pause)
 
+    def _results(self) -> Tables:
+        results = self._processor.results()
+        if "truths" in results:
+            return results | {"truths": self._shelf.with_finals(results["truths"])}
+        return results
+
     def _counts(self) -> dict[str, int]:
-        """Of this run's rows."""
-        reader = self._reader
-        counts = {name: n - self._replayed[name] for name, n in self._processor.outcomes().items()}
-        counts |= {"filtered": reader.filtered, "rejected": reader.rejected.total()}
-        return {"read": reader.read} | {name: counts[name] for name in OUTCOMES}
+        """Of this run's rows. Those that are waiting on the shelf are not yet read."""
+        reader, outcomes = self._reader, self._processor.book.outcomes()
+        counts = {"read": reader.read - self._feed.shelved}
+        counts |= {name: count - self._replayed[name] for name, count in outcomes.items()}
+        return counts | {"filtered": reader.filtered, "rejected": reader.rejected.total()}
 
     def _summary(self) -> dict[str, Any]:
         return {
-            **dict.fromkeys(self._counts(), 0) | self._header.counts,
+            **dict.fromkeys(self._committed, 0) | self._header.counts,
             "reasons": self._header.reasons,
             **self._processor.describe(),
-            "this_run": self._counts(),
+            **self._verdict,
+            "this_run": self._committed,
             "seconds": round(time.monotonic() - self._started, 3),
         }
 
@@ -141,10 +173,12 @@ def stamp(changes: Tables, epoch: int, revision: int) -> Tables:
     return stamped
 
 
-def _why_unusable(reader: Reader) -> str:
+def _why_unusable(reader: Reader, feed: Feed) -> str:
+    if not feed.exhausted:
+        return "every claim is dated after --until; give a later time"
     if not reader.read:
         return "the input has no rows; give a source with at least one claim"
     lines = [f"none of the {reader.read:,} rows read is a usable claim"]
     if reader.filtered:
-        lines.append(f"{reader.filtered:,} filtered out; check --where and --missing")
+        lines.append(f"{reader.filtered:,} filtered out; check --where, --missing and any --until")
     return "\n  ".join(lines + reader.explain_rejects())

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from qtf_stream.pipeline.protocols import Deliveries, Positions, Source
+from qtf_stream.pipeline.watermark import lane_of
 
 
 class Sources:
@@ -15,14 +16,19 @@ class Sources:
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         with ExitStack() as stack:
             waiting = [
-                stack.enter_context(closing(source.deliveries(size, positions)))
-                for source in self._sources
+                (number, stack.enter_context(closing(source.deliveries(size, positions))))
+                for number, source in enumerate(self._sources)
             ]
+            backlogs = {number: [lane_of(number, 0)] for number, _ in waiting}
             while waiting:
-                deliveries = waiting.pop(0)
+                number, deliveries = waiting.pop(0)
+                backlogs[number] = []
                 if (delivery := next(deliveries, None)) is not None:
-                    waiting.insert(len(waiting) if self._follow else 0, deliveries)
-                    yield delivery
+                    waiting.insert(len(waiting) if self._follow else 0, (number, deliveries))
+                    backlogs[number] = [
+                        lane_of(number, partition) for partition in delivery.backlog
+                    ]
+                    yield delivery._replace(backlog=set().union(*backlogs.values()), source=number)
 
     def progress(self) -> float | None:
         shares = [source.progress() for source in self._sources]

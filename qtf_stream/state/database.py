@@ -2,7 +2,9 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,9 +26,10 @@ CREATE TABLE facts (
 ) WITHOUT ROWID;
 CREATE TABLE parts (
     id INTEGER PRIMARY KEY, name TEXT NOT NULL, revision INTEGER NOT NULL,
-    rows INTEGER NOT NULL, checksum INTEGER NOT NULL, arrow BLOB NOT NULL
+    rows INTEGER NOT NULL, time INTEGER, checksum INTEGER NOT NULL, arrow BLOB NOT NULL
 );
 CREATE INDEX parts_by_revision ON parts (name, revision, rows);
+CREATE INDEX parts_by_time ON parts (name, time);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -48,28 +51,32 @@ def pack(table: pa.Table) -> Iterator[Part]:
 class Database:
     """One connection, which holds the lock until it is closed or its process dies."""
 
-    def __init__(self, folder: Path, create: bool) -> None:
-        self.folder = folder
-        if create:
+    def __init__(self, folder: Path | None, create: bool) -> None:
+        """With no folder it is a temporary file, which is gone when the process is."""
+        self.folder = folder or Path(tempfile.gettempdir())
+        if folder and create:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise InputError(f"{folder} cannot hold state: {error.strerror}") from error
-        elif not (folder / FILE).is_file():
+        elif folder and not (folder / FILE).is_file():
             raise InputError(f"{folder} holds no saved state; check the path")
         with self._explained():
-            self._sql = sqlite3.connect(folder / FILE, timeout=0, isolation_level=None)
+            path = folder / FILE if folder else ""
+            self._sql = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+            self.close = weakref.finalize(self, self._sql.close)
             try:
                 self._prepare()
             except BaseException:
-                self._sql.close()
+                self.close()
                 raise
-
-    def close(self) -> None:
-        self._sql.close()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """One within another is part of it."""
+        if self._sql.in_transaction:
+            yield
+            return
         with self._explained(), self._sql:
             self._sql.execute("BEGIN")
             yield
@@ -88,25 +95,53 @@ class Database:
             row = kind, key, text, crc32c(f"{key}{text}".encode())
             self._sql.execute("REPLACE INTO facts VALUES (?, ?, ?, ?)", row)
 
-    def append(self, name: str, revision: int, parts: Iterable[Part]) -> int:
+    def append(self, name: str, revision: int, parts: Iterable[Part], time: int | None) -> int:
         """Returns the weight added."""
         weight = 0
         for rows, data in parts:
-            row = name, revision, rows, crc32c(data), data
-            self._sql.execute("INSERT INTO parts VALUES (NULL, ?, ?, ?, ?, ?)", row)
+            row = name, revision, rows, time, crc32c(data), data
+            self._sql.execute("INSERT INTO parts VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
             weight += rows + PART_COST
         return weight
 
     def parts(self, names: Sequence[str], after: int) -> Iterator[tuple[str, int, pa.Table]]:
         """Each part's name, revision and rows, in the order written."""
-        with self._explained():
-            query = f"SELECT id FROM parts WHERE {_among(names)} AND revision > ? ORDER BY id"
-            for key in self._sql.execute(query, [*names, after]).fetchall():
-                query = "SELECT name, revision, checksum, arrow FROM parts WHERE id = ?"
-                name, revision, checksum, data = self._sql.execute(query, key).fetchone()
-                if crc32c(data) != checksum:
-                    raise self._damaged(f"the {name} of revision {revision} fail their checksum")
-                yield name, revision, pa.ipc.open_stream(data).read_all()
+        keys = self._keys(f"{_among(names)} AND revision > ? ORDER BY id", *names, after)
+        return map(self._read, keys)
+
+    def by_time(self, name: str) -> Iterator[pa.Table]:
+        return (self._read(key)[2] for key in self._keys("name = ? ORDER BY time, id", name))
+
+    def any_before(self, name: str, time: int) -> bool:
+        return bool(self._keys("name = ? AND time < ? LIMIT 1", name, time))
+
+    def expire(self, name: str, horizon: int, now: int | None) -> None:
+        """Delete the parts up to a time. Those that have none are given the present."""
+        with self.transaction():
+            self._sql.execute(
+                "UPDATE parts SET time = ? WHERE name = ? AND time IS NULL", (now, name)
+            )
+            self._sql.execute("DELETE FROM parts WHERE name = ? AND time <= ?", (name, horizon))
+
+    def take_small(self, name: str, rows: int, many: int) -> list[pa.Table]:
+        """Remove the parts with fewer rows than this, if there are so many."""
+        keys = self._keys("name = ? AND rows < ? ORDER BY id", name, rows)
+        tables = [self._read(key)[2] for key in keys] if len(keys) >= many else []
+        self._sql.executemany("DELETE FROM parts WHERE id = ?", zip(keys[: len(tables)]))
+        return tables
+
+    def keep_rows(self, name: str, wanted: Callable[[pa.Table], pa.Array]) -> int:
+        """Filter each of these parts in place. Returns how many rows went."""
+        gone = 0
+        for key in self._keys("name = ?", name):
+            table = self._read(key)[2]
+            gone += len(table) - len(kept := table.filter(wanted(table)))
+            if not kept:
+                self._sql.execute("DELETE FROM parts WHERE id = ?", [key])
+            for rows, data in pack(kept) if len(kept) < len(table) else ():
+                query = "UPDATE parts SET rows = ?, checksum = ?, arrow = ? WHERE id = ?"
+                self._sql.execute(query, (rows, crc32c(data), data, key))
+        return gone
 
     def weight(self, names: Sequence[str]) -> int:
         """The cost, in rows, of reading these parts."""
@@ -122,6 +157,26 @@ class Database:
     def shrink(self) -> None:
         with self._explained():
             self._sql.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def vacuum(self) -> None:
+        """Write the file afresh, as free space within it keeps old bytes."""
+        with self._explained():
+            self._sql.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def _keys(self, condition: str, *values: object) -> list[int]:
+        with self._explained():
+            return [
+                key
+                for (key,) in self._sql.execute(f"SELECT id FROM parts WHERE {condition}", values)
+            ]
+
+    def _read(self, key: int) -> tuple[str, int, pa.Table]:
+        with self._explained():
+            query = "SELECT name, revision, checksum, arrow FROM parts WHERE id = ?"
+            name, revision, checksum, data = self._sql.execute(query, [key]).fetchone()
+        if crc32c(data) != checksum:
+            raise self._damaged(f"the {name} of revision {revision} fail their checksum")
+        return name, revision, pa.ipc.open_stream(data).read_all()
 
     def _prepare(self) -> None:
         self._sql.execute("PRAGMA locking_mode = EXCLUSIVE")

@@ -82,4 +82,4 @@ def read_snapshot(folder: Path, core: Core, epoch: int, revisions: range) -> int
 
 def _digest(core: Core) -> str:
     """Of the known answers, in order, as the tasks refer to them by number."""
-    return hashlib.sha256(json.dumps(core.options.known).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(list(core.options.known.items())).encode()).hexdigest()

@@ -10,7 +10,7 @@ import pyarrow as pa
 from kafka import KafkaAdminClient, KafkaProducer, errors
 
 from qtf_connectors.kafka.link import Link
-from qtf_stream.claims.batch import KEYS, Tables
+from qtf_stream.claims.batch import KEYS, Tables, key_of
 from qtf_stream.pipeline.stopping import StoppedError
 
 IN_FLIGHT = 5000  # messages sent before their results are checked
@@ -106,5 +106,5 @@ def _messages(topic: str, name: str, rows: pa.RecordBatch) -> Iterator[Message]:
                 row |= {"record": row["record"][:LONGEST_RECORD], "truncated": True}
             yield topic, encode({"origin": row["origin"]}), encode(row)
         else:
-            key = encode({KEYS[name]: row[KEYS[name]]})
+            key = encode({column: row[column] for column in key_of(name, row)})
             yield topic, key, None if row["deleted"] else encode(row)

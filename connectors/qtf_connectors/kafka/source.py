@@ -7,6 +7,7 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 
+from qtf_connectors.kafka.backlog import Backlog
 from qtf_connectors.kafka.link import Link
 from qtf_connectors.kafka.messages import KafkaRecords
 from qtf_stream.claims.errors import InputError
@@ -32,6 +33,7 @@ class KafkaSource:
         self._committed: dict[int, int] = {}  # what our state holds,
         self._mirrored: dict[int, int] = {}  # and what the group does
         self._span: dict[int, tuple[int, int]] | None = None  # what there was to read at the start
+        self._backlog = Backlog()
         self._survey_due = 0.0
         self._said: set[str] = set()
 
@@ -46,8 +48,9 @@ class KafkaSource:
                 offsets = {str(partition): at for partition, at in self._offsets.items()}
                 position = {"id": self._topic_id, "offsets": offsets}
                 moved, saved = {self._key: position} if position != saved else {}, position
+                records = KafkaRecords(self._topic, messages) if messages else None
                 try:
-                    yield Delivery(KafkaRecords(self._topic, messages) if messages else None, moved)
+                    yield Delivery(records, moved, self._backlog.partitions)
                 except GeneratorExit:
                     if self._link.manner.stop.requested:  # and so this delivery was committed
                         self._committed = dict(self._offsets)
@@ -66,6 +69,7 @@ class KafkaSource:
         return 1 - left / sum(end - start for start, end in self._span.values()) if left else 1
 
     def _fetch(self, size: int) -> list[Any]:
+        self._backlog.partitions = tuple(self._offsets)  # until the broker says otherwise
         try:
             messages, offsets = self._link.call(lambda: self._poll(size))
         except (OSError, StoppedError):
@@ -105,6 +109,8 @@ class KafkaSource:
             self._survey()
             if self._consumer is not consumer:
                 return [], {}
+        if self._link.manner.windowed:
+            self._backlog.measure(self._admin, self._topic, self._offsets | offsets)
         return [message for batch in batches.values() for message in batch], offsets
 
     def _survey(self) -> None:

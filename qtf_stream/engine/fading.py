@@ -1,0 +1,42 @@
+"""With a half-life, a claim's terms in its worker's sums are weighed by its age.
+
+Ages are measured from a clock that moves in steps, and each step scales every sum at once.
+"""
+
+import numpy as np
+
+from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch
+from qtf_stream.engine.queues import push_all
+from qtf_stream.engine.state import Store
+from qtf_stream.model.sums import SUMS, fade
+
+STEPS = 8  # in a half-life
+
+
+def advance(store: Store) -> None:
+    """Bring the clock level with the newest claim, or just past it."""
+    s, crowd, newest = store.state, store.crowd, int(store.counts["newest"])
+    if not crowd["half_life"] or newest == NO_TIME:
+        return
+    step = max(int(crowd["half_life"]) // STEPS, 1)
+    before, crowd["clock"] = int(crowd["clock"]), -(-newest // step) * step
+    if crowd["clock"] != before:
+        share = fade(int(crowd["clock"]) - before, crowd["half_life"])
+        for sums in (s.live, s.frozen, s.deltas):
+            for name in SUMS.names or ():
+                sums[name] *= share
+        s.workers["peak_c"] *= share
+        push_all(s.touched, int(store.counts["workers"]))
+
+
+def in_steps(batch: ClaimBatch, half_life: int) -> list[tuple[ClaimBatch, int]]:
+    """Cut a batch wherever all that follows is a step later, each piece with that later time.
+
+    Then windows can close while their workers are still as they were at the time.
+    """
+    time = np.where(batch.time == NO_TIME, END_OF_TIME, batch.time)
+    earliest_left = np.minimum.accumulate(time[::-1])[::-1]
+    cuts = np.flatnonzero(np.diff(earliest_left // max(half_life // STEPS, 1))) + 1
+    starts, laters = [0, *cuts], [*earliest_left[cuts], END_OF_TIME]
+    stops = [*cuts, len(batch)]
+    return [(batch[a:b], int(later)) for a, b, later in zip(starts, stops, laters, strict=True)]

@@ -1,0 +1,95 @@
+"""What is left of the windows that have gone from memory, as tables to be saved, and back.
+
+The numbers are those of a group with no shift, so they mean the same to any fit.
+"""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.engine import fading
+from qtf_stream.engine.core import Core
+from qtf_stream.engine.groups import tally
+from qtf_stream.engine.state import NONE
+from qtf_stream.model.choices import Choices
+from qtf_stream.model.smoothing import FILTERS, RATES
+from qtf_stream.model.sums import shift_residuals
+
+TABLES = ("past_workers", "past_places")
+SUMS = ("n", "a", "b", "c")
+BELIEF = ("number", "z", "variance")
+
+
+def capture(core: Core) -> tuple[dict[str, Any], Tables]:
+    """Both are empty until a window has left."""
+    if not core.chooser.pinned:
+        return {}, {}
+    book, s, counts = core.book, core.book.store.state, core.book.store.counts
+    says = s.says[1 : counts["says"]]
+    held = np.bincount(says["worker"][~np.isnan(says["value"])], minlength=len(s.workers))
+    slots = np.flatnonzero(s.workers["claims"] > held)
+    workers, sums = s.workers[slots], s.frozen[slots].view(np.recarray)
+    shift = s.groups["shift"][workers["group"]]
+    shift_residuals(sums, -shift)
+    past_workers = {
+        "worker": book.workers.names(slots),
+        "claims": workers["claims"] - held[slots],
+        "group": workers["group"].copy(),
+        "h": workers["h"] - shift,
+        **{name: workers[name].copy() for name in ("vh", "lam")},
+        **{name: sums[name].copy() for name in SUMS},
+    }
+    row = np.full(len(s.workers) + 1, NONE)  # the extra one is for NONE itself
+    row[slots] = np.arange(len(slots))
+    places = s.places[: book.places.size]
+    past_places = {
+        "place": book.places.names(np.arange(len(places))),
+        **{name: row[places[name]] for name in ("worker", "pool")},
+        **{name: places[name].copy() for name in BELIEF},
+        **{n: pa.FixedSizeListArray.from_arrays(places[n].ravel(), len(RATES)) for n in FILTERS},
+    }
+    facts = {
+        "choices": asdict(core.choices),
+        "newest": int(counts["newest"]),
+        "tasks": int(counts["retired_tasks"]),
+    }
+    return facts, {"past_workers": pa.table(past_workers), "past_places": pa.table(past_places)}
+
+
+def restore(core: Core, facts: dict[str, Any], tables: Tables) -> None:
+    """Into a new engine, before any claims."""
+    book = core.book
+    core.chooser.adopt(Choices(**facts["choices"]))
+    core.chooser.pinned, core.settled = True, False
+    book.store.counts["newest"], book.store.counts["retired_tasks"] = (
+        facts["newest"],
+        facts["tasks"],
+    )
+    fading.advance(book.store)
+    book.store.crowd["s2"] = book.store.crowd["tau2"] = core.choices.s0
+    slots = np.zeros(0, np.int32)
+    if workers := tables.get("past_workers"):
+        names = workers["worker"].combine_chunks()
+        slots = book.workers.encode(names)
+        book.apply(ClaimBatch.empty())  # makes room for them
+        s = book.store.state
+        s.workers["anonymous"][slots] = np.asarray(names) == ""
+        for name in ("claims", "h", "vh", "lam"):
+            s.workers[name][slots] = workers[name]
+        for name in SUMS:
+            s.frozen[name][slots] = workers[name]
+        _, leaders, groups = np.unique(workers["group"], return_index=True, return_inverse=True)
+        s.workers["group"][slots] = slots[leaders[groups]]
+        tally(s)
+    if places := tables.get("past_places"):
+        at = book.place_slots(places["place"].combine_chunks())
+        rows = book.store.arrays["places"]
+        for name in ("worker", "pool"):
+            rows[name][at] = np.append(slots, NONE)[places[name]]
+        for name in BELIEF:
+            rows[name][at] = places[name]
+        for name in FILTERS:
+            rows[name][at] = np.reshape(places[name].combine_chunks().flatten(), (len(at), -1))

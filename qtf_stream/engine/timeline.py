@@ -1,0 +1,97 @@
+"""Windows over time: chaining them by place, closing them, and letting them leave memory."""
+
+import numpy as np
+
+from qtf_stream.engine import chains, retiring
+from qtf_stream.engine.claim_book import ClaimBook
+from qtf_stream.engine.interrupts import uninterrupted
+from qtf_stream.engine.queues import drain, pending, push_all, push_each
+from qtf_stream.engine.state import CLOSING, FINAL, NONE, OPEN
+from qtf_stream.model.arrays import Ints
+from qtf_stream.model.smoothing import choose_rates
+
+LESSONS_PER_TURNOVER = 16  # the rates are learnt again when this share of the windows has changed
+ANSWERED_WINDOWS = 1000  # of those with known answers, the newest stay in memory to calibrate
+MATURE_TASKS, MATURE_CLAIMS = 500, 100_000  # with 3 claims each, and in all
+
+
+class Timeline:
+    """Without windows, nothing is ever altered or ends, and so it does nothing."""
+
+    def __init__(self, book: ClaimBook) -> None:
+        self._book, self._store = book, book.store
+
+    @property
+    def altered(self) -> bool:
+        return pending(self._store.arrays["altered"])
+
+    @uninterrupted()
+    def link(self) -> Ints:
+        """Chain the windows that are new. Returns all whose claims have changed."""
+        store, s = self._store, self._store.state
+        slots = np.empty(len(s.windows), np.int64)
+        slots = slots[: drain(s.altered, slots)]
+        new = slots[~s.windows["linked"][slots] & (s.tasks["claims"][slots] > 0)]
+        del s  # so that the arrays can grow in place
+        if len(new):
+            places = self._book.place_slots(self._book.tasks.names(new))
+            windows = store.arrays["windows"]
+            windows["place"][new] = places
+            chains.link(store.state, new[np.lexsort((-windows["number"][new], places))])
+        return np.asarray(slots[store.arrays["windows"]["linked"][slots]])
+
+    def unlink(self) -> None:
+        """Slots have been renumbered, so the chains are to be made again."""
+        if self._book.options.window:
+            s = self._store.state
+            s.windows["linked"], s.places["oldest"], s.places["newest"] = False, NONE, NONE
+            push_all(s.altered, int(self._store.counts["tasks"]))
+
+    @uninterrupted()
+    def smooth(self, slots: Ints) -> None:
+        """Renew the priors from these windows on, having learnt the rates if that is due."""
+        s, counts = self._store.state, self._store.counts
+        if not (len(slots) and self._store.crowd["smooth"]):
+            return
+        counts["unlearnt"] += len(slots)
+        if counts["unlearnt"] * LESSONS_PER_TURNOVER >= counts["live_tasks"]:
+            counts["unlearnt"] = 0
+            places = np.unique(s.windows["place"][s.windows["linked"]])
+            chains.score(s, trials := s.places[places])
+            s.places["rate"][places], s.crowd["rate"] = choose_rates(trials["scores"])
+        slots = self._in_order(slots)
+        _, firsts = np.unique(s.windows["place"][slots], return_index=True)
+        chains.carry(s, slots[firsts])
+
+    def ending(self, watermark: int | None) -> Ints:
+        """Move the frontier up to a watermark. Returns the windows that are to become final."""
+        if (frontier := self._book.next_frontier(watermark)) is None:
+            return np.zeros(0, np.int64)
+        s, counts = self._store.state, self._store.counts
+        counts["frontier"] = frontier
+        behind = s.windows["number"][: counts["tasks"]] < counts["frontier"]
+        tasks = s.tasks[: counts["tasks"]]
+        return np.flatnonzero(behind & (tasks["stage"] == OPEN) & (tasks["claims"] > 0))
+
+    def close(self, slots: Ints) -> None:
+        """Have these windows published once more, as final."""
+        if len(slots):
+            self._store.arrays["tasks"]["stage"][slots] = CLOSING
+            push_each(self._store.arrays["unreported_tasks"], slots)
+
+    @property
+    def mature(self) -> bool:
+        """Whether there are claims enough to make the choices for good."""
+        tasks = np.count_nonzero(self._store.arrays["tasks"]["claims"] >= 3)
+        return bool(tasks >= MATURE_TASKS or self._store.counts["claims"] >= MATURE_CLAIMS)
+
+    @uninterrupted()
+    def retire(self) -> None:
+        s = self._store.state
+        tasks = s.tasks[: self._store.counts["tasks"]]
+        slots = self._in_order(np.flatnonzero((tasks["stage"] == FINAL) & (tasks["claims"] > 0)))
+        answered = slots[tasks["answer"][slots] > 0][-ANSWERED_WINDOWS:]
+        retiring.retire(s, slots, np.isin(slots, answered))
+
+    def _in_order(self, slots: Ints) -> Ints:
+        return slots[np.argsort(self._store.arrays["windows"]["number"][slots], kind="stable")]

@@ -1,0 +1,109 @@
+"""Putting claims in order of event time, in bounded memory.
+
+Sorted runs go to the shelf, and are merged from there. A row's `order` is its time and its
+`arrival` breaks ties.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from qtf_stream.claims.batch import NO_TIME, ClaimBatch
+from qtf_stream.engine.options import Micros
+from qtf_stream.model.arrays import Bools, Ints
+
+GROWTH = 0.01  # without windows, a replay's batch is this share of the rows before it
+
+# A merge's progress: of the rows up to this arrival, those up to this order and arrival are taken.
+Cursor: TypeAlias = list[int]
+Cut: TypeAlias = Callable[[Ints, int], int]  # the length of a batch, from orders and rows so far
+
+
+def to_run(batches: list[ClaimBatch], arrival: int, newest: int) -> pa.Table:
+    """A row with no time stays behind the newest before it, as it would in a live feed."""
+    rows = _joined([batch.to_arrow() for batch in batches])
+    time = np.asarray(rows["time"])
+    order = np.where(time == NO_TIME, np.maximum.accumulate(np.maximum(time, newest)), time)
+    rows = rows.append_column("order", pa.array(order))
+    rows = rows.append_column("arrival", pa.array(arrival + np.arange(len(rows))))
+    return rows.take(np.argsort(order, kind="stable"))
+
+
+def merge(blocks: Iterable[pa.Table], cursors: list[Cursor]) -> Iterator[pa.Table]:
+    """The rows that no cursor has taken, in order. The blocks come in order of their first row."""
+    held: list[pa.Table] = []
+    for block in blocks:
+        first = block["order"][0].as_py(), block["arrival"][0].as_py()
+        ready, waiting = [], []
+        for rows in held:
+            count = int(np.count_nonzero(_up_to(rows, *first)))
+            ready.append(rows.slice(0, count))
+            waiting += [rows.slice(count)] * (count < len(rows))
+        if any(ready):
+            yield _in_order(ready)
+        for last, order, arrival in cursors:
+            block = block.filter(
+                ~(_up_to(block, order, arrival) & (np.asarray(block["arrival"]) <= last))
+            )
+        held = [*waiting, block]
+    if any(held):
+        yield _in_order(held)
+
+
+def in_batches(
+    tables: Iterable[pa.Table], size: int, cut: Cut
+) -> Iterator[tuple[pa.Table, int | None]]:
+    """Sorted rows, cut the same way however they come. Each batch has the next row's order."""
+    tables, rows, done = iter(tables), None, 0
+    while True:
+        while (rows is None or len(rows) <= size) and (more := next(tables, None)) is not None:
+            rows = more if rows is None else _joined([rows, more]).combine_chunks()
+        if not rows:
+            return
+        order = np.asarray(rows["order"].slice(0, size + 1))
+        length = min(cut(order, done), size)
+        yield rows.slice(0, length), int(order[length]) if length < len(order) else None
+        rows, done = rows.slice(length), done + length
+
+
+def by_count(order: Ints, done: int) -> int:
+    return len(order)
+
+
+def as_they_happened(micros: Micros) -> Cut:
+    """A replay's batches end wherever a window ends or becomes final, so that none sees ahead."""
+
+    def cut(order: Ints, done: int) -> int:
+        if micros.window:
+            time, window = int(order[0]), micros.window
+            edge = min(time + window - (time - lag) % window for lag in (0, micros.grace))
+            return int(np.searchsorted(order, edge))
+        last = order[min(int(GROWTH * done), len(order) - 1)]
+        return int(np.searchsorted(order, last, side="right"))
+
+    return cut
+
+
+def to_batch(rows: pa.Table) -> ClaimBatch:
+    return ClaimBatch.from_arrow(rows.drop_columns(["order", "arrival"]))
+
+
+def _up_to(rows: pa.Table, order: int, arrival: int) -> Bools:
+    orders = np.asarray(rows["order"])
+    return np.asarray(
+        (orders < order) | ((orders == order) & (np.asarray(rows["arrival"]) <= arrival))
+    )
+
+
+def _in_order(tables: list[pa.Table]) -> pa.Table:
+    return _joined(tables).sort_by([("order", "ascending"), ("arrival", "ascending")])
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """Some runs may have ids and some not."""
+    rows = pa.concat_tables(tables, promote_options="default")
+    if "id" in rows.column_names and rows["id"].null_count:
+        rows = rows.set_column(rows.column_names.index("id"), "id", rows["id"].fill_null(""))
+    return rows

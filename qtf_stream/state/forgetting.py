@@ -1,0 +1,51 @@
+"""Erasing a worker from saved state."""
+
+import json
+import re
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtf_stream.claims.errors import InputError
+from qtf_stream.state.journal import Journal
+from qtf_stream.state.shelf import UNSORTED
+
+
+class Erased(NamedTuple):
+    claims: int
+    rejects: int
+    truths: int  # open rows that this changed
+
+
+def forget(journal: Journal, worker: str) -> Erased:
+    """One transaction does it all. The next run publishes the changes, and scrubs again."""
+    core = journal.engine()
+    mention = _mention(worker)
+    before = core.book.store.arrays["workers"]["claims"].sum()
+    changes = core.forget(worker)
+    claims = int(before - core.book.store.arrays["workers"]["claims"].sum())
+
+    def innocent(rejects: pa.Table) -> pa.Array:
+        return pa.array([not mention.search(text) for text in rejects["record"].to_pylist()])
+
+    with journal.db.transaction():
+        rejects = journal.db.keep_rows("rejects", innocent)
+        waiting = journal.db.keep_rows(UNSORTED, lambda rows: pc.not_equal(rows["worker"], worker))
+        if not (changes or rejects or waiting or journal.header.unscrubbed):
+            raise InputError(f"the state has no worker called {worker!r}; check the spelling")
+        journal.header.unscrubbed = True
+        journal.supersede()
+    journal.scrub()
+    return Erased(claims + waiting, rejects, len(changes["truths"]) if changes else 0)
+
+
+def _mention(worker: str) -> re.Pattern[str]:
+    """A reject is raw text, so the name is sought as a whole word, however JSON may spell it."""
+    spellings = {worker}
+    for _ in range(2):  # JSON may be quoted in JSON
+        spellings |= {
+            json.dumps(s, ensure_ascii=only)[1:-1] for s in spellings for only in (True, False)
+        }
+    spellings |= {spelling.replace("/", r"\/") for spelling in spellings}
+    return re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, spellings))})(?![\w-])")

@@ -1,0 +1,37 @@
+"""Between results, which are current rows, and changes, which may be deletions."""
+
+import numpy as np
+import pyarrow as pa
+
+from qtf_stream.claims.batch import KEYS, TEXT, TIME, Tables, key_of
+
+
+def as_changes(results: Tables) -> Tables:
+    return {
+        name: table.append_column("deleted", pa.array(np.zeros(len(table), bool)))
+        for name, table in results.items()
+    }
+
+
+def as_results(changes: Tables) -> Tables:
+    return {
+        name: table.filter(~np.asarray(table["deleted"])).drop_columns("deleted")
+        for name, table in changes.items()
+    }
+
+
+def deletions(before: Tables, after: Tables) -> Tables:
+    """A deleted row for each key that was there before and is not now."""
+    deleted = {}
+    for name in KEYS:
+        if before[name].schema.names[:-1] != after[name].schema.names:
+            continue  # one has windows and the other has none, so no key is the same
+        key = key_of(name, after[name].column_names)
+        gone = before[name].join(after[name].select(key), key, join_type="left anti")
+        for index, column in enumerate(gone.schema):
+            if column.type not in (TEXT, TIME):
+                blank = {"claims": 0, "final": False, "deleted": True}.get(column.name)
+                cells = pa.repeat(pa.scalar(blank, column.type), len(gone))
+                gone = gone.set_column(index, column, cells)
+        deleted[name] = gone
+    return deleted
