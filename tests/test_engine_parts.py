@@ -1,9 +1,8 @@
-"""What windows and shards are built on: keys, frozen sums and additive changes."""
+"""The parts under the engine: keys, additive changes and interrupts."""
 
 import copy
 import os
 import signal
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,15 +16,15 @@ from qtf_stream.api.frames import open_claims
 from qtf_stream.engine import claim_book, fitting, task_step
 from qtf_stream.engine.core import Core
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.retiring import make_dirty
+from qtf_stream.engine.queues import push_each
 from qtf_stream.engine.vocabulary import Vocabulary
-from tests.support import assert_same, by_key, gaps, rms, simulated
+from tests.support import assert_same, gaps, rms, simulated
 
 
-def as_batch(claims, window=None):
+def as_batch(claims):
     reader, records = open_claims(claims)
     batch, _ = reader.claims(records, accepts_negative=True)
-    return batch if window is None else replace(batch, window=np.full(len(batch), window))
+    return batch
 
 
 @given(st.lists(st.lists(st.text("ab7é\0", max_size=4), max_size=60), max_size=6))
@@ -34,37 +33,10 @@ def test_the_vocabulary_numbers_keys_in_order_of_appearance(batches):
     for names in batches:
         slots = vocabulary.encode(pa.array(["skipped", *names], pa.large_string())[1:])
         assert list(slots) == [expected.setdefault(n or object(), len(expected)) for n in names]
+        assert list(vocabulary.find(pa.array([*names, "c"], pa.large_string()))) == [
+            expected.get(n, -1) for n in [*names, "c"]
+        ]
         assert vocabulary.names(slots).to_pylist() == names
-
-
-def test_a_task_has_a_truth_for_each_window():
-    claims, _ = simulated("percent", tasks=50, workers=10)
-    core = Core(Options("robust-a"))
-    core.update(as_batch(claims, window=0))
-    core.update(as_batch(claims.assign(value=claims.value + 100), window=1))
-    core.settle()
-    truths = core.results()["truths"].to_pandas()
-    first, second = (rows.truth.to_numpy() for _, rows in truths.groupby("window_start"))
-    np.testing.assert_allclose(second - first, 100, atol=1e-6)
-
-
-@pytest.mark.parametrize("method", ["robust-m", "qtf-m"])
-def test_retired_windows_leave_memory_and_their_evidence_stays(method):
-    claims, _ = simulated(tasks=20_000, workers=30)
-    core, sizes = Core(Options(method)), []
-    for window, start in enumerate(range(0, len(claims), 2500)):
-        core.update(as_batch(claims[start : start + 2500], window))
-        assert not any(core.retire(before=window)["truths"]["deleted"].to_pylist())
-        sizes.append(core.book.nbytes)
-    core.settle()
-    assert max(sizes[20:]) <= 1.1 * max(sizes[:10])
-
-    truths, abilities = (table.to_pandas() for table in core.results().values())
-    batch = qtf.fit(claims, method, offset=core.choices.offset)
-    assert rms(gaps(truths, batch.truths[-500:])) < 0.07
-    assert by_key(abilities).claims.equals(by_key(batch.abilities).claims)
-    np.testing.assert_allclose(by_key(abilities).bias, by_key(batch.abilities).bias, atol=0.02)
-    assert not core.accepts_negative
 
 
 def test_changes_to_the_sums_add_across_shards():
@@ -74,7 +46,7 @@ def test_changes_to_the_sums_add_across_shards():
 
     def deltas(tasks):
         s = copy.deepcopy(core.book.store.state)
-        make_dirty(s, tasks)
+        push_each(s.dirty, tasks)
         task_step.solve_dirty(s, np.empty((task_step.SCRATCH_ROWS, 5)), 1e-3)
         assert s.workers.tobytes() == core.book.store.state.workers.tobytes()
         return s.deltas.view(float)

@@ -9,7 +9,9 @@ import sys
 from numba.core.dispatcher import Dispatcher
 
 import qtf_stream as qtf
-from tests.support import ROOT, simulated, stream
+from qtf_stream.engine import timeline
+from tests.feeds import LIVE, cycles, feed, reports
+from tests.support import ROOT, frame, simulated, stream
 
 
 def test_kernels_release_the_gil_and_are_cached():
@@ -51,7 +53,13 @@ def a_little_of_everything():
         engine.retract(claims[::2])
         engine.retract(claims[::3].drop(columns="id"))
         engine.settle()
-    print(engine.truths().claims.sum())
+    timeline.MATURE_CLAIMS = 50
+    windowed = qtf.Engine(
+        **LIVE, half_life="20min", known=frame([("place-0", "", 50)]).assign(truth=50)
+    )
+    feed(windowed, reports(cycles(3, 20), 3, workers=5).replace("worker-0", ""), windows=2)
+    windowed._core.forget("worker-1")
+    print(len(windowed.finalize().truths), engine.truths().claims.sum())
 
 
 def test_kernels_stay_in_bounds():

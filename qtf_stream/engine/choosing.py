@@ -36,7 +36,10 @@ class Chooser:
             return None
         new = self.choose(SAMPLE)
         low, high = sorted((old.offset, new.offset))
-        if new.multiplicative != old.multiplicative or high > OFFSET_SLACK * low:
+        if (new.multiplicative, new.empties) != (
+            old.multiplicative,
+            old.empties,
+        ) or high > OFFSET_SLACK * low:
             return new
         self.adopt(replace(new, offset=old.offset))
         return None
@@ -48,12 +51,14 @@ class Chooser:
         if not options.robust:
             return choose_for_paper(sample, bool(options.multiplicative))
         negatives = int(self._store.counts["negatives"])
-        return choose(sample, options.multiplicative, options.offset, negatives)
+        return choose(
+            sample, options.multiplicative, options.offset, negatives, bool(options.window)
+        )
 
     def adopt(self, choices: Choices) -> None:
         crowd, counts = self._store.crowd, self._store.counts
         crowd["multiplicative"], crowd["offset"] = choices.multiplicative, choices.offset
-        crowd["s0"] = choices.s0
+        crowd["s0"], crowd["empties"] = choices.s0, choices.empties
         self.choices = choices
         self.reviewed_negatives = bool(counts["negatives"])
         claims = int(counts["claims"])

@@ -73,8 +73,12 @@ def _interval(s: State, t: int, quantiles: Floats) -> tuple[float, float, float]
     z, variance, shared, quantile, leader = estimate(s, t, quantiles)
     error, doubt = shared_error(calibration, s.group_biases[leader], z, shared)
     half = half_width(calibration, variance, doubt, quantile, quantiles[0])
-    z = -math.inf if s.tasks[t].empty else z - error
-    return interval(z, half, crowd.multiplicative, crowd.offset, crowd.low, crowd.high)
+    z, low = (
+        (-math.inf, min(max(crowd.low, 0.0), crowd.high))
+        if s.tasks[t].empty
+        else (z - error, crowd.low)
+    )
+    return interval(z, half, crowd.multiplicative, crowd.offset, low, crowd.high)
 
 
 @kernel

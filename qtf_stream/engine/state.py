@@ -52,7 +52,7 @@ TASK = record(
     stirs="i4",  # reasons to solve it again, since it was last solved
     answer="i4",  # which of the known answers is its own, from 1; or 0
     changed="?",  # its claims have, since it was last solved
-    empty="?",  # most of them are 0, on a scale where that says nothing of their workers
+    empty="?",  # most of them are 0, which says nothing of their workers
     stage="i1",
 )
 OPEN, CLOSING, FINAL = range(3)  # a closing window is to be published once more
@@ -110,6 +110,7 @@ GROUP = record(
 CROWD = record(
     robust="?",
     multiplicative="?",
+    empties="?",
     windowed="?",
     smooth="?",
     low="f8",  # the bounds

@@ -83,9 +83,9 @@ def _solve(s: State, t: int, scratch: Floats, tolerance: float, withdraw: bool) 
         i = say.next_in_task
 
     step, difficulty = 0.0, 1.0
-    task.empty = crowd.robust and crowd.multiplicative and 2 * zeros > m
-    if task.empty:  # any bias times 0 is 0
-        task.z, task.v = to_scale(0.0, True, crowd.offset), 1 / lam.sum()
+    task.empty = crowd.empties and 2 * zeros > m
+    if task.empty:  # nobody miscounts nothing
+        task.z, task.v = to_scale(0.0, crowd.multiplicative, crowd.offset), 1 / lam.sum()
     elif crowd.robust:
         if restart:  # heavy tails make several optima, and the median picks the majority's
             task.z, task.v, task.g = median(work), 0.0, 1.0

@@ -50,18 +50,22 @@ def enrol(s: State, first: int) -> None:
 
 @helper
 def _estimate(s: State, w: int) -> bool:
-    """Returns whether there was any evidence."""
+    """Returns whether the worker is evidence about the crowd."""
     worker, crowd = s.workers[w], s.crowd[0]
     sums = s.deltas[w]  # free between steps
     add_sums(sums, s.live[w])
     add_sums(sums, s.frozen[w])
+    evidence = bool(sums.n > 0)
     if crowd.robust:
         shift = s.groups[worker.group].shift
+        apart = robust.stands_apart(sums, shift, crowd)
+        evidence, pull = evidence and not apart, 0.0 if apart else 1 / crowd.tau2
         for _ in range(REFINEMENTS):
-            worker.h, worker.vh, worker.lam = robust.refine_ability(sums, worker.lam, shift, crowd)
+            worker.h, worker.vh, worker.lam = robust.refine_ability(
+                sums, worker.lam, shift, pull, crowd
+            )
     else:
         worker.h, worker.lam = paper.ability(sums)
-    evidence = bool(sums.n > 0)
     clear(sums)
     return evidence
 

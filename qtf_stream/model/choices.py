@@ -10,6 +10,8 @@ from qtf_stream.model.medians import sort_segments
 from qtf_stream.model.scales import to_scale
 
 MULTIPLICATIVE_SLOPE = 0.4
+SLOPE_CHANGE = 0.4  # by how much the slope may differ between small levels and large
+LEVEL_NOISE = 10.0  # noise alone gives ln(level) about 3 (spread / level)^2 / claims of variance
 FEWEST_TASKS = 5
 GROSS = 1e3  # a claim this many times its task's median says nothing about ordinary noise
 MAD_TO_SD = 1.4826
@@ -24,6 +26,7 @@ class Choices:
     offset: float = 0.0
     s0: float = DEFAULT_S0
     reason: str = ""
+    empties: bool = False  # a task whose claims are mostly 0 is truly 0
 
 
 class Sample:
@@ -55,9 +58,13 @@ class Sample:
 
 
 def choose(
-    sample: Sample, multiplicative: bool | None, offset: float | None, negatives: int
+    sample: Sample,
+    multiplicative: bool | None,
+    offset: float | None,
+    negatives: int,
+    windowed: bool = False,
 ) -> Choices:
-    """Make whichever of `multiplicative` and `offset` is None, and s0."""
+    """Make whichever of `multiplicative` and `offset` is None, and the other choices."""
     reason = ""
     if multiplicative is None:
         multiplicative, reason = _choose_scale(sample, negatives)
@@ -66,7 +73,8 @@ def choose(
     elif offset is None:
         positive = sample.x[sample.x > 0]
         offset = max(0.1 * float(np.percentile(positive, 10)), 1e-300) if len(positive) else 1.0
-    return Choices(multiplicative, offset, _spread(sample, multiplicative, offset), reason)
+    empties = multiplicative or (windowed and not negatives and _has_empties(sample))
+    return Choices(multiplicative, offset, _spread(sample, multiplicative, offset), reason, empties)
 
 
 def choose_for_paper(sample: Sample, multiplicative: bool) -> Choices:
@@ -81,21 +89,38 @@ def _choose_scale(sample: Sample, negatives: int) -> tuple[bool, str]:
         return False, f"{negatives:,} of the claims {'is' if negatives == 1 else 'are'} negative"
     level = sample.medians(sample.x)
     deviation = np.abs(sample.x - sample.spread_out(level))
-    spread = np.add.reduceat(deviation, sample.starts[:-1]) / np.diff(sample.starts)
+    claims = np.diff(sample.starts)
+    spread = np.add.reduceat(deviation, sample.starts[:-1]) / claims
     usable = (level > 0) & (spread > ROUNDING * level)
-    if usable.any():  # small counts are dominated by rounding, so look at the upper half
-        usable &= level >= np.median(level[usable])
     x, y = np.log(level[usable]), np.log(spread[usable])
-    if len(x) < FEWEST_TASKS or np.ptp(x) < ROUNDING:
+    upper = x >= np.median(x) if len(x) else usable[:0]
+    if np.count_nonzero(upper) < FEWEST_TASKS or np.ptp(x[upper]) < ROUNDING:
         return False, "too few tasks show how the claims' spread grows with their level"
-    x -= x.mean()
-    slope = float((x * y).sum() / (x * x).sum())
+    if x.var() < LEVEL_NOISE * np.median(np.exp(2 * np.minimum(y - x, 0)) / claims[usable]):
+        return False, "the tasks' levels differ too little to show how the spread grows"
+    # Small counts are dominated by rounding, so the lower half is heard only to settle a doubt.
+    (slope, doubt), (overall, _) = _regress(x[upper], y[upper]), _regress(x, y)
+    slope += (overall - slope) * doubt / (doubt + SLOPE_CHANGE**2)
     multiplicative = slope > MULTIPLICATIVE_SLOPE
     side = "above" if multiplicative else "not above"
     return multiplicative, (
         f"the claims' spread grows as their level to the power {slope:.2f}, "
         f"{side} {MULTIPLICATIVE_SLOPE}"
     )
+
+
+def _regress(x: Floats, y: Floats) -> tuple[float, float]:
+    """The slope, and its variance."""
+    x, y = x - x.mean(), y - y.mean()
+    slope = (x * y).sum() / (x * x).sum()
+    return float(slope), float(np.square(y - slope * x).sum() / (len(x) - 2) / (x * x).sum())
+
+
+def _has_empties(sample: Sample) -> bool:
+    """Whether claims of 0 come all together, as from an empty place and not from clipped noise."""
+    first, last = sample.x[sample.starts[:-1]], sample.x[sample.starts[1:] - 1]
+    with_zero = (first == 0) & (np.diff(sample.starts) > 1)
+    return 2 * np.count_nonzero(last[with_zero] == 0) >= np.count_nonzero(with_zero)
 
 
 def _spread(sample: Sample, multiplicative: bool, offset: float) -> float:

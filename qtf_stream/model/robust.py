@@ -14,6 +14,7 @@ from qtf_stream.model.sums import squared_error
 TAIL = 4.0  # degrees of freedom of the noise
 DIFFICULTY_PRIOR = 3.0  # imagined claims that say g = 1
 PRECISION_PRIOR = 3.0  # imagined claims that say lam = 1 / s2
+APART, APART_CLAIMS = 5.0, 8  # standard deviations from the crowd, on at least so many claims
 INTERVAL_INFLATION = 1.5  # mean-field variances are too small
 
 LEAST_G = 0.1  # or two wild claims in five make a task so hard that they capture it
@@ -47,10 +48,25 @@ def refine_truth(
 
 
 @helper
-def refine_ability(sums: Row, lam: float, shift: float, crowd: Row) -> tuple[float, float, float]:
-    """One EM step for a worker whose group's mean bias is `shift`. Returns h, vh and lam."""
-    vh = 1 / (lam * max(sums.a, 0.0) + 1 / crowd.tau2)
-    h = vh * (lam * sums.b + shift / crowd.tau2)
+def stands_apart(sums: Row, shift: float, crowd: Row) -> bool:
+    """Whether a worker's bias is, beyond doubt, not one of the crowd's.
+
+    Shrunk toward theirs, it would pass for noise; counted among them, it would move every truth.
+    """
+    if sums.n < APART_CLAIMS or sums.a <= 0:
+        return False
+    h = sums.b / sums.a
+    doubt = squared_error(sums, h, 0.0) / (sums.n * sums.a)
+    return bool((h - shift) ** 2 > APART**2 * (crowd.tau2 + doubt))
+
+
+@helper
+def refine_ability(
+    sums: Row, lam: float, shift: float, pull: float, crowd: Row
+) -> tuple[float, float, float]:
+    """One EM step for a worker drawn to `shift` with the precision `pull`. Returns h, vh, lam."""
+    vh = 1 / (lam * max(sums.a, 0.0) + pull)
+    h = vh * (lam * sums.b + shift * pull)
     lam = (sums.n + PRECISION_PRIOR) / (squared_error(sums, h, vh) + PRECISION_PRIOR * crowd.s2)
     return h, vh, max(lam, LEAST_LAM / crowd.s0)
 
