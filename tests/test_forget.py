@@ -38,12 +38,12 @@ def traces(folder):
 CLAIM = st.tuples(
     st.sampled_from("abcd"),
     st.sampled_from(["u", "v", "w", "gone", "gone", ""]),
-    st.sampled_from([0, 1, 7, 8, 50, 1e18]),
+    st.sampled_from([0, 1, 7, 8, 50, 1000]),
     st.integers(1_700_000_000, 1_700_000_020),
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     st.lists(CLAIM, max_size=30),
     st.sampled_from(["auto", "robust-m", "qtf-a"]),

@@ -114,8 +114,10 @@ def test_history_is_judged_by_the_workers_as_they_were():
 
 def test_a_bias_far_outside_the_crowd_s_is_reported_and_moves_no_truth():
     claims = drifting(1, 0).assign(task=lambda c: c.task + c.window_start.astype(str))
-    result = qtf.fit(claims.assign(value=claims.value + 500 * (claims.worker == "worker-0")))
-    plain = qtf.fit(claims)
+    result = qtf.fit(
+        claims.assign(value=claims.value + 500 * (claims.worker == "worker-0")), "robust-a"
+    )
+    plain = qtf.fit(claims, "robust-a")
     assert gap_to_the_others(result.abilities) - gap_to_the_others(plain.abilities) == (
         pytest.approx(500, abs=0.5)
     )

@@ -42,7 +42,8 @@ def admit(book: ClaimBook, batch: ClaimBatch, in_turn: bool) -> tuple[ClaimBatch
         s, slots = book.store.state, book.ids.find(batch.id)
         held = s.by_id[slots + 1]
         says = np.where(held < 0, s.superseded["say"][np.maximum(-held, 0)], held)
-        refused[LATE_CORRECTION] = (held != 0) & (s.tasks["stage"][s.says["task"][says]] == FINAL)
+        refused[LATE_CORRECTION] = final = held != 0
+        final[held != 0] = s.tasks["stage"][s.says["task"][says[held != 0]]] == FINAL
         if in_turn and counts["retired_tasks"] and by_id.any():
             added = np.asarray(pc.is_in(batch.id, batch.id.filter(~batch.retract)))
             refused[UNMATCHED] = by_id & (held == 0) & ~added

@@ -84,8 +84,8 @@ class ClaimBook:
     def cluttered(self) -> bool:
         """Whether compacting now would be paid for by the rows that made the garbage."""
         counts = self.store.counts
-        rows = counts["says"] + counts["superseded"] + counts["workers"] + self.places.size
-        return bool(counts["garbage"] > max(LEAST_GARBAGE, rows // 2))
+        rows, others = counts["says"] + counts["superseded"], counts["workers"] + self.places.size
+        return bool(counts["garbage"] > max(LEAST_GARBAGE, rows // 2, others // 4))
 
     @uninterrupted()
     def compact(self) -> None:

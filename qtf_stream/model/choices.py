@@ -120,7 +120,7 @@ def _has_empties(sample: Sample) -> bool:
     """Whether claims of 0 come all together, as from an empty place and not from clipped noise."""
     first, last = sample.x[sample.starts[:-1]], sample.x[sample.starts[1:] - 1]
     with_zero = (first == 0) & (np.diff(sample.starts) > 1)
-    return 2 * np.count_nonzero(last[with_zero] == 0) >= np.count_nonzero(with_zero)
+    return bool(2 * np.count_nonzero(last[with_zero] == 0) >= np.count_nonzero(with_zero))
 
 
 def _spread(sample: Sample, multiplicative: bool, offset: float) -> float:

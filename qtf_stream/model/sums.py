@@ -5,6 +5,8 @@ With r = y - z a claim's residual, w its weight and v the variance of its task's
     n = sum 1      a = sum w      b = sum w r      c = sum w (r^2 + v)
 """
 
+from typing import Any
+
 from qtf_stream.model.arrays import Row, record
 from qtf_stream.model.jit import inline
 
@@ -42,16 +44,16 @@ def clear(sums: Row) -> None:
 @inline
 def squared_error(sums: Row, h: float, vh: float) -> float:
     """The expected sum of w (r - h)^2, for a bias with mean h and variance vh."""
-    return max(_expand(sums, h, vh), 0.0)  # rounding can take it below zero
+    return max(float(_expand(sums, h, vh)), 0.0)  # rounding can take it below zero
 
 
 @inline
-def _expand(sums: Row, h: float, vh: float) -> float:
-    return float(sums.c - 2 * h * sums.b + (h * h + vh) * sums.a)
+def _expand(sums: Row, h: Any, vh: float) -> Any:
+    return sums.c - 2 * h * sums.b + (h * h + vh) * sums.a
 
 
 @inline
-def shift_residuals(sums: Row, by: float) -> None:
+def shift_residuals(sums: Row, by: Any) -> None:
     """The sums as they would be had every residual been larger by `by`."""
     sums.c = _expand(sums, -by, 0.0)
     sums.b += by * sums.a

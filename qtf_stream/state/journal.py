@@ -142,7 +142,6 @@ class Journal:
             int(book.store.counts[name]) for name in ("says", "superseded", "tasks", "workers")
         )
         if header.unscrubbed:
-            self._core.compact()
             self._rewrite()
             self.scrub()
             header.unscrubbed = False
@@ -178,6 +177,7 @@ class Journal:
 
     def scrub(self) -> None:
         """Leave no bytes of what has been deleted."""
+        self._core.compact()
         self._snapshot_revision = 0
         for stale in self.folder.glob(f"{snapshot.FILE}*"):
             stale.unlink()
