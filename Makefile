@@ -11,7 +11,8 @@ broker: .venv/runtime
 	exec $(BIN)/python -m tests.broker $(PORT)
 
 test: .venv/dev
-	$(BIN)/pytest
+	$(BIN)/python -c "from qtf_stream.engine.warming import warm_up; warm_up()"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -20,9 +21,8 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 
 benchmark: .venv/runtime
-	$(BIN)/python benchmarks/accuracy.py
-	$(BIN)/python benchmarks/incremental.py
-	$(BIN)/python -m benchmarks.service
+	set -e; for name in accuracy methods baselines paper windows incremental service; do \
+	$(BIN)/python -m benchmarks.$$name; done
 
 # An editable install can hide a packaging mistake, so this runs outside the checkout.
 check-wheel: .venv/dev

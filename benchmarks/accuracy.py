@@ -1,27 +1,23 @@
 """Error on simulated counts, and a stream's distance from the batch answer. Prints Markdown.
 
-python benchmarks/accuracy.py
+python -m benchmarks.accuracy
 """
-
-import os
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import qtf_stream as qtf
+from benchmarks.data import real_sets
 from qtf_stream.evaluation.simulator import Crowd, counts
 
 SEEDS = range(20)
 BATCHES = (3, 23, 170)
-DATA = Path(os.environ.get("QTF_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 
 
-def against_the_median(method: str, gross_errors: float) -> str:
+def against_the_median(method: str, claims_per_task: int, gross_errors: float) -> str:
     ours, medians, covered = [], [], []
     for seed in SEEDS:
-        simulation = counts(Crowd(gross_errors=gross_errors, seed=seed))
+        simulation = counts(Crowd(claims_per_task=claims_per_task, gross_errors=gross_errors, seed=seed))
         truth = simulation.truth.to_pandas().set_index("task").truth
         claims = simulation.claims.to_pandas()
         found = qtf.fit(claims, method).truths.set_index("task")
@@ -57,20 +53,18 @@ def against_the_batch(claims: pd.DataFrame) -> str:
 
 
 def main() -> None:
-    print(
-        "| Method | Gross errors | MAPE / the median's | 90% intervals cover |\n|---|--:|--:|--:|"
-    )
+    print("| Method | Claims a task | Gross errors | MAPE / the median's | 90% intervals cover |")
+    print("|---|--:|--:|--:|--:|")
     for method in ("robust-m", "qtf-m"):
-        for share in (0, 0.03):
-            print(f"| `{method}` | {share:.0%} | {against_the_median(method, share)} |")
+        for size, share in ((3, 0), (5, 0), (10, 0), (5, 0.03)):
+            print(f"| `{method}` | {size} | {share:.0%} | {against_the_median(method, size, share)} |")
 
-    if not DATA.is_dir():
-        print(f"Skipping the real sets: they are not in {DATA}; set QTF_DATA.", file=sys.stderr)
-        sys.exit(bool(os.environ.get("CI")))
+    folders = real_sets()
     print("\n| Set | `auto` picks | Sweeps | RMS gap before settling | Largest gap after |")
     print("|---|---|--:|--:|--:|")
-    for path in sorted(DATA.glob("*/claims.parquet")):
-        print(f"| `{path.parent.name}` | {against_the_batch(pd.read_parquet(path))} |", flush=True)
+    for folder in folders:
+        claims = pd.read_parquet(folder / "claims.parquet")
+        print(f"| `{folder.name}` | {against_the_batch(claims)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The paper's Table 4 (vehicles) and figures 7 to 10. Prints Markdown, and draws to a folder.
 
-python benchmarks/paper.py [FOLDER]
+python -m benchmarks.paper [FOLDER]
 """
 
 import argparse
@@ -13,10 +13,10 @@ from pathlib import Path
 import pandas as pd
 
 import qtf_stream as qtf
+from benchmarks.data import DATA
 from qtf_stream.evaluation import plots
 from qtf_stream.evaluation.simulator import Crowd, counts
 
-DATA = Path(os.environ.get("QTF_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 SEEDS = range(5)
 NUMERIC = ("median", "gtm", "tbp", "qtf-a", "qtf-m")
 TIMED = ("avglog", "truthfinder", "lca", *NUMERIC)

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -216,7 +217,9 @@ def test_simulate_is_seeded_and_follows_the_paper(tmp_path):
 
 def test_demo_leaves_nothing_behind(tmp_path):
     done = qtf_command("demo", cwd=tmp_path)
-    assert done.stdout.startswith("Simulated data") and "for the median" in done.stdout
+    assert done.stdout.startswith("Simulated data") and "car-park-00" in done.stdout
+    ours, median = (float(n) for n in re.findall(r"(?:the time|The median) +(\S+)", done.stderr))
+    assert ours < 0.5 * median
     assert not list(tmp_path.iterdir())
 
 

@@ -6,8 +6,10 @@ import pytest
 from scipy import stats
 
 import qtf_stream as qtf
+from benchmarks.methods import with_known
 from qtf_stream.engine import fitting
 from tests import oracles
+from tests.feeds import cycles, reports
 from tests.support import REAL_SETS, by_key, frame, one_task, simulated
 
 
@@ -104,3 +106,35 @@ def test_two_huge_claims_in_five_do_not_capture_a_task(method, sane, company):
     assert result.converged
     reach = 100 if company else 2  # the others' errors are in the hundreds
     assert result.truths.truth[0] == pytest.approx(sane[1], abs=reach)
+
+
+@pytest.mark.parametrize("claims_per_task", [3, 5, 10])
+def test_intervals_cover_what_they_say_on_simulated_counts(claims_per_task):
+    covered = []
+    for seed in range(20):
+        claims, truth = simulated(seed=seed, claims_per_task=claims_per_task)
+        found = by_key(qtf.fit(claims).truths)
+        covered.append(truth.between(found.lower, found.upper).mean())
+    assert 0.87 <= np.mean(covered) <= 0.93
+
+
+def test_the_default_beats_the_median_on_real_claims_and_more_so_with_known_answers(data, real):
+    """As `benchmarks/methods.py`, with fewer draws where the sets are large."""
+    scores = {}
+    for truth in data.glob("*/truth.csv"):
+        claims, answers = real(truth.parent.name), pd.read_csv(truth, dtype={"task": str})
+        draws = 40 if len(answers) < 100 else 8 if len(answers) < 10_000 else 1
+        scores[truth.parent.name] = with_known(claims, answers, draws)
+    scores = pd.DataFrame(scores).T
+    without, known = (scores[name] / scores["median"] for name in ("without", "with"))
+    assert len(scores) == 7
+    assert stats.gmean(without) <= 0.92 and without.max() <= 1.02
+    assert stats.gmean(known) <= 0.84 and (known / without).max() <= 1.03
+    assert scores["with cover"].mean() >= 0.85
+
+
+def test_auto_is_not_swayed_by_sparse_claims_or_by_levels_that_are_all_alike():
+    for seed in range(10):
+        for truth, rate in ((cycles(20, 15, seed), 1.5), (np.full((10, 30), 25.0), 5)):
+            claims = reports(truth, rate, seed)
+            assert qtf.fit(claims, window="5min", smooth=False).method == "robust-a"
