@@ -17,7 +17,9 @@ BATCHES = (3, 23, 170)
 def against_the_median(method: str, claims_per_task: int, gross_errors: float) -> str:
     ours, medians, covered = [], [], []
     for seed in SEEDS:
-        simulation = counts(Crowd(claims_per_task=claims_per_task, gross_errors=gross_errors, seed=seed))
+        simulation = counts(
+            Crowd(claims_per_task=claims_per_task, gross_errors=gross_errors, seed=seed)
+        )
         truth = simulation.truth.to_pandas().set_index("task").truth
         claims = simulation.claims.to_pandas()
         found = qtf.fit(claims, method).truths.set_index("task")
@@ -57,7 +59,9 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|")
     for method in ("robust-m", "qtf-m"):
         for size, share in ((3, 0), (5, 0), (10, 0), (5, 0.03)):
-            print(f"| `{method}` | {size} | {share:.0%} | {against_the_median(method, size, share)} |")
+            print(
+                f"| `{method}` | {size} | {share:.0%} | {against_the_median(method, size, share)} |"
+            )
 
     folders = real_sets()
     print("\n| Set | `auto` picks | Sweeps | RMS gap before settling | Largest gap after |")

@@ -80,7 +80,9 @@ def main() -> int:
 
     auto, harm = ratios.loc["`auto`"], (known.loc["with"] / known.loc["without"]).max()
     met = ratios.index[0] == "`auto`" and auto["All"] <= 0.92 and auto.max() <= 1.02
-    return int(not (met and errors.iloc[1, 0] <= 0.84 and harm <= 1.03 and cover.iloc[1, 0] >= 0.85))
+    return int(
+        not (met and errors.iloc[1, 0] <= 0.84 and harm <= 1.03 and cover.iloc[1, 0] >= 0.85)
+    )
 
 
 if __name__ == "__main__":

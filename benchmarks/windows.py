@@ -32,7 +32,9 @@ def errors(seed: int, events: float, shuffled: bool, smooth: bool) -> tuple[floa
     claims["window_start"] = claims.time.dt.floor("5min")
     if shuffled:  # each place's windows change places, so that they are unrelated
         rng = np.random.default_rng(seed)
-        moves = truth.groupby("task").window_start.transform(lambda t: t.iloc[rng.permutation(len(t))].array)
+        moves = truth.groupby("task").window_start.transform(
+            lambda t: t.iloc[rng.permutation(len(t))].array
+        )
         claims = claims.merge(truth.assign(moved=moves).drop(columns="truth"))
         claims["time"] += claims.moved - claims.window_start
         claims["window_start"], truth["window_start"] = claims.moved, moves
@@ -58,11 +60,15 @@ def peak_memory(*arguments: object) -> tuple[int, float]:
 
 
 def memory(windows: int) -> float:
-    print(f"| Command | {windows:,} windows | {10 * windows:,} windows | Growth |\n|---|--:|--:|--:|")
+    print(
+        f"| Command | {windows:,} windows | {10 * windows:,} windows | Growth |\n|---|--:|--:|--:|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(scratch, str(count)) for count in (windows, 10 * windows)]
         for folder in folders:
-            peak_memory("simulate", "city", "--tasks", PLACES, "--windows", folder.name, "--out", folder)
+            peak_memory(
+                "simulate", "city", "--tasks", PLACES, "--windows", folder.name, "--out", folder
+            )
         worst = 0.0
         for command, state in (("run", False), ("replay", True)):
             peaks = []
@@ -80,7 +86,9 @@ def main() -> int:
     parser.add_argument("--windows", type=int, default=400)
     windows = parser.parse_args().windows
     growth = memory(windows)  # first, as a child's peak starts from its parent's size
-    print("\n| Truths | RMSE / the median's | With `--no-smooth` | 90% intervals cover |\n|---|--:|--:|--:|")
+    print(
+        "\n| Truths | RMSE / the median's | With `--no-smooth` | 90% intervals cover |\n|---|--:|--:|--:|"
+    )
     ratios = {}
     for name, events, shuffled in (
         ("Daily cycles", 0, False),
@@ -92,7 +100,9 @@ def main() -> int:
             for smooth in (True, False)
         )
         ratios[events, shuffled] = ours / (plain if shuffled else median)
-        print(f"| {name} | {ours / median:.3f} | {plain / median:.3f} | {covered:.0%} |", flush=True)
+        print(
+            f"| {name} | {ours / median:.3f} | {plain / median:.3f} | {covered:.0%} |", flush=True
+        )
     return int(growth > 1.2 or ratios[0, False] > 0.5 or ratios[0, True] > 1.03)
 
 

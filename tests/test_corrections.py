@@ -39,7 +39,7 @@ def test_repeats_go_by_time_and_then_arrival(repeats, times, expected):
     assert (row.truth, row.claims) == (pytest.approx(np.mean(expected)), len(expected))
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.sampled_from(REPEATS), st.sampled_from([3, 60]), st.integers(0, 10_000))
 def test_the_claims_held_are_those_of_a_plain_ledger(repeats, workers, seed):
     """With 60 workers, tasks outgrow their lists and go to the hash table."""

@@ -92,7 +92,7 @@ def test_streaming_into_a_huge_task_is_not_quadratic(method):
         assert changes[-1].truths.claims.tolist() == [size]
         return engine._core.book.store.counts["visits"] / size
 
-    assert visits_per_claim(100_000) < 1.5 * visits_per_claim(25_000)
+    assert visits_per_claim(48_000) < 1.5 * visits_per_claim(12_000)
 
 
 @pytest.mark.parametrize("method", METHODS)

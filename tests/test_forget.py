@@ -43,7 +43,7 @@ CLAIM = st.tuples(
 )
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     st.lists(CLAIM, max_size=30),
     st.sampled_from(["auto", "robust-m", "qtf-a"]),

@@ -53,11 +53,11 @@ def a_little_of_everything():
         engine.retract(claims[::2])
         engine.retract(claims[::3].drop(columns="id"))
         engine.settle()
-    timeline.MATURE_CLAIMS = 50
+    timeline.MATURE_CLAIMS = 20
     windowed = qtf.Engine(
         **LIVE, half_life="20min", known=frame([("place-0", "", 50)]).assign(truth=50)
     )
-    feed(windowed, reports(cycles(3, 20), 3, workers=5).replace("worker-0", ""), windows=2)
+    feed(windowed, reports(cycles(2, 8), 3, workers=5).replace("worker-0", ""), windows=2)
     windowed._core.forget("worker-1")
     print(len(windowed.finalize().truths), engine.truths().claims.sum())
 

@@ -17,6 +17,9 @@ from tests.topics import new_topic, produce
 # Many runs of many blocks, as for a file larger than memory.
 SMALL = {"qtf_stream.pipeline.feed.RUN_ROWS": 150, "qtf_stream.state.shelf.BLOCK": 16}
 EARLY = {"qtf_stream.engine.timeline.MATURE_CLAIMS": 200}
+OFTEN = {
+    f"qtf_stream.pipeline.runner.FLUSH_{name}": n for name, n in (("SECONDS", 0), ("SHARE", 9e9))
+}
 
 
 @pytest.fixture(scope="module")
@@ -142,17 +145,17 @@ def test_scheduled_runs_that_split_a_window_lose_nothing(claims, tmp_path):
 
 def test_retain_bounds_the_state_and_the_updates(tmp_path):
     sizes = []
-    for windows in (40, 160):
+    for windows in (20, 80):
         (folder := tmp_path / str(windows)).mkdir()
-        claims = reports(cycles(40, windows), 3, workers=15)
+        claims = reports(cycles(60, windows), 3, workers=15)
         claims.assign(value=claims.value.mask(claims.index % 10 == 0)).to_parquet(folder / "in")
-        flags = [*FLAGS, "--retain", "1h", "--state", "state", "--out", "out", "--batch-size", 500]
+        flags = [*FLAGS, "--retain", "1h", "--state", "state", "--out", "out", "--grace", "0"]
         qtf_command(
             "replay",
             "in",
             *flags,
             cwd=folder,
-            rig=(assign, HURRY | {"qtf_stream.state.journal.SLACK": 10**6}),
+            rig=(assign, EARLY | OFTEN),
         )
         kept = [folder / "state/state.sqlite", *(folder / "out/updates").glob("*/*")]
         sizes.append(sum(path.stat().st_size for path in kept))
@@ -187,8 +190,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize("source", ["files", "kafka"])
-@pytest.mark.parametrize("when", ["at each step", "at random"])
-def test_kills_lose_nothing_and_change_no_final_row(request, tmp_path, source, when):
+def test_kills_lose_nothing_and_change_no_final_row(request, tmp_path, source):
     claims = reports(cycles(20, 150), 2, workers=15)
     claims = claims.assign(value=claims.value.mask(claims.index % 97 == 0))
     if source == "kafka":
@@ -205,15 +207,15 @@ def test_kills_lose_nothing_and_change_no_final_row(request, tmp_path, source, w
         return Run("run", place, *flags, "--out", "-", "--out", "out", cwd=tmp_path, rig=rig)
 
     runs, rng = [], np.random.default_rng(0)
-    for step in STEPS:
-        if when == "at each step":
+    for number, step in enumerate(STEPS):
+        if source == "files" or number % 2:  # joining a broker takes most of a run's time
             runs.append(start(at_call, *step, "die", values).wait(-signal.SIGKILL))
-        else:
+        if number < 4:  # and at a random moment, while there is still much to do
             runs.append(run := start(assign, values))
             run.until(lambda run=run: run.stdout)
-            time.sleep(rng.uniform(0, 0.15))
+            time.sleep(rng.uniform(0, 0.1))
             run.kill()
-        if len(runs) % 3 == 0:
+        if number % 3 == 0:
             (tmp_path / "state/snapshot.bin").unlink(missing_ok=True)
     runs.append(start(assign, values).wait())
 

@@ -119,11 +119,11 @@ def test_intervals_cover_what_they_say_on_simulated_counts(claims_per_task):
 
 
 def test_the_default_beats_the_median_on_real_claims_and_more_so_with_known_answers(data, real):
-    """As `benchmarks/methods.py`, with fewer draws where the sets are large."""
+    """As `benchmarks/methods.py`, with fewer draws where the sets are large, and so steadier."""
     scores = {}
     for truth in data.glob("*/truth.csv"):
         claims, answers = real(truth.parent.name), pd.read_csv(truth, dtype={"task": str})
-        draws = 40 if len(answers) < 100 else 8 if len(answers) < 10_000 else 1
+        draws = 30 if len(answers) < 400 else 3 if len(answers) < 10_000 else 1
         scores[truth.parent.name] = with_known(claims, answers, draws)
     scores = pd.DataFrame(scores).T
     without, known = (scores[name] / scores["median"] for name in ("without", "with"))

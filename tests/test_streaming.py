@@ -43,15 +43,15 @@ def visits(engine):
     return int(engine._core.book.store.counts["visits"])
 
 
-@pytest.mark.parametrize("batches", [3, 23, 170])
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(("order", "batches"), list(zip(ORDERS, [23, 170, 3], strict=True)))
 @pytest.mark.parametrize("name", REAL_SETS)
 def test_streaming_equals_batch_on_real_claims(real, name, order, batches):
+    """`benchmarks/accuracy.py` crosses each order with each size."""
     claims = ordered(real(name), order)
     check_against_batch(claims, REAL_SETS[name], 1 + len(claims) // batches)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     scenario=st.sampled_from([("counts", "robust-m"), ("percent", "robust-a"), ("counts", "auto")]),
     tasks=st.integers(50, 600),

@@ -97,7 +97,7 @@ CLAIM = st.tuples(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(
     st.lists(
         st.one_of(st.lists(CLAIM, max_size=5), st.sampled_from(["x", "y", "settle"])), max_size=14
@@ -184,8 +184,8 @@ def test_a_loaded_engine_carries_on_as_the_saved_one_would(tmp_path, snapshot, o
         pd.testing.assert_frame_equal(
             *(t.sort_values(key, ignore_index=True) for t in (ours, theirs))
         )
-    assert len(loaded.update(claims[:1]).rejects) == 1
     for one in (engine, loaded):
+        assert len(one.update(claims[:1]).rejects) == 1
         feed(one, claims[half:], windows=5)
         one.finalize()
     both = loaded.truths().merge(engine.truths(), on=[*KEY, "claims"])

@@ -19,7 +19,7 @@ from qtf_stream.model.choices import MAD_TO_SD
 from qtf_stream.model.jit import inline
 from qtf_stream.model.robust import tail_weight
 
-CAUTION = 8.0  # with this many answers, an effect needs twice the evidence that it does with many
+CAUTION = 24.0  # with this many answers, an effect needs twice the evidence that it does with many
 SLACK_CAUTION = 16.0  # and with this many, the variance that the claims imply may be halved
 BIAS_PRIOR = 2.0  # standard deviations: in sqrt(s0) for each answer,
 SLOPE_PRIOR = 0.2  # and as a pure number

@@ -20,6 +20,7 @@ from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
 from qtf_stream.state.shelf import UNSORTED, Shelf
 
+OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they add up to `read`
 FLUSH_SECONDS = 2.0  # between flushes, at least,
 FLUSH_SHARE = 0.1  # and they take at most this share of the time
 
@@ -148,7 +149,7 @@ class Pipeline:
     def _counts(self) -> dict[str, int]:
         """Of this run's rows. Those that are waiting on the shelf are not yet read."""
         reader, outcomes = self._reader, self._processor.book.outcomes()
-        counts = {"read": reader.read - self._feed.shelved}
+        counts = {"read": reader.read - self._feed.shelved, **dict.fromkeys(OUTCOMES, 0)}
         counts |= {name: count - self._replayed[name] for name, count in outcomes.items()}
         return counts | {"filtered": reader.filtered, "rejected": reader.rejected.total()}
 

@@ -158,6 +158,13 @@ class Database:
         with self._explained():
             self._sql.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
+    @property
+    def half_empty(self) -> bool:
+        with self._explained():
+            query = "SELECT * FROM pragma_freelist_count, pragma_page_count"
+            free, pages = self._sql.execute(query).fetchone()
+        return bool(2 * free > pages)
+
     def vacuum(self) -> None:
         """Write the file afresh, as free space within it keeps old bytes."""
         with self._explained():

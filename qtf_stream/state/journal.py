@@ -152,6 +152,8 @@ class Journal:
             self.db.shrink()
         elif time.monotonic() >= self._snapshot_due:
             self._snapshot()
+        if self.db.half_empty:  # as after sorting
+            self.db.shrink()
 
     def replace(self, core: Core, header: Header, positions: dict[str, Any], shelf: Shelf) -> None:
         """Make this the state of an engine that was run elsewhere."""
