@@ -11,9 +11,9 @@ import pytest
 from qtf_connectors.files import FileSource
 from qtf_connectors.listing import Listing
 from qtf_stream import InputError
-from qtf_stream.claims.mapping import Mapping
-from qtf_stream.claims.reader import Reader
 from qtf_stream.pipeline.protocols import Manner
+from tests import reading
+from tests.reading import write, zipped
 from tests.support import frame
 
 ROWS = [("007", "NA", 0.0), ("7", "Zoë", 2.5), ("a b", "", -3.0)]
@@ -22,23 +22,8 @@ JSONL = frame(ROWS).to_json(orient="records", lines=True, force_ascii=False)
 
 
 def read(*places, size=1000):
-    reader, claims, rejects = Reader(Mapping()), [], []
-    for records, _ in FileSource([str(place) for place in places], Manner()).deliveries(size, {}):
-        if records is None:
-            continue
-        assert 0 < len(records) <= size
-        batch, rejected = reader.claims(records, accepts_negative=True)
-        claims += zip(batch.task.to_pylist(), batch.worker.to_pylist(), batch.value, strict=True)
-        rejects += rejected.to_pylist()
-    reader.check_fields()
-    assert reader.read == len(claims) + len(rejects)
-    return claims, rejects
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
+    found = reading.read(*places, size=size)
+    return found.claims, found.rejects
 
 
 SPELLINGS = {
@@ -55,6 +40,19 @@ SPELLINGS = {
     "blank rows": "\n,,\n" + CSV.replace("\n", "\n\n,,\n \n"),
     "empty columns": CSV.replace("\n", ",,\n"),
     "quoted": frame(ROWS).assign(note='say "a,\nb"').to_csv(index=False, quoting=1),
+    "utf-16 with no mark": CSV.encode("utf-16-be"),
+    "utf-32": CSV.encode("utf-32"),
+    "windows-1252": CSV.encode("cp1252"),
+    "title": "Counts; by task, for May\nMade on,Monday\n\n" + CSV,
+    "sep line": "sep=;\n" + CSV.replace(",", ";").replace(".", ","),
+    "short rows": CSV.replace("value", "value,note,time"),
+    "long rows": CSV.replace("\n", ",,\n").replace("value,,", "value"),
+    "spaces before quotes": CSV.replace(",Zoë", ', "Zoë"'),
+    "zip": zipped({"report/f1.csv": CSV, "__MACOSX/._f1.csv": "", "README.txt": ""}),
+    "json": frame(ROWS).to_json(orient="records"),
+    "json indented": frame(ROWS).to_json(orient="records", indent=2),
+    "json objects indented": JSONL.replace(",", ",\n "),
+    "jsonl cr": JSONL.replace("\n", "\r"),
     "gzip": gzip.compress(CSV.encode()),
     "jsonl": JSONL,
     "jsonl bom crlf": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
@@ -93,7 +91,7 @@ def test_each_json_line_stands_alone(tmp_path):
         b'{"task": "t", "worker": "w", "value": 1': "not valid JSON",
         b'{"task": "t"} {"task": "u"}': "not valid JSON",
         b'{"task": "\xff", "worker": "w", "value": 1}': "not valid JSON",
-        b"[" * 100_000: "not valid JSON",
+        b"[" * 100_000: "nested over 100 levels",
         b"[1, 2]": "not a JSON object",
         b'{"task": "t", "worker": "w"}': "value is missing",
         b'{"task": "t", "worker": "w", "value": true}': "value is not a number",
@@ -134,10 +132,13 @@ def test_folders_and_globs(tmp_path):
     [
         (SPELLINGS["parquet"][:-20], "cannot be read"),
         (SPELLINGS["gzip"][:-12], "cannot be read"),
-        (CSV.encode("cp1252"), "save it as UTF-8"),
-        (b"PK\x03\x04...", "save it as CSV"),
+        (CSV.encode("utf-16")[:-1], "not valid utf-16"),
+        (b"PK\x03\x04...", "cannot be read"),
+        (b"\xd0\xcf\x11\xe0...", "save it as plain xlsx"),
         (b"\x89PNG\r\n\x1a\n\0\0", "is not Parquet"),
-        (b"{" + b" " * (1 << 25), "line 1 is over 16 MB"),
+        (CSV + 'a,"b,1\nc,d,2\n', "row 5 opens a quote"),
+        ('[\n{"task": 1},\n{"task" 2}\n' + " " * 50 + "]", "line 3: not valid JSON"),
+        ('[{"task": "a", "worker": "w", "value": 1}', "the array is not closed"),
         ("place,who,count\na,b,1", r"no column 'task' \(found: place, who, count\)"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,82 +13,123 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from qtf_connectors import sheets
+from qtf_connectors.cut import MOST_CELLS, Cut
+from qtf_connectors.streams import CHUNK, Stream, mended
+from qtf_stream.claims import limits
+from qtf_stream.claims.batch import TEXT
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.records import Records, TableRecords
+from qtf_stream.claims.records import Records
 
 DELIMITERS = ",;\t|"
-BLOCK = 1 << 20  # also the longest that a row may be
+
+csv.field_size_limit(4 * limits.LONGEST_RECORD)  # so that our own limit is the one that is met
 
 
-class Cut(NamedTuple):
-    """How to cut a file into batches."""
+class Block(NamedTuple):
+    """Whole rows."""
 
-    name: str  # for origins and messages
-    size: int  # the most records in a batch
-    after: int = 0  # the row or line up to which it has been read already
+    cells: list[pa.Array]  # by column
+    misfits: dict[int, str]  # the text of rows that have too many cells, by their index here
+    rest: bytes = b""  # what follows them
 
 
-def read_delimited(stream: io.BufferedIOBase, head: bytes, cut: Cut) -> Iterator[Records]:
+def read_delimited(stream: Stream, head: bytes, cut: Cut) -> Iterator[Records]:
     """`head` is how the stream begins. Rows are numbered as a spreadsheet would number them."""
-    delimiter, header_row, fields = _header(head, cut.name)
-    misfits: dict[int, str] = {}
+    delimiter, header = _layout(head, cut)
+    width, done = len(header.fields), 0
+    pending = partial_line = b""
+    while True:
+        held = len(pending) + len(partial_line)  # reading as much again keeps a long row cheap
+        more = stream.read(max(CHUNK, min(held, limits.LONGEST_RECORD - held)))
+        text = partial_line + more if more else partial_line + b"\n" * bool(partial_line)
+        # A last carriage return may be half of a line end.
+        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1 if more else None)) + 1
+        pending, partial_line = pending + mended(text[:end], cut), text[end:]
+        while pending:
+            block = _parse(pending, delimiter, width) or _parse_ragged(pending, delimiter, width)
+            if not (count := len(block.cells[0])):
+                break
+            cells = [pc.utf8_trim_whitespace(column) for column in block.cells]
+            misfits = {done + 1 + k: row for k, row in block.misfits.items()}
+            numbers = np.arange(done + 1, done + 1 + count)
+            for records in sheets.batches(cells, numbers, misfits, header, cut):
+                records.has_semicolons = delimiter == ";"
+                yield records
+            pending, done = block.rest, done + count
+        if pending and (not more or len(pending) > limits.LONGEST_RECORD):
+            raise InputError(
+                f"{cut.name}, row {done + 1} opens a quote that is not closed; close it"
+            )
+        if len(partial_line) > limits.LONGEST_RECORD:
+            raise InputError(f"{cut.name}, row {done + 1} is {limits.TOO_LONG}")
+        if not more:
+            return
 
-    def set_aside(row: arrow_csv.InvalidRow) -> str:
-        misfits[row.number] = row.text
-        return "skip"
 
-    reader = arrow_csv.open_csv(
-        stream,
-        arrow_csv.ReadOptions(use_threads=False, block_size=BLOCK, column_names=fields),
-        arrow_csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
-    )
-
-    done = 0
-    for block in chain(reader, [None]):
-        # The parser may be ahead of this block, so only some of the misfits lie within it.
-        fitting = len(block) if block else 0
-        candidates = np.arange(done + 1, done + 1 + fitting + len(misfits))
-        fits = ~np.isin(candidates, list(misfits))
-        count = (
-            len(candidates) if block is None else np.flatnonzero(fits)[:fitting].max(initial=-1) + 1
+def _parse(text: bytes, delimiter: str, width: int) -> Block | None:
+    """At Arrow's speed, if all the rows are whole and of the header's width."""
+    if b'"' in text and re.search(re.escape(delimiter.encode()) + b' +"[^"]', text):
+        return None  # Arrow would keep quotes that come after a space
+    if width > 1 and (text.count(b"\n") + 1) * width > 2 * len(text) + MOST_CELLS:
+        return None  # or it would pad a flood of blank lines to the full width
+    names = list(map(str, range(width)))
+    # This blank row comes out as one only if the text does not end inside quotes.
+    text += delimiter.encode() * (width - 1) + b"\n"
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(text),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
         )
-        numbers, fits, done = candidates[:count], fits[:count], done + int(count)
-        cells = block.columns if block else [pa.array([], pa.string())] * len(fields)
-        table = pa.table([pc.utf8_trim_whitespace(column) for column in cells], fields)
-        wanted = np.zeros(count, bool)
-        wanted[fits] = np.any([pc.binary_length(c).to_numpy() for c in table.columns], axis=0)
-        texts = {int(number): misfits.pop(number) for number in numbers[~fits]}
-        wanted[~fits] = [bool(text.strip(delimiter + " ")) for text in texts.values()]
-        wanted &= numbers > max(header_row, cut.after)
-        if not (wanted & fits).all():
-            rows = pa.array((np.cumsum(fits) - 1)[wanted], mask=~fits[wanted])
-            table, numbers = table.take(rows), numbers[wanted]
-        for start in range(0, len(table), cut.size):
-            part = slice(start, start + cut.size)
-            yield TableRecords(table[part], cut.name, numbers[part], texts)
+    except pa.ArrowInvalid:
+        return None
+    if any(column[-1].as_py() for column in table.columns):
+        return None
+    return Block(table[:-1].columns, {})
 
 
-def _header(head: bytes, name: str) -> tuple[str, int, list[str]]:
-    """The delimiter, the header's row number and its fields."""
-    text = head.decode(errors="replace")
-    if "\0" in text[:1000]:
-        raise InputError(f"{name} is not Parquet, or CSV or JSON Lines in UTF-8; save it as one")
+def _parse_ragged(text: bytes, delimiter: str, width: int) -> Block:
+    lines = io.StringIO(text.decode(), newline="").readlines()
+    reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
+    rows, misfits, used = list[list[str]](), {}, 0
+    for row in islice(reader, max(MOST_CELLS // width, 1)):
+        if reader.line_num > len(lines):  # the line added, or a row whose quotes swallowed it
+            break
+        if "".join(row[width:]).strip():
+            misfits[len(rows)], row = "".join(lines[used : reader.line_num]).rstrip("\r\n"), []
+        rows.append(row + [""] * (width - len(row)))
+        used = reader.line_num
+    cells = [pa.array([row[k] for row in rows], TEXT) for k in range(width)]
+    return Block(cells, misfits, "".join(lines[used:]).encode())
+
+
+def _layout(head: bytes, cut: Cut) -> tuple[str, sheets.Header]:
+    """The delimiter that gives the best header or, failing that, the most even rows."""
+    if head[:1000].count(0) > len(head[:1000]) // 10:
+        raise InputError(f"{cut.name} is not Parquet, CSV, JSON or xlsx; save it as one of them")
+    whole = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 if len(head) >= CHUNK else len(head)
+    text = mended(head[:whole], cut).decode()
     readings = []
-    for delimiter in DELIMITERS:
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-        try:
-            for number, row in enumerate(islice(rows, 1000), 1):
-                if "".join(row).strip(DELIMITERS + " "):
-                    readings.append((delimiter, number, [field.strip() for field in row]))
-                    break
-        except csv.Error:
-            continue
+    for delimiter in [one for one in DELIMITERS if one in text] or ",":
+        reader = csv.reader(io.StringIO(text, ""), delimiter=delimiter, skipinitialspace=True)
+        filled = (
+            (number, [cell.strip() for cell in row])
+            for number, row in enumerate(reader, 1)
+            if "".join(row).strip().strip(DELIMITERS)
+        )
+        if rows := dict(islice(filled, sheets.SAMPLE)):
+            widths = Counter(len(row) for row in rows.values() if len(row) > 1)
+            header = sheets.find_header(rows, cut.mapping)
+            evenness = widths.total(), max(widths.values(), default=0), len(header.fields)
+            readings.append(((header.matches, *evenness), delimiter, header, rows))
     if not readings:
-        raise InputError(f"{name} has no header; its first row must name the columns")
-    return max(readings, key=lambda reading: len(reading[2]))
+        raise InputError(f"{cut.name} has no header in its first megabyte; name its columns there")
+    _, delimiter, header, rows = max(readings, key=lambda reading: reading[0])
+    if len(header.fields) > limits.MOST_COLUMNS:
+        raise InputError(f"{cut.name} has over {limits.MOST_COLUMNS:,} columns; split it up")
+    sheets.mention_title(rows, header, cut)
+    return delimiter, header

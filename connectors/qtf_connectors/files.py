@@ -4,21 +4,26 @@ import io
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from qtf_connectors.delimited import Cut
+from qtf_connectors.cut import Cut
 from qtf_connectors.formats import read_records
 from qtf_connectors.listing import Listing
 from qtf_connectors.prefix import Prefix
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.records import Trouble
+from qtf_stream.claims.mapping import Mapping
+from qtf_stream.claims.records import Records, Scope, Trouble
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Manner, Positions
 
 POLL_SECONDS = 0.5  # between looks, at least,
 POLL_SHARE = 0.2  # and looking takes at most this share of the time
 NAP_SECONDS = 0.05
+SURVEY_ROWS = 10_000  # at a time, whatever the batch size, when a file is read for its conventions
 
 # A file's entry in the ledger: its `stamp` when last seen, the `length` and `checksum` of the
 # bytes being read, the `row` reached in them, and whether that is the end (`done`).
@@ -31,9 +36,14 @@ log = logging.getLogger("qtf")
 
 class FileSource:
     def __init__(
-        self, places: Sequence[str], manner: Manner, excluded: Sequence[Path] = ()
+        self,
+        places: Sequence[str],
+        manner: Manner,
+        excluded: Sequence[Path] = (),
+        mapping: Mapping | None = None,
     ) -> None:
         self._places, self._manner, self._excluded = places, manner, excluded
+        self._mapping = mapping or Mapping()
         listing = Listing(places, excluded, may_be_empty=manner.follow)
         self._files = listing.files
         if skipped := listing.passed_over:
@@ -80,13 +90,12 @@ class FileSource:
             if key not in self._ledger and (former := self._former_entry(path, stamp)):
                 yield Delivery(None, self._note(key, **former))
             entry = self._ledger.get(key, UNREAD)
+            cut = Cut(name, size, entry["row"], self._mapping)
             if not path.is_file():  # a pipe has nothing to keep a ledger of
                 with path.open("rb") as pipe:
-                    yield from (
-                        Delivery(batch, {}) for batch in read_records(pipe, Cut(name, size))
-                    )
+                    yield from (Delivery(batch, {}) for batch in read_records(pipe, cut))
             elif not (entry["done"] and entry["stamp"] == stamp):
-                yield from self._read(path, Cut(name, size, entry["row"]), key, stamp)
+                yield from self._read(path, cut, key, stamp)
             self._done, self._position = self._done + stamp[0], 0
         except OSError as error:
             message = f"{name} cannot be opened: {error.strerror}"
@@ -125,13 +134,21 @@ class FileSource:
                     cut.name, "a row was read before it was whole", f"row {cut.after}"
                 )
                 yield Delivery(trouble, self._note(key, **extent, done=False))
-            for records in read_records(io.BufferedReader(file), cut):
+            survey = cut._replace(size=SURVEY_ROWS, after=0)
+            scope = Scope(partial(_records, path, file.length, survey), self._first_records)
+            for records in read_records(io.BufferedReader(file), cut, scope):
                 self._position = round((records.share or file.share) * length)
                 row = int(records.positions[-1])
                 yield Delivery(records, self._note(key, **extent, row=row, done=False))
         yield Delivery(None, self._note(key, **extent, done=extent["length"] == length))
         if extent["length"] == length:
             self._unfinished.pop(key, None)
+
+    def _first_records(self) -> Iterator[Records]:
+        for path in filter(Path.is_file, self._files):
+            with suppress(InputError, OSError):  # which is reported when the file's turn comes
+                cut = Cut(_display(path), 1, 0, self._mapping)
+                yield from islice(_records(path, path.stat().st_size, cut), 1)
 
     def _former_entry(self, path: Path, stamp: list[int]) -> dict[str, Any] | None:
         """The entry of a file that has gone, if this is that file moved."""
@@ -153,6 +170,12 @@ class FileSource:
         if key not in self._unfinished or self._unfinished[key][0] != stamp:
             self._unfinished[key] = stamp, time.monotonic()
         return time.monotonic() - self._unfinished[key][1]
+
+
+def _records(path: Path, length: int, cut: Cut) -> Iterator[Records]:
+    """A look at a file that leaves no mark in the ledger."""
+    with Prefix(path, length) as file:
+        yield from read_records(io.BufferedReader(file), cut)
 
 
 def _display(path: Path) -> str:

@@ -1,128 +1,122 @@
-"""Recognising a stream of bytes, and reading it as Parquet, JSON Lines or CSV."""
+"""Recognising a stream of bytes, and handing it to the reader of its format."""
 
-import codecs
-import io
-import shutil
-import tempfile
+import re
+import zipfile
+import zlib
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from qtf_connectors.delimited import Cut, read_delimited
+from qtf_connectors import streams
+from qtf_connectors.cut import Cut
+from qtf_connectors.delimited import read_delimited
+from qtf_connectors.json_text import read_json
+from qtf_connectors.listing import SUFFIXES, is_stray, partition_of
+from qtf_connectors.parquet import read_parquet
+from qtf_connectors.streams import CHUNK, Stream, prepend
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.records import JsonRecords, Records, TableRecords
+from qtf_stream.claims.mapping import listed
+from qtf_stream.claims.records import Records, Scope
 
-CHUNK = 1 << 20
-LONGEST_LINE = 1 << 24
+PARQUET, GZIP, ZIP, OLD_EXCEL = b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+JSON_START = re.compile(rb"\s*(\{|\[\s*([{\[\]]|$))")
 
 
-def read_records(stream: io.BufferedIOBase, cut: Cut) -> Iterator[Records]:
+def read_records(stream: Stream, cut: Cut, scope: Scope | None = None) -> Iterator[Records]:
     """The stream's records. Its first bytes decide the format."""
+    scope, partition = scope or Scope(), partition_of(cut.name)
     try:
-        yield from _read(stream, cut)
+        for records in _read(stream, cut, packed=False):
+            records.scope, records.constants = scope, partition
+            yield records
     except UnicodeError as error:
-        raise InputError(f"{cut.name} is not in UTF-8 or UTF-16; save it as UTF-8") from error
-    except (pa.ArrowException, OSError) as error:
+        encoding = getattr(error, "encoding", "Unicode")
+        raise InputError(
+            f"{cut.name} is not valid {encoding}; name its encoding with --encoding"
+        ) from error
+    except (pa.ArrowException, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{cut.name} cannot be read: {str(error).strip()[:200]}. "
-            "Check that it is a whole Parquet, CSV or JSON Lines file"
+            "Check that it is a whole Parquet, CSV, JSON or xlsx file"
         ) from error
 
 
-def _read(stream: io.BufferedIOBase, cut: Cut) -> Iterator[Records]:
-    head = stream.read(4)
-    if head == b"PAR1" and stream.seekable():
-        yield from _read_parquet(stream, cut)
-        return
-    stream = _prepend(head, stream)
-    if head == b"PAR1":  # its index is at its end, so a pipe has to be kept somewhere
-        with tempfile.TemporaryFile() as spool:
-            shutil.copyfileobj(stream, spool)
-            yield from _read_parquet(spool, cut)
-    elif head.startswith(b"\x1f\x8b"):
-        yield from _read(io.BufferedReader(pa.input_stream(stream, compression="gzip")), cut)
-    elif head.startswith(b"PK\x03\x04"):
-        raise InputError(
-            f"{cut.name} is a zip archive or a spreadsheet; unpack it, or save it as CSV"
-        )
-    elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        yield from _read_text(_as_utf8(stream, "utf-16"), cut)
+def _read(stream: Stream, cut: Cut, packed: bool) -> Iterator[Records]:
+    stream = prepend(head := stream.read(4), stream)
+    if head == PARQUET:
+        with streams.seekable(stream) as file:
+            yield from read_parquet(file, cut)
+    elif head == ZIP:
+        with streams.seekable(stream) as file:
+            yield from _read_zip(file, cut, packed)
+    elif head.startswith(GZIP):
+        _refuse_twice_packed(cut, packed)
+        yield from _read(streams.gunzip(stream, cut.name), cut, packed=True)
+    elif head == OLD_EXCEL:
+        raise InputError(f"{cut.name} is an xls file, or has a password; save it as plain xlsx")
     else:
-        if head.startswith(codecs.BOM_UTF8):
-            stream.read(len(codecs.BOM_UTF8))
-        yield from _read_text(stream, cut)
+        mark, encoding = streams.unicode_form(head)
+        stream.read(len(mark))
+        if encoding not in (None, "utf-8"):
+            stream = streams.recoded(stream, str(encoding))
+        yield from _read_text(stream, cut, None if encoding else cut.mapping.encoding)
 
 
-def _read_text(stream: io.BufferedIOBase, cut: Cut) -> Iterator[Records]:
+def _read_text(stream: Stream, cut: Cut, encoding: str | None) -> Iterator[Records]:
     head = b""
     while not head.strip() and len(head) < CHUNK and (more := stream.read1(CHUNK)):
         head += more
     named_json = cut.name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
-    if named_json or head.lstrip().startswith(b"{"):
-        yield from _read_json_lines(_prepend(head, stream), cut)
-    elif head.strip():
+    if not (is_json := named_json or bool(JSON_START.match(head))):
         head += stream.read(CHUNK)
-        yield from read_delimited(_as_utf8(_prepend(head, stream), "utf-8-sig"), head, cut)
+    stream = prepend(head, stream)
+    if encoding and not streams.is_utf8(head):
+        yield from _read_text(streams.recoded(stream, encoding), cut, None)
+    elif is_json:
+        yield from read_json(stream, cut)
+    elif head.strip() or len(head) >= CHUNK:
+        yield from read_delimited(stream, head, cut)
 
 
-def _read_parquet(stream: Any, cut: Cut) -> Iterator[Records]:
-    file = pq.ParquetFile(
-        stream, buffer_size=CHUNK, pre_buffer=False, page_checksum_verification=True
-    )
-    row = 1
-    for batch in file.iter_batches(cut.size, use_threads=False):
-        start, row = max(row, cut.after + 1), row + len(batch)
-        if start < row:
-            records = TableRecords(pa.table(batch[start - row :]), cut.name, range(start, row))
-            records.share = (row - 1) / file.metadata.num_rows
-            yield records
+def _read_zip(file: Any, cut: Cut, packed: bool) -> Iterator[Records]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+            sizes = sum(m.compress_size for m in members), sum(m.file_size for m in members)
+            streams.check_inflation(cut.name, min(sizes[0], file.seek(0, 2)), sizes[1])
+            if "[Content_Types].xml" in archive.namelist():
+                from qtf_connectors.workbook import read_workbook  # its library is slow to load
+
+                yield from read_workbook(file, members, cut)
+                return
+            _refuse_twice_packed(cut, packed)
+            with archive.open(_only_member(archive, cut)) as member:
+                stream: Any = member  # seeking in it would unpack it again
+                yield from _read(streams.joined(streams.chunks_of(stream)), cut, packed=True)
+    except NotImplementedError as error:
+        raise InputError(f"{cut.name} cannot be unpacked: {error}; unpack it first") from error
 
 
-def _read_json_lines(stream: io.BufferedIOBase, cut: Cut) -> Iterator[Records]:
-    """Takes what a pipe has, rather than wait for a full batch."""
-    first = 1
-    while chunk := stream.read1(4 * CHUNK):
-        if not chunk.endswith(b"\n"):
-            chunk += (rest := stream.readline(LONGEST_LINE))
-            if len(rest) == LONGEST_LINE:
-                line = first + chunk.count(b"\n")
-                raise InputError(
-                    f"{cut.name}, line {line} is over 16 MB; put one claim on each line"
-                )
-        lines = chunk.splitlines()
-        numbers = [n for n, line in enumerate(lines, first) if n > cut.after and line.strip()]
-        for start in range(0, len(numbers), cut.size):
-            batch = numbers[start : start + cut.size]
-            yield JsonRecords([lines[n - first] for n in batch], cut.name, "line", batch)
-        first += len(lines)
+def _only_member(archive: zipfile.ZipFile, cut: Cut) -> zipfile.ZipInfo:
+    members = [
+        member
+        for member in archive.infolist()
+        if member.filename.lower().endswith(SUFFIXES)
+        and not any(map(is_stray, PurePosixPath(member.filename).parts))
+    ]
+    if len(members) != 1:
+        raise InputError(
+            f"{cut.name} must hold one file of claims (found: {listed(archive.namelist())}); "
+            "unpack it and name the ones to read, or save it as xlsx or CSV"
+        )
+    (member,) = members
+    if member.flag_bits & 1 or member.compress_type > zipfile.ZIP_DEFLATED:
+        raise NotImplementedError("it has a password, or an unusual compression")
+    return member
 
 
-def _as_utf8(stream: io.BufferedIOBase, encoding: str) -> io.BufferedIOBase:
-    utf8 = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
-    return io.BufferedReader(utf8)
-
-
-def _prepend(head: bytes, stream: io.BufferedIOBase) -> io.BufferedIOBase:
-    if stream.seekable():
-        stream.seek(-len(head), io.SEEK_CUR)
-        return stream
-    return io.BufferedReader(_Rewound(head, stream))
-
-
-class _Rewound(io.RawIOBase):
-    """A stream with the bytes already taken from it put back, as a pipe cannot seek."""
-
-    def __init__(self, head: bytes, stream: io.BufferedIOBase) -> None:
-        self._head, self._stream = io.BytesIO(head), stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if count := self._head.readinto(buffer):
-            return count
-        data = self._stream.read1(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+def _refuse_twice_packed(cut: Cut, packed: bool) -> None:
+    if packed:
+        raise InputError(f"{cut.name} has an archive inside an archive; unpack it first")

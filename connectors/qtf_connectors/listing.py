@@ -3,11 +3,13 @@
 import glob
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from qtf_stream.claims.errors import InputError
 
-SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx")
 TEMPORARY = (".tmp", ".part", ".partial", ".crdownload", ".inprogress", ".crc", "~")
+NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 OUTPUTS = {"rejects.jsonl", "summary.json", "updates"} | {
     f"{table}.{ending}" for table in ("truths", "abilities") for ending in ("parquet", "csv")
 }
@@ -42,8 +44,9 @@ class Listing:
         found = []
         for match in matches:
             inside = any(match.resolve().is_relative_to(folder) for folder in excluded)
-            wild = [Path(part) for part in match.parent.parts if part not in path.parts]
-            if not (inside or any(map(_is_stray, wild)) or self._is_ignored(match)):
+            wild = [part for part in match.parent.parts if part not in path.parts]
+            astray = any(is_stray(part) and not _is_partition(part) for part in wild)
+            if not (inside or astray or self._is_ignored(match)):
                 found += self._in_folder(match) if match.is_dir() else [match]
         return found
 
@@ -61,10 +64,26 @@ class Listing:
         return found
 
     def _is_ignored(self, path: Path) -> bool:
-        if _is_stray(path) or (path.name in OUTPUTS and path.parent.resolve() in self._excluded):
+        stray = is_stray(path.name) and not (_is_partition(path.name) and path.is_dir())
+        if stray or (path.name in OUTPUTS and path.parent.resolve() in self._excluded):
             return True
         return path.resolve() in self._excluded
 
 
-def _is_stray(path: Path) -> bool:
-    return path.name.startswith((".", "_", "~$")) or path.name.lower().endswith(TEMPORARY)
+def is_stray(name: str) -> bool:
+    return name.startswith((".", "_", "~$")) or name.lower().endswith(TEMPORARY)
+
+
+def _is_partition(folder: str) -> bool:
+    """Its value may end like a temporary file's name."""
+    return "=" in folder and not folder.startswith(".")
+
+
+def partition_of(name: str) -> dict[str, str | None]:
+    """The fields that a file has from Hive's `key=value` folders. They are always text."""
+    pairs = (part.partition("=") for part in Path(name).parent.parts)
+    return {
+        unquote(key): None if value == NO_PARTITION else unquote(value, errors="backslashreplace")
+        for key, sign, value in pairs
+        if key and sign
+    }

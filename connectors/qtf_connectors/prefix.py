@@ -1,15 +1,15 @@
 """The first bytes of a file that may still be growing."""
 
-import codecs
 import io
 from pathlib import Path
 from typing import Any
 
 from crc32c import crc32c
 
-CHUNK = 1 << 20
-NOT_LINES = (b"PAR1", b"\x1f\x8b")
-ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+from qtf_connectors.formats import GZIP, PARQUET, ZIP
+from qtf_connectors.streams import CHUNK, unicode_form
+
+NOT_LINES = (PARQUET, GZIP, ZIP, b"[{")  # the last is a JSON array, which may be one long line
 
 
 class Prefix(io.RawIOBase):
@@ -20,7 +20,7 @@ class Prefix(io.RawIOBase):
         self._file = path.open("rb", buffering=0)
         head = self._bytes(0, 4)
         self._has_lines = not head.startswith(NOT_LINES)
-        self._line_ends = [end.encode(ENCODINGS.get(head[:2], "ascii")) for end in "\r\n"]
+        self._line_ends = [end.encode(unicode_form(head)[1] or "ascii") for end in "\r\n"]
 
     @property
     def share(self) -> float:

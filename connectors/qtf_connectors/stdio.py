@@ -7,10 +7,11 @@ from queue import Empty, Queue
 from select import select
 from threading import Thread
 
-from qtf_connectors.delimited import Cut
+from qtf_connectors.cut import Cut
 from qtf_connectors.formats import read_records
-from qtf_connectors.writers import json_lines, write_csv
+from qtf_connectors.writers import for_terminal, json_lines, write_csv
 from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.mapping import Mapping as FieldMapping
 from qtf_stream.claims.records import Records
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 
@@ -18,10 +19,14 @@ from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 class StdinSource:
     """It has no position: what is read but not committed when the run ends is lost."""
 
+    def __init__(self, mapping: FieldMapping | None = None) -> None:
+        self._mapping = mapping or FieldMapping()
+
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         # Read on a thread, so that a quiet pipe does not hold up flushing or stopping.
         batches: Queue[Records | Exception | None] = Queue(maxsize=1)
-        Thread(target=_read_stdin, args=(batches, size), daemon=True).start()
+        cut = Cut("stdin", size, 0, self._mapping)
+        Thread(target=_read_stdin, args=(batches, cut), daemon=True).start()
         while True:
             try:
                 records = batches.get(timeout=0.1)
@@ -46,11 +51,11 @@ def _backlog(batches: Queue[Records | Exception | None]) -> tuple[int, ...]:
     return () if batches.empty() else (0,)
 
 
-def _read_stdin(batches: Queue[Records | Exception | None], size: int) -> None:
+def _read_stdin(batches: Queue[Records | Exception | None], cut: Cut) -> None:
     try:
         # Not sys.stdin, which Python cannot close at exit while a thread is reading it.
         with open(0, "rb", closefd=False) as pipe:
-            for records in read_records(pipe, Cut("stdin", size)):
+            for records in read_records(pipe, cut):
                 batches.put(records)
         batches.put(None)
     except Exception as error:
@@ -84,5 +89,5 @@ class ClaimsCsvSink(StdoutSink):
         self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
     ) -> None:
         for table in results().values() if last else ():
-            write_csv(table, sys.stdout.buffer)
+            write_csv(table, sys.stdout.buffer, guard=for_terminal if sys.stdout.isatty() else None)
         sys.stdout.buffer.flush()

@@ -2,19 +2,31 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from qtf_stream.claims.columns import from_objects
-from qtf_stream.claims.mapping import find_field, spellings
+from qtf_stream.claims import arrays
+from qtf_stream.claims.batch import TEXT
+from qtf_stream.claims.documents import SAMPLE, outline
+from qtf_stream.claims.mapping import find_field
 
 Rows = NDArray[np.int64]
+
+
+@dataclass
+class Scope:
+    """The file or pipe that a batch is part of, for what one batch cannot show."""
+
+    reread: Callable[[], Iterator["Records"]] | None = None  # all of it, however far it was read
+    neighbours: Callable[[], Iterable["Records"]] = tuple  # the start of each file read with it
+    votes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    assumed_points: bool = False
 
 
 class Records(ABC):
@@ -23,11 +35,16 @@ class Records(ABC):
     has_schema = True  # every record has every field, so one batch shows what is missing
     share: float | None = None  # how far through its file it ends, where bytes read cannot say
     partitions: Rows | None = None  # each record's, in a source that has them
+    vacant: arrays.Mask | None = None  # which stand for an empty array of values
+    is_sheet = False  # from CSV or a spreadsheet, where people add totals
+    has_semicolons = False  # between its cells, as where the decimal mark is a comma
 
     def __init__(self, source: str, unit: str, positions: Sequence[int] | Rows) -> None:
         self.source, self.unit, self.positions = source, unit, positions
         self.faults: dict[int, str] = {}  # by row: why it could not be parsed
         self.tombstones: dict[int, bytes] = {}  # by row: the key of what it deletes
+        self.constants: Mapping[str, str | None] = {}  # more fields, from its folders' names
+        self.scope: Scope | None = Scope()  # None where each record stands alone
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -43,10 +60,34 @@ class Records(ABC):
     def raw(self, rows: Rows) -> list[str]:
         """These records whole, as text."""
 
+    @property
+    def names(self) -> list[str]:
+        """All that `lookup` can find."""
+        return [*self.fields, *self.constants]
+
     def lookup(self, names: Sequence[str]) -> pa.Array | None:
         """The column with one of these names."""
-        field = find_field(names, self.fields, self.source)
-        return None if field is None else self.column(field)
+        if (field := find_field(names, self.fields, self.source)) is not None:
+            return self.column(field)
+        if (field := find_field(names, list(self.constants), self.source)) is not None:
+            return pa.repeat(pa.scalar(self.constants[field], TEXT), len(self))
+        return None
+
+    def documents(self, fields: Sequence[str], count: int | None = None) -> list[dict[str, Any]]:
+        """The first `count` records, or all, as objects with at least these fields."""
+        found: list[dict[str, Any]] = [{} for _ in self.positions[:count]]
+        for name in fields:
+            cells = arrays.to_objects(self.lookup([name])[:count])  # type: ignore[index]
+            for document, cell in zip(found, cells, strict=True):
+                document[name] = cell
+        return found
+
+    def outline(self) -> list[str]:
+        """The names and paths that a user could choose from."""
+        counts = Counter(self.names)
+        paths = outline(self.documents([name for name in counts if counts[name] == 1], SAMPLE))
+        inside = {path[:k] for path in paths for k, c in enumerate(path) if c in ".["}
+        return list(dict.fromkeys([*paths, *(name for name in counts if name not in inside)]))
 
     def origins(self, rows: Rows) -> list[str]:
         return [f"{self.source}, {self.unit} {self.positions[row]}" for row in rows]
@@ -64,7 +105,7 @@ class TableRecords(Records):
         super().__init__(source, "row", positions)
         self._table, self._misfits = table, misfits or {}
         if misfits:
-            fault = f"not the header's {table.num_columns} cells; quote cells that hold a delimiter"
+            fault = f"over the header's {table.num_columns} cells; quote any that hold a delimiter"
             rows = np.flatnonzero(np.isin(positions, list(misfits)))
             self.faults = dict.fromkeys(rows.tolist(), fault)
 
@@ -76,10 +117,11 @@ class TableRecords(Records):
         return self._table.column(field)
 
     def raw(self, rows: Rows) -> list[str]:
-        columns = [_cells(column, rows) for column in self._table.columns]
+        cells = [_cells(column, rows) for column in self._table.columns]
+        fields, shared = [*self.constants, *self.fields], list(self.constants.values())
         return [
-            self._misfits.get(self.positions[row]) or dump_record(self.fields, cells)
-            for row, *cells in zip(rows, *columns, strict=True)
+            self._misfits.get(self.positions[row]) or dump_record(fields, shared + record)
+            for row, *record in zip(rows, *cells, strict=True)
         ]
 
 
@@ -106,70 +148,18 @@ class Trouble(Records):
         return [self.source]
 
 
-class JsonRecords(Records):
-    """JSON objects, each decoded alone so that a bad one costs only itself."""
-
-    has_schema = False
-
-    def __init__(
-        self, documents: Sequence[bytes], source: str, unit: str, positions: Sequence[int]
-    ) -> None:
-        super().__init__(source, unit, positions)
-        self._documents = documents
-        self._objects = [self._decode(row, text) for row, text in enumerate(documents)]
-
-    @cached_property
-    def fields(self) -> list[str]:
-        return sorted(set[str]().union(*self._objects))
-
-    def column(self, field: str) -> pa.Array:
-        return from_objects([record.get(field) for record in self._objects])
-
-    def raw(self, rows: Rows) -> list[str]:
-        return [_readable(self._documents[row]) for row in rows]
-
-    def lookup(self, names: Sequence[str]) -> pa.Array | None:
-        """Each record may spell a field its own way, and must not decide for the others."""
-        fields = [field for name in names for field in spellings(name, self.fields)]
-        if len(fields) < 2:
-            return self.column(fields[0]) if fields else None
-        return from_objects(
-            [next((row[field] for field in fields if field in row), None) for row in self._objects]
-        )
-
-    def _decode(self, row: int, text: bytes) -> dict[str, Any]:
-        try:
-            try:
-                record = msgspec.json.decode(text)
-            except ValueError:  # Python's own json module writes NaN and Infinity
-                record = json.loads(text)
-        except (ValueError, RecursionError):
-            self.faults[row] = "not valid JSON; each record must be one JSON object"
-            return {}
-        if not isinstance(record, dict):
-            self.faults[row] = "not a JSON object"
-            return {}
-        return record
-
-
 def dump_record(fields: Sequence[str], cells: Sequence[object]) -> str:
-    text = json.dumps(dict(zip(fields, cells, strict=True)), default=_readable, ensure_ascii=False)
-    return _readable(text.encode(errors="backslashreplace"))
+    record = dict(zip(fields, cells, strict=True))
+    text = json.dumps(record, default=readable, ensure_ascii=False, skipkeys=True)
+    return readable(text.encode(errors="backslashreplace"))
 
 
-def _readable(cell: object) -> str:
+def readable(cell: object) -> str:
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def _cells(column: pa.ChunkedArray, rows: Rows) -> list[object]:
     try:
-        return list(column.take(rows).to_pylist())
-    except (pa.ArrowException, ValueError, OverflowError):  # such as a date past the year 9999
-        return [_cell(column[row]) for row in rows]
-
-
-def _cell(scalar: pa.Scalar) -> object:
-    try:
-        return scalar.as_py()
-    except (ValueError, OverflowError):
-        return scalar.value if hasattr(scalar, "value") else scalar.as_buffer().to_pybytes()
+        return arrays.to_objects(column.take(rows))
+    except pa.ArrowException:  # a type that cannot be taken from
+        return [arrays.to_objects(column[row : row + 1])[0] for row in rows]

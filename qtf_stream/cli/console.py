@@ -10,11 +10,13 @@ from numba.core import event
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from qtf_stream.claims.printing import printable
+
 COMPILING = "Compiling kernels. Only the first run does this, and it can take a minute."
 
 
-def say(message: str) -> None:
-    click.echo(message, err=True)
+def say(*lines: str) -> None:
+    click.echo("\n".join(map(printable, lines)), err=True)
 
 
 def plural(count: int, noun: str) -> str:
@@ -92,7 +94,7 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
     if known := summary.get("known"):
         say(_what_is_known(known))
     if error := summary.get("error"):
-        say(_how_wrong(error, unit))
+        say(*_how_wrong(error, unit).splitlines())
 
 
 def _how_wrong(error: Mapping[str, Any], unit: str) -> str:

@@ -70,7 +70,7 @@ def evaluate(truth: str | None, report: Path | None, **given: Any) -> None:
     plan = Plan(given["method"], options, protocol, given["rank_by"])
     if report:
         check_writable(report := report.expanduser())
-    answers = None if truth is None else read_answers(truth)
+    answers = None if truth is None else read_answers(truth, flags=given)
     pool = Pool.gather(read_claims(given | {"truth": truth}), answers, protocol, options.known)
     with progress_bar(beside_stdout=False) as progress:
         comparison = compare(pool, plan, progress.fitting)

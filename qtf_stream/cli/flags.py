@@ -7,6 +7,7 @@ from typing import IO, Any, TypeVar
 
 import click
 
+from qtf_stream.claims.conventions import COMMA, DAY_FIRST, MONTH_FIRST, POINT
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.mapping import Condition, Mapping
 from qtf_stream.engine.options import BASELINES, METHODS, OUT_OF_BOUNDS, REPEATS, Options
@@ -64,7 +65,11 @@ config = click.option(
 
 reading = _together(
     click.argument("source", nargs=-1, required=True),
-    click.option("--task", metavar="FIELD", help="What a claim is about.  [default: task]"),
+    click.option(
+        "--task",
+        metavar="FIELD",
+        help="What a claim is about: a column, or a path like data[].site.  [default: task]",
+    ),
     click.option("--worker", metavar="FIELD", help="Who made it.  [default: worker]"),
     click.option("--value", metavar="FIELD", help="The number claimed.  [default: value, label]"),
     click.option("--time", metavar="FIELD", help="When.  [default: time, if there is one]"),
@@ -76,6 +81,22 @@ reading = _together(
         "--retract-when", multiple=True, metavar="FIELD=VALUE", help="Such rows withdraw a claim."
     ),
     click.option("--missing", multiple=True, metavar="VALUE", help="A value that means no claim."),
+    click.option("--wide", is_flag=True, help="The table has a column for each worker."),
+    click.option("--timezone", metavar="ZONE", help="Of times that name none.  [default: UTC]"),
+    click.option(
+        "--decimal",
+        type=click.Choice([POINT, COMMA]),
+        help="The decimal mark, for numbers like 1,234.  [default: as the column shows]",
+    ),
+    click.option(
+        "--date-order",
+        type=click.Choice([DAY_FIRST, MONTH_FIRST]),
+        help="For dates like 03/04/2024.  [default: as the column shows]",
+    ),
+    click.option(
+        "--encoding", metavar="NAME", help="Of text that is not Unicode.  [default: cp1252]"
+    ),
+    click.option("--sheet", metavar="NAME", help="Of an xlsx file.  [default: the one that fits]"),
     click.option(
         "--repeats",
         type=click.Choice(REPEATS),
@@ -210,4 +231,4 @@ def to_options(flags: Flags) -> Options:
     options = Options(**{name: flags[name] for name in Options().settings if name in flags})
     if not flags.get("known"):
         return options
-    return replace(options, known=read_answers(flags["known"], options.micros.window))
+    return replace(options, known=read_answers(flags["known"], options.micros.window, flags))

@@ -25,7 +25,7 @@ def forget(worker: str, state: str) -> None:
         erased = forgetting.forget(journal, worker)
     say(
         f"Erased {plural(erased.claims, 'claim')} and {plural(erased.rejects, 'reject')}, and "
-        f"recomputed {plural(erased.truths, 'truth')}.\n"
-        "The next run publishes the changes. Until then, the pending deletion names the worker.\n"
-        "Final rows remain, and so do outputs already delivered, backups and the sources."
+        f"recomputed {plural(erased.truths, 'truth')}.",
+        "The next run publishes the changes. Until then, the pending deletion names the worker.",
+        "Final rows remain, and so do outputs already delivered, backups and the sources.",
     )

@@ -7,6 +7,7 @@ import sys
 import click
 
 from qtf_stream import InputError, __version__
+from qtf_stream.claims.printing import printable
 from qtf_stream.cli.claims import claims
 from qtf_stream.cli.demo import demo
 from qtf_stream.cli.evaluate import evaluate
@@ -34,7 +35,12 @@ class _Stderr(logging.Handler):
     """Looks stderr up each time, as the progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        sys.stderr.write(self.format(record) + "\n")
+        sys.stderr.write(printable(self.format(record)) + "\n")
+
+
+def _complain(message: str) -> None:
+    """A message's own further lines are indented."""
+    click.echo("Error: " + "\n  ".join(map(printable, message.split("\n  "))), err=True)
 
 
 def main() -> None:
@@ -45,8 +51,8 @@ def main() -> None:
     try:
         qtf(prog_name="qtf")
     except InputError as error:
-        click.echo(f"Error: {error}", err=True)
+        _complain(str(error))
         sys.exit(2)
     except (OSError, MemoryError) as error:
-        click.echo(f"Error: {str(error) or 'out of memory'}", err=True)
+        _complain(str(error) or "out of memory")
         os._exit(1)  # the usual exit would flush a failed stdout again, or wait on a hung client

@@ -34,20 +34,23 @@ def replay(speed: float | None, until: str | None, truth: str | None, **given: A
     from qtf_stream.pipeline.feed import Plan
 
     options = flags.to_options(given)
-    hindsight = Hindsight(options, read_answers(truth, options.micros.window)) if truth else None
-    last = END_OF_TIME if until is None else _to_time(until)
+    hindsight = (
+        Hindsight(options, read_answers(truth, options.micros.window, given)) if truth else None
+    )
+    last = END_OF_TIME if until is None else _to_time(until, given["timezone"])
     stream(
         given | {"truth": truth}, Plan(sort=True, replay=True, speed=speed, until=last), hindsight
     )
 
 
-def _to_time(text: str) -> int:
+def _to_time(text: str, zone: str | None) -> int:
     import pyarrow as pa
 
     from qtf_stream.claims import columns
     from qtf_stream.claims.batch import NO_TIME
+    from qtf_stream.claims.dates import to_zone
 
-    (time,), _ = columns.times(pa.array([text]))
+    (time,), _ = columns.times(pa.array([text]), to_zone(zone))
     if time == NO_TIME:
         raise InputError(f"--until is {text!r}; give a time such as 2025-01-31T09:00:00Z")
     return int(time)

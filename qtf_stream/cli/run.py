@@ -18,7 +18,7 @@ from qtf_stream.cli import flags
 def run(**given: Any) -> None:
     """Stream claims through the engine, and publish what changes.
 
-    SOURCE is a Parquet, CSV or JSON Lines file, a folder, a glob, - for stdin, or
+    SOURCE is a Parquet, CSV, JSON or xlsx file, a folder, a glob, - for stdin, or
     kafka://HOST:PORT/TOPIC.
     """
     from qtf_stream.cli.streaming import stream

@@ -16,6 +16,7 @@ from qtf_connectors.stdio import ClaimsCsvSink, StdinSource, StdoutSink
 from qtf_stream.claims.answers import Answers, to_answers
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
+from qtf_stream.claims.tidying import for_answers, tidied
 from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
 from qtf_stream.engine.core import Core
@@ -121,10 +122,11 @@ def read_claims(flags: Flags) -> pa.Table:
     return listing.results()["claims"]
 
 
-def read_answers(path: str, window: int = 0) -> Answers:
+def read_answers(path: str, window: int = 0, flags: Flags | None = None) -> Answers:
     """A file of tasks and truths, in any format that claims may have."""
-    deliveries = FileSource([path], Manner()).deliveries(BATCH_SIZE, {})
-    answers = to_answers((delivery.records for delivery in deliveries if delivery.records), window)
+    mapping = for_answers(flags or {}, timed=bool(window))
+    deliveries = FileSource([path], Manner(), (), mapping).deliveries(BATCH_SIZE, {})
+    answers = to_answers((tidied(d.records, mapping) for d in deliveries if d.records), window)
     if not answers:
         raise InputError(f"{path} has no answers; give it rows with a task and a truth")
     return answers
@@ -145,10 +147,10 @@ def _source(flags: Flags, manner: Manner) -> Source:
     topics: list[str] = []
     for local, run in groupby(places, lambda place: place != STDIO and not is_url(place)):
         if local:
-            sources.append(FileSource(list(run), manner, excluded))
+            sources.append(FileSource(list(run), manner, excluded, to_mapping(flags)))
         for place in () if local else run:
             if place == STDIO:
-                sources.append(StdinSource())
+                sources.append(StdinSource(to_mapping(flags)))
                 continue
             from qtf_connectors.kafka.source import KafkaSource
 

@@ -1,0 +1,24 @@
+"""What every reader of a file is told."""
+
+import logging
+from functools import lru_cache
+from typing import NamedTuple
+
+from qtf_stream.claims.mapping import Mapping
+
+MOST_CELLS = 1_000_000  # in a batch, however wide its rows are
+
+
+class Cut(NamedTuple):
+    """How to cut a file into batches."""
+
+    name: str  # for origins and messages
+    size: int  # the most records in a batch
+    after: int = 0  # the row or line up to which it has been read already
+    mapping: Mapping = Mapping()  # whose names show which row is the header
+
+
+@lru_cache(1024)
+def say_once(message: str) -> None:
+    """A file is read again as it grows, and to settle how it writes its numbers."""
+    logging.getLogger("qtf").warning("%s", message)

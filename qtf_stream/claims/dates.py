@@ -1,0 +1,101 @@
+"""One time, as people and their tools write it."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+from qtf_stream.claims.errors import InputError
+
+LONGEST = 100  # characters
+MONTHS = "january february march april may june july august september october november december"
+_MONTHS = {name[:n]: k for k, name in enumerate(MONTHS.split(), 1) for n in (3, 4, 9)}
+# Hours from UTC. CST, IST and BST each name several zones, so they need --timezone.
+_ZONES = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2}
+_ZONES |= {"EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+_ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+
+_OFFSET = r"(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?"
+_INTERVAL = re.compile(r"(\d{4}-\d\d-\d\d[^/]*)/[\dP][^/]*")
+_DECORATION = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? | ?[(\[].*[)\]]$", re.I)
+_CLOCK = re.compile(
+    r"(?:T|,? |, )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
+    rf"(?: ?(?P<half>[AP])\.?M\b\.?)?(?: ?{_OFFSET})?(?: ?(?P<zone>[A-Z]{{1,4}}))?(?= \d{{4}}$|$)",
+    re.I,
+)
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_DATES = [
+    re.compile(pattern, re.I)
+    for pattern in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        rf"(?P<day>\d\d?)(?P<either>[-/.])(?P<month>\d\d?)\2{_YEAR}",
+        rf"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ](?P<month>[a-z]+)[.,]?[-/ ]{_YEAR}",
+        rf"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? {_YEAR}",
+    )
+]
+
+
+def to_zone(name: str | None) -> tzinfo:
+    if name is None or name.upper() in ("UTC", "Z"):
+        return UTC
+    with suppress(ValueError, KeyError, OSError):
+        offset = re.fullmatch(_OFFSET, name)
+        return _offset(offset) if offset else ZoneInfo(name)
+    raise InputError(f"there is no time zone {name!r}; give --timezone like Europe/Oslo or +02:00")
+
+
+def readings(cell: str, zone: tzinfo) -> tuple[datetime | None, datetime | None]:
+    """The time if the day comes first, and if the month does. An interval is its start.
+
+    A time that names no zone is left naive; `zone` only explains an abbreviation.
+    """
+    if len(cell) > LONGEST:
+        return None, None
+    cell = _DECORATION.sub("", " ".join(cell.split()))
+    if interval := _INTERVAL.fullmatch(cell):
+        cell = interval[1]
+    if cell[8:9] in "T " or cell[10:11] in "T ":  # Python would take any character for the T
+        with suppress(ValueError):
+            time = datetime.fromisoformat(cell)
+            return time, time
+    if clock := _CLOCK.search(cell):
+        cell = cell[: clock.start()] + cell[clock.end() :]
+    if not (date := next(filter(None, (form.fullmatch(cell) for form in _DATES)), None)):
+        return None, None
+    year, day = int(date["year"]), int(date["day"])
+    if len(date["year"]) == 2:
+        year += 2000 if year < 69 else 1900  # as POSIX has it
+    month = int(date["month"]) if date["month"].isdigit() else _MONTHS.get(date["month"].lower(), 0)
+    first = _time(year, month, day, clock, zone)
+    return first, _time(year, day, month, clock, zone) if "either" in date.re.groupindex else first
+
+
+def _time(
+    year: int, month: int, day: int, clock: re.Match[str] | None, zone: tzinfo
+) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        if clock is None:
+            return datetime(year, month, day)
+        hour, micros = int(clock["hour"]), int((clock["part"] or "").ljust(6, "0")[:6])
+        if clock["half"]:
+            if hour > 12:
+                return None
+            hour = hour % 12 + 12 * (clock["half"].upper() == "P")
+        second = int(clock["second"] or 0)
+        time = datetime(year, month, day, hour, int(clock["minute"]), second, micros)
+        if clock["sign"]:
+            return time.replace(tzinfo=_offset(clock))
+        return _in_named_zone(time, clock["zone"].upper(), zone) if clock["zone"] else time
+    return None
+
+
+def _offset(found: re.Match[str]) -> tzinfo:
+    size = timedelta(hours=int(found["hours"]), minutes=int(found["minutes"] or 0))
+    return timezone(-size if found["sign"] == "-" else size)
+
+
+def _in_named_zone(time: datetime, name: str, zone: tzinfo) -> datetime | None:
+    for fold in (0, 1):
+        if (local := time.replace(tzinfo=zone, fold=fold)).tzname() == name:
+            return local
+    return time.replace(tzinfo=timezone(timedelta(hours=_ZONES[name]))) if name in _ZONES else None

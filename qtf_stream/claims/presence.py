@@ -1,0 +1,78 @@
+"""Checking that the input has the fields that a mapping names."""
+
+import logging
+from collections.abc import Sequence
+
+from qtf_stream.claims.mapping import Mapping, Needed, missing_field, spellings
+from qtf_stream.claims.paths import starts_at
+from qtf_stream.claims.records import Records
+
+PATIENCE = 200  # rows with no schema in which a field may be absent before it is called missing
+MOST_PATHS_KEPT = 1000
+ESSENTIAL = ("task", "worker", "value")
+
+log = logging.getLogger("qtf")
+
+
+class Presence:
+    """A table's columns show at once what it lacks. JSON shows it only over many records."""
+
+    def __init__(self, mapping: Mapping, cli: bool) -> None:
+        self._mapping, self._cli = mapping, cli
+        self._unseen: Needed | None = None  # None until a row has been looked at
+        self._outline: dict[str, None] = {}
+        self._rows = 0
+        self._elsewhere: set[tuple[str, ...]] = set()
+
+    @property
+    def complete(self) -> bool:
+        return self._unseen == []
+
+    def require(self, needed: Needed, records: Records) -> None:
+        """Fail unless a table has a column for each of these to start from."""
+        for flag, names in needed:
+            if not (_reaches(names, records) or self._may_lack(flag, names, records)):
+                raise missing_field(flag, names[0], records.outline(), records.source, self._cli)
+
+    def note(self, records: Records, rows: Records, unfiltered: int) -> None:
+        """Take in which fields these records' rows had."""
+        if self._unseen is None:
+            self._unseen = self._mapping.required(records.has_schema)
+        self._unseen = [
+            (flag, names)
+            for flag, names in self._unseen
+            if not any(spellings(name, rows.names) for name in names)
+            and names not in self._elsewhere
+        ]
+        if self._unseen and len(self._outline) < MOST_PATHS_KEPT:
+            self._outline |= dict.fromkeys(records.outline())
+        self._rows += unfiltered
+        if self._rows >= PATIENCE:
+            self.check()
+
+    def check(self) -> None:
+        """Fail if no row so far has had some field that is needed."""
+        for flag, names in self._unseen or ():
+            raise missing_field(flag, names[0], list(self._outline), "the input", self._cli)
+
+    def _may_lack(self, flag: str, names: tuple[str, ...], records: Records) -> bool:
+        """A data set gains columns over time, so a file can do without what the others have."""
+        if flag in ESSENTIAL or records.scope is None:
+            return False
+        if names not in self._elsewhere:
+            if not any(_reaches(names, other) for other in records.scope.neighbours()):
+                return False
+            self._elsewhere.add(names)
+            log.warning(
+                "Some files, such as %s, have no column %r. It is taken as empty in them.",
+                records.source,
+                names[0],
+            )
+        return True
+
+
+def _reaches(names: Sequence[str], records: Records) -> bool:
+    fields = records.names
+    return any(spellings(name, fields) for name in names) or any(
+        starts_at(name, field) for name in names for field in fields
+    )

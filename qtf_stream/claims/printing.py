@@ -1,0 +1,11 @@
+"""Text from data, made safe to show."""
+
+import re
+
+# What moves a terminal's cursor, starts a line of a log, or reverses the text after it.
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text on one line, with its control characters spelt out."""
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

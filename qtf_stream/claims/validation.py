@@ -1,0 +1,139 @@
+"""Reading each row as a claim, and finding what is wrong with it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtf_stream.claims import arrays, columns
+from qtf_stream.claims.arrays import Floats, Mask
+from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch
+from qtf_stream.claims.conventions import Choose
+from qtf_stream.claims.dates import to_zone
+from qtf_stream.claims.limits import LARGEST_VALUE, LONGEST_NAME
+from qtf_stream.claims.mapping import Mapping
+from qtf_stream.claims.numerals import read_numbers
+from qtf_stream.claims.records import Records
+from qtf_stream.claims.shaping import column_of, holds, shape
+from qtf_stream.claims.surveying import DOUBTS, chooser, refusal
+from qtf_stream.claims.times import Times, read_times
+
+TOTALS = r"(?i)^((grand |sub-?)?totals?|sum|average|mean|median):?$"
+BAD_TIME = "time is neither a date nor an epoch time; pass --time '' to do without it"
+SHIFTED = "time is in an hour that a change of the clocks skips or repeats; give it an offset"
+
+
+class Verdict(NamedTuple):
+    rows: Records
+    claims: ClaimBatch  # one for each row, valid or not
+    wanted: Mask  # not filtered out
+    problems: dict[str, Mask]  # by reason, the gravest first
+    doubt: str | None  # about a cell that has two meanings, if any has
+
+
+def validate(records: Records, given: Mapping, retracting: bool, accepts_negative: bool) -> Verdict:
+    rows, mapping = shape(records, given)
+    size = len(rows)
+
+    def choose(role: str, flag: str | None, column: pa.Array) -> Choose:
+        return (lambda: flag) if flag else chooser(role, column, records, given)
+
+    task, bad_task = arrays.text(column_of(mapping.names("task"), rows))
+    worker, bad_worker = arrays.text(column_of(mapping.names("worker"), rows))
+    raw_value = column_of(mapping.names("value"), rows)
+    mark = choose("value", mapping.decimal, raw_value)
+    value, bad_value, doubtful_value = read_numbers(raw_value, mark)
+    none = np.zeros(size, bool)
+    time = Times(np.full(size, NO_TIME), none, none, none)
+    if (raw_time := rows.lookup(mapping.names("time"))) is not None:
+        order = choose("time", mapping.date_order, raw_time)
+        time = read_times(raw_time, to_zone(mapping.timezone), order)
+    claim_id, bad_id = _identity(mapping.id, rows)
+
+    tombstone = none.copy()
+    tombstone[list(rows.tombstones)] = True
+    retract = tombstone | retracting
+    for condition in mapping.retract_when:
+        retract |= holds(condition, column_of((condition.field,), rows))
+    upsert = ~retract
+    by_id = retract & ~arrays.is_empty(claim_id) if claim_id is not None else none
+    problems = {
+        "a tombstone, which retracts only with --id and a key": tombstone & ~by_id,
+        "no task": arrays.is_empty(task) & ~by_id,
+        "task, worker or id is not UTF-8 text": bad_task | bad_worker | bad_id,
+        "task or worker is over 10,000 bytes long": _too_long(task) | _too_long(worker),
+        "id is over 10,000 bytes long": none if claim_id is None else _too_long(claim_id),
+        "a total or an average, not a claim": (
+            _are_totals(task, worker, given.wide) if rows.is_sheet else none
+        ),
+        "; ".join(DOUBTS["value"]): doubtful_value & upsert,
+        "value is not a number": bad_value & upsert,
+        "value is missing": np.isnan(value) & upsert,
+        "value is infinite": np.isinf(value) & upsert,
+        "value is beyond 1e100 in size": (np.abs(value) > LARGEST_VALUE) & upsert,
+        "value is negative, and the model is multiplicative": (
+            (value < 0) & upsert & (not accepts_negative)
+        ),
+        "; ".join(DOUBTS["time"]): time.doubtful & upsert,
+        SHIFTED: time.shifted & upsert,
+        BAD_TIME: time.bad & upsert,
+    }
+
+    wanted = np.ones(size, bool) if rows.vacant is None else retract | ~rows.vacant
+    for condition in mapping.where:
+        column = column_of((condition.field,), rows)
+        # A retraction may have little but its id, and is not to be lost for that.
+        excused = tombstone | (retract & arrays.is_blank(column)) if retract.any() else none
+        wanted &= holds(condition, column) | excused
+    if mapping.missing:
+        wanted &= retract | ~_is_one_of(mapping.missing, raw_value, value)
+    counted = wanted & upsert
+    doubt = refusal("value", raw_value, doubtful_value & counted, rows) or refusal(
+        "time", raw_time, time.doubtful & counted, rows
+    )
+    claims = ClaimBatch(task, worker, value, time.micros, retract, claim_id, rows.partitions)
+    return Verdict(rows, claims, wanted, problems, doubt)
+
+
+def _too_long(names: pa.LargeStringArray) -> Mask:
+    return arrays.lengths(names) > LONGEST_NAME
+
+
+def _are_totals(task: pa.LargeStringArray, worker: pa.LargeStringArray, wide: bool) -> Mask:
+    """A wide table may have a row or a column of them. In a long one, the other name is blank."""
+    found = np.zeros(len(task), bool)
+    for names, others in ((task, worker), (worker, task)):
+        if (likely := arrays.is_empty(others) | wide).any():
+            distinct = names.filter(likely).dictionary_encode()
+            totals = np.asarray(pc.match_substring_regex(distinct.dictionary, TOTALS))
+            found[likely] |= totals[distinct.indices.to_numpy()]
+    return found
+
+
+def _is_one_of(spellings: Sequence[str], column: pa.Array, value: Floats) -> Mask:
+    """Numbers match by value, so that -1 is -1.0; anything else matches as text."""
+    marks = pa.array(spellings, TEXT)
+    found = np.isin(value, columns.numbers(marks)[0])
+    rest = np.flatnonzero(np.isnan(value))
+    cells = pc.utf8_trim_whitespace(arrays.text(column.take(rest))[0])
+    found[rest] = np.asarray(pc.is_in(cells, marks))
+    return found
+
+
+def _identity(fields: Sequence[str], rows: Records) -> tuple[pa.LargeStringArray | None, Mask]:
+    """The claims' ids. A compound one joins its parts with |, and needs them all."""
+    if not fields:
+        return None, np.zeros(len(rows), bool)
+    parts, bad = zip(*(arrays.text(column_of((field,), rows)) for field in fields), strict=True)
+    ids = parts[0]
+    if len(parts) > 1:
+        escaped = [pc.replace_substring_regex(part, r"([|\\])", r"\\\1") for part in parts]
+        joined = pc.binary_join_element_wise(*escaped, pa.scalar("|", TEXT))
+        partial = np.any([arrays.is_empty(part) for part in parts], axis=0)
+        ids = pc.if_else(partial, pa.scalar("", TEXT), joined)
+    if rows.tombstones:  # whose id, unless its fields are in the key, is the whole key
+        keys = pa.array(map(rows.tombstones.get, range(len(rows))), pa.binary())
+        ids = pc.if_else(arrays.is_empty(ids), arrays.text(keys)[0], ids)
+    return ids, np.any(bad, axis=0)
