@@ -22,6 +22,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.records import Records
 
 DELIMITERS = ",;\t|"
+NARROW = 16  # columns
 
 csv.field_size_limit(4 * limits.LONGEST_RECORD)  # so that our own limit is the one that is met
 
@@ -69,9 +70,9 @@ def read_delimited(stream: Stream, head: bytes, cut: Cut) -> Iterator[Records]:
 
 def _parse(text: bytes, delimiter: str, width: int) -> Block | None:
     """At Arrow's speed, if all the rows are whole and of the header's width."""
-    if b'"' in text and re.search(re.escape(delimiter.encode()) + b' +"[^"]', text):
+    if b" " in text and b'"' in text and re.search(f'[{delimiter}] +"[^"]'.encode(), text):
         return None  # Arrow would keep quotes that come after a space
-    if width > 1 and (text.count(b"\n") + 1) * width > 2 * len(text) + MOST_CELLS:
+    if width > NARROW and (text.count(b"\n") + 1) * width > 2 * len(text) + MOST_CELLS:
         return None  # or it would pad a flood of blank lines to the full width
     names = list(map(str, range(width)))
     # This blank row comes out as one only if the text does not end inside quotes.

@@ -118,7 +118,8 @@ def is_blank(column: pa.Array) -> Mask:
 
 
 def lengths(column: pa.LargeStringArray) -> NDArray[np.int64]:
-    return np.diff(offsets(column))
+    ends = offsets(column)
+    return ends[1:] - ends[:-1]
 
 
 def offsets(column: pa.LargeStringArray) -> NDArray[np.int64]:
@@ -138,8 +139,9 @@ def plain(column: pa.Array) -> pa.Array:
 
 def is_numeric(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-    return any(test(kind) for test in tests)
+    return bool(
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+    )
 
 
 def floats(column: pa.Array) -> Floats:

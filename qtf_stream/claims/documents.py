@@ -1,7 +1,8 @@
 """Finding things in JSON documents, and in the JSON that text inside them holds."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,14 @@ class Gap:
 ABSENT, EMPTY = Gap(), Gap()  # no such key; an array with no items
 INVALID = Gap("not valid JSON; each record must be one JSON object")
 INVALID_CELL = Gap("a path leads into text that is not valid JSON")
+
+
+def decode_all(texts: Sequence[bytes]) -> list[Any]:
+    """As `decode` does each, but faster where all are sound and too short to pass a limit."""
+    if max(map(len, texts), default=0) <= 2 * limits.DEEPEST:
+        with suppress(ValueError):
+            return list(map(msgspec.json.decode, texts))
+    return list(map(decode, texts))
 
 
 def decode(text: bytes) -> Any:

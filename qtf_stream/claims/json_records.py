@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from qtf_stream.claims import limits
 from qtf_stream.claims.arrays import from_objects
-from qtf_stream.claims.documents import Gap, decode
+from qtf_stream.claims.documents import Gap, decode_all
 from qtf_stream.claims.mapping import spellings
 from qtf_stream.claims.records import Records, Rows, dump_record, readable
 
@@ -28,7 +28,7 @@ class JsonRecords(Records):
     ) -> None:
         super().__init__(source, unit, positions)
         self._texts: Sequence[bytes | None] = texts
-        self._objects: list[dict[str, Any]] = list(map(decode, texts))
+        self._objects: list[dict[str, Any]] = decode_all(texts)
         if set(map(type, self._objects)) != {dict}:
             self._sort_out()
 

@@ -22,7 +22,9 @@ from qtf_stream.claims.batch import TEXT
 from qtf_stream.claims.conventions import COMMA, POINT, UNSHOWN, Choose
 
 PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_SPACERS = r"\p{Zs}'\x{2019}"
+SPACERS = r"\p{Zs}'\x{2019}"  # between thousands, whatever the decimal mark
+MINUS = "\N{MINUS SIGN}"
+OTHER = {POINT: COMMA, COMMA: POINT}
 
 
 def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
@@ -48,14 +50,17 @@ def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
 
 
 def _read_spelt(cells: pa.LargeStringArray, choose: Choose) -> tuple[Floats, Mask]:
-    point, comma = _readings(cells)
-    torn = np.isfinite(point) & np.isfinite(comma) & (point != comma)
+    point, comma = _fits(cells, POINT), _fits(cells, COMMA)
+    torn = point & comma & _has_mark(cells)
     mark = choose() if torn.any() else POINT
     doubtful = torn & (mark not in (POINT, COMMA))
     if mark == UNSHOWN:
         doubtful &= np.asarray(pc.match_substring(cells, COMMA))
-    best, other = (comma, point) if mark == COMMA else (point, comma)
-    return np.where(doubtful, np.nan, np.where(np.isnan(best), other, best)), doubtful
+    by_comma = comma & (~point | (mark == COMMA))
+    values = np.full(len(cells), np.nan)
+    for its_mark, rows in ((COMMA, by_comma), (POINT, point & ~by_comma & ~doubtful)):
+        values[rows] = _reading(cells.filter(rows), its_mark)
+    return values, doubtful
 
 
 def mark_votes(column: pa.Array) -> Counter[str]:
@@ -63,8 +68,8 @@ def mark_votes(column: pa.Array) -> Counter[str]:
     if is_numeric(column.type):
         return Counter()
     cells, _ = _untyped(plain(column))
-    marked = pc.or_(pc.match_substring(cells, POINT), pc.match_substring(cells, COMMA))
-    point, comma = map(np.isfinite, _readings(pc.utf8_trim_whitespace(cells.filter(marked))))
+    cells = pc.utf8_trim_whitespace(cells.filter(_has_mark(cells)))
+    point, comma = _fits(cells, POINT), _fits(cells, COMMA)
     return +Counter({POINT: int((point & ~comma).sum()), COMMA: int((comma & ~point).sum())})
 
 
@@ -75,6 +80,10 @@ def _untyped(column: pa.Array) -> tuple[pa.LargeStringArray, Floats | None]:
         return cells, None
     typed = floats(column.field(1))
     return pc.if_else(np.isnan(typed), cells, pa.scalar("", TEXT)), typed
+
+
+def _has_mark(cells: pa.LargeStringArray) -> Mask:
+    return np.asarray(pc.or_(pc.match_substring(cells, POINT), pc.match_substring(cells, COMMA)))
 
 
 def _has_three_decimals(cells: pa.LargeStringArray) -> Mask:
@@ -93,18 +102,20 @@ def plain_numbers(cells: pa.Array) -> Floats:
     return floats(pc.if_else(pc.match_substring_regex(cells, PLAIN), cells, None))
 
 
-def _readings(cells: pa.Array) -> tuple[Floats, Floats]:
-    """Each cell's value if the decimal mark is a point, and if it is a comma; or NaN."""
-    cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-    cells = pc.replace_substring_regex(cells, r"\p{Zs}*%$", "")
-    return _reading(cells, POINT, COMMA), _reading(cells, COMMA, POINT)
-
-
-def _reading(cells: pa.Array, mark: str, other: str) -> Floats:
-    thousands = rf"[1-9]\d{{0,2}}(([{other}]\d{{3}})+|([{_SPACERS}]\d{{3}})+)"
+def _fits(cells: pa.Array, mark: str) -> Mask:
+    """Which cells are numbers if this is the decimal mark."""
+    other = OTHER[mark]
+    thousands = rf"[1-9]\d{{0,2}}(([{other}]\d{{3}})+|([{SPACERS}]\d{{3}})+)"
     lakhs = rf"[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}}" if mark == POINT else thousands
     ungrouped = rf"(\d+([{mark}]\d+)?|[{mark}]\d+)([eE][-+]?\d+)?"
-    form = rf"^[-+]?({ungrouped}|({thousands}|{lakhs})([{mark}]\d+)?)$"
-    cells = pc.if_else(pc.match_substring_regex(cells, form), cells, None)
-    cells = pc.replace_substring_regex(cells, f"[{other}{_SPACERS}]", "")
-    return floats(pc.replace_substring(cells, mark, POINT))
+    size = rf"({ungrouped}|({thousands}|{lakhs})([{mark}]\d+)?)"
+    return np.asarray(pc.match_substring_regex(cells, rf"^[-+{MINUS}]?{size}(\p{{Zs}}*%)?$"))
+
+
+def _reading(cells: pa.Array, mark: str) -> Floats:
+    """The values of cells that fit the mark."""
+    cells = pc.replace_substring(pc.replace_substring(cells, OTHER[mark], ""), mark, POINT)
+    if pc.any(pc.match_substring_regex(cells, f"[{SPACERS}%{MINUS}]")).as_py():
+        cells = pc.replace_substring_regex(cells, f"[{SPACERS}%]", "")
+        cells = pc.replace_substring(cells, MINUS, "-")
+    return floats(cells)

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Sequence
 
-from qtf_stream.claims.mapping import Mapping, Needed, missing_field, spellings
-from qtf_stream.claims.paths import starts_at
+from qtf_stream.claims.mapping import Mapping, Needed, missing_field
+from qtf_stream.claims.paths import fold, starts_at
 from qtf_stream.claims.records import Records
 
 PATIENCE = 200  # rows with no schema in which a field may be absent before it is called missing
@@ -38,11 +38,11 @@ class Presence:
         """Take in which fields these records' rows had."""
         if self._unseen is None:
             self._unseen = self._mapping.required(records.has_schema)
+        present = {fold(name) for name in rows.names}
         self._unseen = [
             (flag, names)
             for flag, names in self._unseen
-            if not any(spellings(name, rows.names) for name in names)
-            and names not in self._elsewhere
+            if present.isdisjoint(map(fold, names)) and names not in self._elsewhere
         ]
         if self._unseen and len(self._outline) < MOST_PATHS_KEPT:
             self._outline |= dict.fromkeys(records.outline())
@@ -73,6 +73,6 @@ class Presence:
 
 def _reaches(names: Sequence[str], records: Records) -> bool:
     fields = records.names
-    return any(spellings(name, fields) for name in names) or any(
+    return any(name in fields for name in names) or any(
         starts_at(name, field) for name in names for field in fields
     )

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.arrays import Mask, text
+from qtf_stream.claims.arrays import Mask, is_numeric, text
 from qtf_stream.claims.conventions import COMMA, POINT, UNSHOWN, Choose, agreed
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.mapping import Mapping
@@ -36,7 +36,8 @@ def chooser(role: str, column: pa.Array, records: Records, mapping: Mapping) -> 
     A file is read again from its start, so neither a batch's size nor a restart changes the answer.
     A pipe is judged by what has come so far, and a message by itself alone.
     """
-    if (scope := records.scope) is None:
+    typed = is_numeric(column.type) or pa.types.is_temporal(column.type)
+    if typed or (scope := records.scope) is None:
         return lambda: UNSHOWN
     if scope.reread is None and agreed(scope.votes[role]) != POINT:
         scope.votes[role] += VOTES[role](column)
