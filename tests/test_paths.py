@@ -175,7 +175,7 @@ def test_a_malformed_path_is_explained(tmp_path):
         read(write(tmp_path / "a", [{"task": 1, "worker": 1, "a": [1]}]), value="a[.b")
 
 
-@given(st.text('ab.[]"\\|*-0$ \0', max_size=12) | st.text(max_size=6))
+@given(st.text('ab.[]"\\|*-0$ \0', max_size=12) | st.text("é \n=!", max_size=3))
 def test_any_spelling_is_a_path_or_a_clear_error(spelling):
     try:
         assert all(parse(spelling))

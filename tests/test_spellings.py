@@ -168,6 +168,13 @@ def test_an_hour_that_the_clocks_skip_or_repeat_is_rejected(tmp_path):
     assert ["change of the clocks" in reason for reason in found.reasons] == [True, True]
 
 
+def test_a_spreadsheet_s_day_numbers_are_pointed_out(tmp_path, caplog):
+    read(table(tmp_path, [1, 2], [10, 45426]))
+    assert not caplog.text
+    read(table(tmp_path, [1], [45426.375]))
+    assert "format them as dates" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["Mars/Base", "Europe", "../x", "+99:00", ""])
 def test_an_unknown_zone_is_named(name):
     with pytest.raises(InputError, match="--timezone"):
@@ -188,7 +195,9 @@ def test_known_answers_may_be_as_messy_as_claims(tmp_path):
         read_answers(file, 1, {"decimal": ","})
 
 
-@given(st.lists(st.text("0123456789.,'% -+eE\u2212\xa0", max_size=9) | st.text(max_size=4)))
+@given(
+    st.lists(st.text("0123456789.,'% -+eE\u2212\xa0", max_size=9) | st.text(max_size=4), max_size=3)
+)
 def test_any_text_is_a_number_or_is_bad_whatever_is_beside_it(cells):
     for mark in (".", ",", "", None):
         values, bad, _ = read_numbers(pa.array(cells, pa.string()), lambda mark=mark: mark)

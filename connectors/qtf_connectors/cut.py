@@ -1,7 +1,5 @@
 """What every reader of a file is told."""
 
-import logging
-from functools import lru_cache
 from typing import NamedTuple
 
 from qtf_stream.claims.mapping import Mapping
@@ -16,9 +14,3 @@ class Cut(NamedTuple):
     size: int  # the most records in a batch
     after: int = 0  # the row or line up to which it has been read already
     mapping: Mapping = Mapping()  # whose names show which row is the header
-
-
-@lru_cache(1024)
-def say_once(message: str) -> None:
-    """A file is read again as it grows, and to settle how it writes its numbers."""
-    logging.getLogger("qtf").warning("%s", message)

@@ -3,8 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import TypeAlias
 
 from qtf_connectors.cut import Cut
@@ -25,17 +24,13 @@ BETWEEN = re.compile(r"[\s,]*")
 def read_json(stream: Stream, cut: Cut) -> Iterator[Records]:
     head, first, is_document = _look_ahead(stream, cut)
     stream = prepend(head, stream)
-    make: Callable[[list[bytes], list[int]], Records]
     unit = "record" if is_document else "line"
-    if not is_document and is_dump(first, cut.mapping):
-        make = partial(dumped_messages, cut.name)
-    else:
-        make = lambda texts, positions: JsonRecords(texts, cut.name, unit, positions)  # noqa: E731
+    make = dumped_messages if not is_document and is_dump(first, cut.mapping) else JsonRecords
     for texts in _Documents(stream, cut.name) if is_document else _lines(stream):
         positions = [at for at in texts if at > cut.after]
         for start in range(0, len(positions), cut.size):
             batch = positions[start : start + cut.size]
-            yield make([texts[at] for at in batch], batch)
+            yield make([texts[at] for at in batch], cut.name, unit, batch)
 
 
 def _look_ahead(stream: Stream, cut: Cut) -> tuple[bytes, bytes, bool]:

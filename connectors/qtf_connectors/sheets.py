@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from qtf_connectors.cut import Cut, say_once
+from qtf_connectors.cut import Cut
 from qtf_stream.claims.arrays import is_blank
 from qtf_stream.claims.mapping import Mapping
 from qtf_stream.claims.paths import starts_at
+from qtf_stream.claims.printing import say_once
 from qtf_stream.claims.records import Records, Rows, TableRecords
 from qtf_stream.claims.wide import UNNAMED
 

@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from qtf_connectors.cut import Cut, say_once
+from qtf_connectors.cut import Cut
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.limits import FREE_UNPACKING, MB, MOST_INFLATION
+from qtf_stream.claims.printing import say_once
 
 Stream: TypeAlias = io.BufferedIOBase
 

@@ -12,11 +12,12 @@ import numpy as np
 import openpyxl
 
 from qtf_connectors import sheets
-from qtf_connectors.cut import MOST_CELLS, Cut, say_once
+from qtf_connectors.cut import MOST_CELLS, Cut
 from qtf_stream.claims.arrays import from_objects
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.limits import FREE_UNPACKING, MB
 from qtf_stream.claims.mapping import find_field, listed
+from qtf_stream.claims.printing import say_once
 from qtf_stream.claims.records import Records
 
 LAST_ROW = 1 << 20  # of any sheet

@@ -80,6 +80,12 @@ def order_votes(column: pa.Array) -> Counter[str]:
     return Counter(DAY_FIRST if a else MONTH_FIRST for a, b in pairs if bool(a) != bool(b))
 
 
+def are_day_numbers(micros: Micros) -> bool:
+    """Whether these epoch seconds would all be dates from 2000 to 2049 in a spreadsheet."""
+    given = micros[micros != NO_TIME]
+    return bool(len(given) and given.min() >= 36_526e6 and given.max() < 54_789e6)
+
+
 def _any_compact(cells: pa.LargeStringArray) -> bool:
     likely = cells.filter(np.isin(arrays.lengths(cells), (8, 14)))
     return bool(pc.any(pc.match_substring_regex(likely, COMPACT)).as_py())

@@ -15,10 +15,11 @@ from qtf_stream.claims.dates import to_zone
 from qtf_stream.claims.limits import LARGEST_VALUE, LONGEST_NAME
 from qtf_stream.claims.mapping import Mapping
 from qtf_stream.claims.numerals import read_numbers
+from qtf_stream.claims.printing import say_once
 from qtf_stream.claims.records import Records
 from qtf_stream.claims.shaping import column_of, holds, shape
 from qtf_stream.claims.surveying import DOUBTS, chooser, refusal
-from qtf_stream.claims.times import Times, read_times
+from qtf_stream.claims.times import Times, are_day_numbers, read_times
 
 TOTALS = r"(?i)^((grand |sub-?)?totals?|sum|average|mean|median):?$"
 BAD_TIME = "time is neither a date nor an epoch time; pass --time '' to do without it"
@@ -50,6 +51,11 @@ def validate(records: Records, given: Mapping, retracting: bool, accepts_negativ
     if (raw_time := rows.lookup(mapping.names("time"))) is not None:
         order = choose("time", mapping.date_order, raw_time)
         time = read_times(raw_time, to_zone(mapping.timezone), order)
+        if rows.is_sheet and are_day_numbers(time.micros):
+            say_once(
+                f"The times in {rows.source} are read as seconds since 1970. If they are a "
+                "spreadsheet's day numbers, format them as dates and save it again."
+            )
     claim_id, bad_id = _identity(mapping.id, rows)
 
     tombstone = none.copy()

@@ -105,8 +105,10 @@ def is_dump(line: bytes, mapping: Mapping) -> bool:
     return not reaches_in and ("headers" in record or any(str(p[0])[:1] == "$" for p in paths))
 
 
-def dumped_messages(source: str, lines: Sequence[bytes], positions: Sequence[int]) -> Records:
-    return MessageRecords(list(map(_to_message, lines)), source, "line", positions)
+def dumped_messages(
+    lines: Sequence[bytes], source: str, unit: str, positions: Sequence[int]
+) -> Records:
+    return MessageRecords(list(map(_to_message, lines)), source, unit, positions)
 
 
 def _to_message(line: bytes) -> Dumped:
