@@ -158,6 +158,7 @@ FLOOD = 130 << 20
             ),
             "250 times",
         ),
+        (lambda: CSV + "\r\n" * (2 << 20) + 'a,"b', f"row {(2 << 20) + 5} opens a quote"),
         (lambda: zipped({"a.csv": bytes(FLOOD)}), "250 times"),
         (lambda: gzip.compress(gzip.compress(CSV.encode())), "archive inside an archive"),
         (lambda: zipped({"a.csv": CSV, "b.csv": CSV}), r"one file of claims \(found: a.csv, b.csv"),

@@ -47,6 +47,9 @@ def read_delimited(stream: Stream, head: bytes, cut: Cut) -> Iterator[Records]:
         # A last carriage return may be half of a line end.
         end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1 if more else None)) + 1
         pending, partial_line = pending + mended(text[:end], cut), text[end:]
+        if pending.isspace():  # a flood of blank lines only has to be counted
+            done += pending.count(b"\n") + pending.count(b"\r") - pending.count(b"\r\n")
+            pending = b""
         while pending:
             block = _parse(pending, delimiter, width) or _parse_ragged(pending, delimiter, width)
             if not (count := len(block.cells[0])):

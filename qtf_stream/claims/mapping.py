@@ -129,6 +129,8 @@ def missing_field(
     flag: str, name: str, fields: Sequence[str], source: str, cli: bool
 ) -> InputError:
     fix = f"name the column to use with --{flag}"
+    if flag == name == "worker":
+        fix += ", or pass --wide if each has a column"
     if not cli:
         fix = f"rename the right one to {name!r} (on the command line, pass --{flag})"
     try:
