@@ -156,6 +156,11 @@ def test_shapes_of_wide_table(tmp_path, content, flags):
     assert (found.claims, found.rejects) == ([("a", "r1", 1.5), ("a", "r2", 2)], [])
 
 
+def test_a_task_called_time_is_not_taken_for_the_header(tmp_path):
+    found = read(write(tmp_path / "a.csv", "site,r1\na,1\ntime,2\n"), wide=True)
+    assert found.claims == [("a", "r1", 1), ("time", "r1", 2)]
+
+
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [

@@ -35,8 +35,7 @@ def find_header(rows: dict[int, list[str]], mapping: Mapping) -> Header:
     margin = median_low(map(_indent, rows.values()))
     # The first cell counts even if it is blank, as a table's corner often is.
     filled = {n: sum(map(bool, row[margin + 1 :])) + 1 for n, row in rows.items()}
-    widest, wanted = max(filled.values()), {names for _, names in mapping.used()}
-    enough = max(len({names for _, names in mapping.required(True)}), 1)
+    widest, wanted = max(filled.values()), {names for _, names in mapping.required(False)}
 
     @cache
     def named_by(cell: str) -> set[tuple[str, ...]]:
@@ -52,7 +51,7 @@ def find_header(rows: dict[int, list[str]], mapping: Mapping) -> Header:
         usual = median_high(cells for n, cells in filled.items() if n >= number)
         if (score := (count, count > 0 or (is_wide_enough and filled[number] >= usual))) > best:
             best, chosen = score, number
-        if count >= enough:
+        if count == len(wanted):
             break
     fields = [cell or f"{UNNAMED}{k}" for k, cell in enumerate(rows[chosen], 1)]
     # A title may start further left than the table does.

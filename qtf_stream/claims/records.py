@@ -105,7 +105,7 @@ class TableRecords(Records):
         super().__init__(source, "row", positions)
         self._table, self._misfits = table, misfits or {}
         if misfits:
-            fault = f"over the header's {table.num_columns} cells; quote any that hold a delimiter"
+            fault = f"not the header's {table.num_columns} cells; quote cells that hold a delimiter"
             rows = np.flatnonzero(np.isin(positions, list(misfits)))
             self.faults = dict.fromkeys(rows.tolist(), fault)
 
