@@ -60,9 +60,8 @@ def peak_memory(*arguments: object) -> tuple[int, float]:
 
 
 def memory(windows: int) -> float:
-    print(
-        f"| Command | {windows:,} windows | {10 * windows:,} windows | Growth |\n|---|--:|--:|--:|"
-    )
+    print(f"| Command | {windows:,} windows | {10 * windows:,} windows | Growth |")
+    print("|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(scratch, str(count)) for count in (windows, 10 * windows)]
         for folder in folders:

@@ -9,8 +9,8 @@ import pyarrow as pa
 from qtf_stream.claims import columns
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.limits import LARGEST_VALUE
 from qtf_stream.claims.mapping import listed
-from qtf_stream.claims.reader import LARGEST_VALUE
 from qtf_stream.claims.records import Records
 
 Answers: TypeAlias = dict[Any, float]  # by task, or by (task, the start of a window)

@@ -9,13 +9,10 @@ import pyarrow as pa
 from qtf_stream.claims.arrays import Mask
 from qtf_stream.claims.batch import REJECTS, ClaimBatch, Screen
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.limits import LARGEST_VALUE
 from qtf_stream.claims.mapping import Mapping
 from qtf_stream.claims.presence import Presence
 from qtf_stream.claims.records import Records
 from qtf_stream.claims.validation import Verdict, validate
-
-__all__ = ["LARGEST_VALUE", "NO_REJECTS", "Reader"]
 
 NO_REJECTS = REJECTS.empty_table()
 

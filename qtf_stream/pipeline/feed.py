@@ -82,7 +82,7 @@ class Feed:
         batches: list[ClaimBatch] = []
         rejects: list[pa.Table] = []
         positions: Positions = {}
-        newest, read = NO_TIME, False
+        newest, committed = NO_TIME, 0
 
         def run() -> Step:
             tables = {"rejects": pa.concat_tables([NO_REJECTS, *rejects])}
@@ -96,20 +96,19 @@ class Feed:
         for delivery in deliveries:
             batch, tables = self._read(delivery, in_turn=False)
             if not self.plan.resumable:
-                self.reader.filtered += len(batch) - len(
-                    batch := batch.filter(batch.time <= self.plan.until)
-                )
+                wanted = batch.time <= self.plan.until
+                self.reader.filtered += len(batch) - int(np.count_nonzero(wanted))
+                batch = batch.filter(wanted)
             batches += [batch] * bool(batch)
             rejects += filter(None, tables.values())
             positions |= delivery.positions
-            read |= bool(tables or positions)
-            if sum(map(len, [*batches, *rejects])) < RUN_ROWS:
+            if self.reader.read - committed < RUN_ROWS:
                 yield Step()
                 continue
             yield run()
             newest = max([newest, *(int(batch.time.max()) for batch in batches)])
-            batches, rejects, positions = [], [], {}
-        if read:
+            batches, rejects, positions, committed = [], [], {}, self.reader.read
+        if positions or self.reader.read > committed:
             yield run()
 
     def _unshelve(self) -> Iterator[Step]:
