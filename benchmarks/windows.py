@@ -85,9 +85,8 @@ def main() -> int:
     parser.add_argument("--windows", type=int, default=400)
     windows = parser.parse_args().windows
     growth = memory(windows)  # first, as a child's peak starts from its parent's size
-    print(
-        "\n| Truths | RMSE / the median's | With `--no-smooth` | 90% intervals cover |\n|---|--:|--:|--:|"
-    )
+    print("\n| Truths | RMSE / the median's | With `--no-smooth` | 90% intervals cover |")
+    print("|---|--:|--:|--:|")
     ratios = {}
     for name, events, shuffled in (
         ("Daily cycles", 0, False),

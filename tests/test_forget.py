@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import qtf_stream as qtf
 from qtf_stream.state.forgetting import forget
 from qtf_stream.state.journal import Journal
-from tests.feeds import FLAGS, cycles, reports
+from tests.feeds import FLAGS, at, cycles, reports
 from tests.processes import Run, assign, at_call, qtf_command
 from tests.support import assert_same, frame, stream
 
@@ -117,3 +117,29 @@ def test_a_killed_forget_can_be_run_again_and_clears_a_crash_s_log(tmp_path, ste
     Run(*command, cwd=tmp_path, rig=(at_call, step, 1, "before", "die")).wait(-signal.SIGKILL)
     qtf_command(*command, cwd=tmp_path)
     assert traces(tmp_path / "state") == [("abilities", True)]
+
+
+def run_on(rows, folder, *flags):
+    """One more scheduled run, on one more file. Returns what it published."""
+    (folder / "in").mkdir(exist_ok=True)
+    name = folder / "in" / f"{len(list((folder / 'in').iterdir()))}.jsonl"
+    name.write_text("".join(json.dumps({"op": "c"} | row) + "\n" for row in rows))
+    command = ["run", "in", "--id", "id", "--retract-when", "op=d", "--state", "state", *flags]
+    shown = qtf_command(*command, "--out", "-", cwd=folder).stdout
+    return [json.loads(line) for line in shown.splitlines()]
+
+
+def test_a_worker_who_withdrew_every_claim_can_be_forgotten(tmp_path):
+    run_on([at("09:01", worker=NAME, id=1), at("09:02", id=2)], tmp_path)
+    run_on([at("09:01", worker="", id=1, op="d")], tmp_path)
+    qtf_command("forget", NAME, "--state", "state", cwd=tmp_path)
+    run_on([], tmp_path)
+    assert traces(tmp_path / "state") == []
+
+
+def test_an_old_deletion_is_not_sent_again_over_a_final_row(tmp_path):
+    run_on([at("09:01", id=1), at("09:01", task="other", worker=NAME, id=2)], tmp_path, *FLAGS)
+    run_on([at("09:01", id=1, op="d")], tmp_path, *FLAGS)
+    run_on([at("09:02", id=3), at("09:12", id=4)], tmp_path, *FLAGS)
+    qtf_command("forget", NAME, "--state", "state", cwd=tmp_path)
+    assert {row["table"] for row in run_on([], tmp_path, *FLAGS) if row["deleted"]} == {"abilities"}

@@ -59,7 +59,18 @@ def test_an_unsorted_pipe_loses_nothing_either(claims, tmp_path):
     lines = claims.sample(frac=1, random_state=0).to_json(
         orient="records", lines=True, date_format="iso"
     )
-    qtf_command("run", "-", *FLAGS, "--batch-size", 50, "--out", tmp_path, stdin=lines.encode())
+    qtf_command(
+        "run",
+        "-",
+        *FLAGS,
+        "--half-life",
+        "10min",
+        "--batch-size",
+        50,
+        "--out",
+        tmp_path,
+        stdin=lines.encode(),
+    )
     assert tally_of(truths(tmp_path)) == tally(claims)
 
 
@@ -89,6 +100,34 @@ def test_a_replay_with_state_goes_on_from_where_it_was_told_to_stop(claims, fold
     qtf_command(*command, "--finalize", cwd=folder)
     assert tally_of(truths(folder / "out")) == tally(claims)
     assert summary_of(folder / "out")["read"] == len(claims)
+
+
+def test_sorted_rows_are_screened_when_their_turn_comes(tmp_path):
+    rows = [
+        at("09:01", 10, id="a"),
+        at("09:02", 11, id="b"),
+        at("09:12", 20, id="c"),
+        at("09:21", 50, id="a"),
+        {"id": "b", "op": "d"},
+    ]
+    pd.DataFrame(rows).to_csv(tmp_path / "in.csv", index=False)
+    command = ["replay", "in.csv", *FLAGS, "--id", "id", "--retract-when", "op=d", "--out", "out"]
+    qtf_command(*command, cwd=tmp_path)
+    assert truths(tmp_path / "out").claims.tolist() == [2, 1]
+    assert summary_of(tmp_path / "out")["reasons"] == {
+        "late: it corrects a claim in a final window": 2
+    }
+    qtf_command(*command, "--grace", "1h", "--until", "2025-01-01 09:05", cwd=tmp_path)
+    assert truths(tmp_path / "out").claims.tolist() == [2]  # the retraction came after 09:21
+
+
+def test_negative_claims_are_refused_once_a_replay_has_fixed_the_scale(tmp_path):
+    claims = reports(cycles(10, 30) ** 2, 4, workers=15, counting=True)
+    claims.loc[len(claims) - 3 :, "value"] = -5
+    claims.to_parquet(tmp_path / "in")
+    qtf_command("replay", "in", *FLAGS, "--out", "out", cwd=tmp_path, rig=(assign, EARLY))
+    summary = summary_of(tmp_path / "out")
+    assert (summary["method"], summary["rejected"]) == ("robust-m", 3)
 
 
 def test_speed_holds_a_replay_back(tmp_path):

@@ -88,6 +88,20 @@ def test_corrections_reach_open_windows_and_not_final_ones(monkeypatch, left_mem
     pd.testing.assert_frame_equal(engine.latest(), final)
 
 
+def test_with_a_half_life_a_correction_still_reaches_a_claim_in_its_own_batch():
+    engine = qtf.Engine(**LIVE, half_life="10min")
+    engine.update(rows(at("09:00", id="held")))
+    engine.update(rows(at("09:01", id="a"), at("09:30"), at("09:50", id="a")))
+    assert engine.truths().claims.tolist() == [1, 1, 1]
+    engine.update(rows(at("10:20"), at("10:40", id="a")))
+    assert engine.truths().window_start.dt.strftime("%H:%M").tolist() == [
+        "09:00",
+        "09:30",
+        "10:20",
+        "10:40",
+    ]
+
+
 CLAIM = st.tuples(
     st.sampled_from("ab"),
     st.sampled_from(["u", "v", "w", ""]),

@@ -43,7 +43,7 @@ class Reader:
             self.read += len(records)
             reason = str(error).partition(" (")[0].replace(records.source, "its file", 1)
             everything = np.ones(len(records), bool)
-            return ClaimBatch.empty(), self._rejects(records, everything, {reason: everything})
+            return ClaimBatch.empty(), self.reject(records, everything, {reason: everything})
         # Nobody is there to pass a flag to a service, and a topic's messages have many authors.
         if verdict.doubt and self._cli and not self._service and records.scope:
             raise InputError(verdict.doubt)
@@ -92,12 +92,13 @@ class Reader:
                 rejected |= problems[reason]
             batch = batch.filter(~rejected[valid]) if refusals else batch
 
-        rejects = self._rejects(rows, rejected, problems)
+        rejects = self.reject(rows, rejected, problems)
         self.read += len(rows)
         self.filtered += len(rows) - len(rejects) - len(batch)
         return batch, rejects
 
-    def _rejects(self, records: Records, rejected: Mask, problems: dict[str, Mask]) -> pa.Table:
+    def reject(self, records: Records, rejected: Mask, problems: dict[str, Mask]) -> pa.Table:
+        """Count these rows as rejected, each for the first of its problems."""
         rows = np.flatnonzero(rejected)
         if not len(rows):
             return NO_REJECTS

@@ -25,6 +25,8 @@ TOTALS = r"(?i)^((grand |sub-?)?totals?|sum|average|mean|median):?$"
 BAD_TIME = "time is neither a date nor an epoch time; pass --time '' to do without it"
 SHIFTED = "time is in an hour that a change of the clocks skips or repeats; give it an offset"
 
+NEGATIVE = "value is negative, and the model is multiplicative"
+
 
 class Verdict(NamedTuple):
     rows: Records
@@ -79,9 +81,7 @@ def validate(records: Records, given: Mapping, retracting: bool, accepts_negativ
         "value is missing": np.isnan(value) & upsert,
         "value is infinite": np.isinf(value) & upsert,
         "value is beyond 1e100 in size": (np.abs(value) > LARGEST_VALUE) & upsert,
-        "value is negative, and the model is multiplicative": (
-            (value < 0) & upsert & (not accepts_negative)
-        ),
+        NEGATIVE: ((value < 0) & upsert & (not accepts_negative)),
         "; ".join(DOUBTS["time"]): time.doubtful & upsert,
         SHIFTED: time.shifted & upsert,
         BAD_TIME: time.bad & upsert,

@@ -21,30 +21,42 @@ UNMATCHED = "late or unknown: no claim in an open window has this id"
 
 def admit(book: ClaimBook, batch: ClaimBatch, in_turn: bool) -> tuple[ClaimBatch, dict[str, Bools]]:
     """A `Screen`. Rows are `in_turn` unless earlier ones are waiting to be sorted."""
-    options, micros, counts = book.options, book.options.micros, book.store.counts
+    options, micros = book.options, book.options.micros
     refused: dict[str, Bools] = {}
     if options.bounds:
         clipped = np.clip(batch.value, *options.bounds)
         outside = (clipped != batch.value) & ~batch.retract
-        counts["out_of_bounds"] += np.count_nonzero(outside)
+        book.store.counts["out_of_bounds"] += np.count_nonzero(outside)
         if options.out_of_bounds == "reject":
             refused["value is outside the bounds, {:g} to {:g}".format(*options.bounds)] = outside
         elif options.out_of_bounds == "clip":
             batch = replace(batch, value=clipped)
-    by_id = np.False_ if batch.id is None else batch.retract & ~is_empty(batch.id)
     if micros.window or micros.half_life:
-        timed = ~(by_id if micros.window else batch.retract)
+        timed = ~(_by_id(batch) if micros.window else batch.retract)
         refused[UNDATED] = timed & (batch.time == NO_TIME)
         refused[EARLY] = timed & (batch.time > now() + micros.max_skew)
-    if micros.window:
-        refused[LATE] = ~by_id & (batch.time // micros.window < counts["frontier"])
-    if micros.window and batch.id is not None:
-        s, slots = book.store.state, book.ids.find(batch.id)
-        held = s.by_id[slots + 1]
+    refused |= too_late(book, batch, in_turn)
+    return batch, {reason: rows for reason, rows in refused.items() if rows.any()}
+
+
+def too_late(book: ClaimBook, batch: ClaimBatch, in_turn: bool = True) -> dict[str, Bools]:
+    """The rows that would change a final window, by reason."""
+    counts, window = book.store.counts, book.options.micros.window
+    if not window:
+        return {}
+    by_id = _by_id(batch)
+    late = {LATE: ~by_id & (batch.time // window < counts["frontier"])}
+    if batch.id is not None:
+        s = book.store.state
+        held = s.by_id[book.ids.find(batch.id) + 1]
         says = np.where(held < 0, s.superseded["say"][np.maximum(-held, 0)], held)
-        refused[LATE_CORRECTION] = final = held != 0
+        late[LATE_CORRECTION] = final = held != 0
         final[held != 0] = s.tasks["stage"][s.says["task"][says[held != 0]]] == FINAL
         if in_turn and counts["retired_tasks"] and by_id.any():
             added = np.asarray(pc.is_in(batch.id, batch.id.filter(~batch.retract)))
-            refused[UNMATCHED] = by_id & (held == 0) & ~added
-    return batch, {reason: rows for reason, rows in refused.items() if rows.any()}
+            late[UNMATCHED] = by_id & (held == 0) & ~added
+    return late
+
+
+def _by_id(batch: ClaimBatch) -> Bools:
+    return np.zeros(len(batch), bool) if batch.id is None else batch.retract & ~is_empty(batch.id)

@@ -81,7 +81,8 @@ class Core:
         if not (micros.window and micros.half_life and len(batch) > 1) or watermark is None:
             return self._update(batch, watermark)
         with uninterrupted():
-            steps = fading.in_steps(batch, max(micros.half_life, fading.STEPS * micros.window))
+            span = max(micros.half_life, fading.STEPS * micros.window)  # no step within a window
+            steps = fading.in_steps(batch, span, self.book.ids)
             changes = [self._update(rows, min(later, watermark)) for rows, later in steps]
         return merge(changes)
 

@@ -8,6 +8,7 @@ import numpy as np
 from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch
 from qtf_stream.engine.queues import push_all
 from qtf_stream.engine.state import Store
+from qtf_stream.engine.vocabulary import Vocabulary
 from qtf_stream.model.sums import SUMS, fade
 
 STEPS = 8  # in a half-life
@@ -29,12 +30,18 @@ def advance(store: Store) -> None:
         push_all(s.touched, int(store.counts["workers"]))
 
 
-def in_steps(batch: ClaimBatch, half_life: int) -> list[tuple[ClaimBatch, int]]:
+def in_steps(
+    batch: ClaimBatch, half_life: int, held_ids: Vocabulary
+) -> list[tuple[ClaimBatch, int]]:
     """Cut a batch wherever all that follows is a step later, each piece with that later time.
 
     Then windows can close while their workers are still as they were at the time.
     """
     time = np.where(batch.time == NO_TIME, END_OF_TIME, batch.time)
+    if batch.id is not None:  # a correction is as early as the claim that it corrects
+        ids = Vocabulary().encode(batch.id)
+        np.minimum.at(first := np.full(len(batch), END_OF_TIME), ids, time)
+        time = np.where(held_ids.find(batch.id) < 0, first[ids], NO_TIME)
     earliest_left = np.minimum.accumulate(time[::-1])[::-1]
     cuts = np.flatnonzero(np.diff(earliest_left // max(half_life // STEPS, 1))) + 1
     starts, laters = [0, *cuts], [*earliest_left[cuts], END_OF_TIME]

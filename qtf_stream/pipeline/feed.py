@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch, Tables
+from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, TIME, ClaimBatch, Tables
 from qtf_stream.claims.reader import NO_REJECTS, Reader
-from qtf_stream.engine.admission import admit
+from qtf_stream.claims.records import TableRecords
+from qtf_stream.claims.validation import NEGATIVE
+from qtf_stream.engine.admission import admit, too_late
 from qtf_stream.engine.durations import now
 from qtf_stream.pipeline import sorting
 from qtf_stream.pipeline.protocols import Delivery, Positions, Processor
@@ -95,10 +97,6 @@ class Feed:
 
         for delivery in deliveries:
             batch, tables = self._read(delivery, in_turn=False)
-            if not self.plan.resumable:
-                wanted = batch.time <= self.plan.until
-                self.reader.filtered += len(batch) - int(np.count_nonzero(wanted))
-                batch = batch.filter(wanted)
             batches += [batch] * bool(batch)
             rejects += filter(None, tables.values())
             positions |= delivery.positions
@@ -129,9 +127,26 @@ class Feed:
             self.shelved, self.share = self.shelved - len(table), taken / total
             position = {"rows": total, "cursors": [*earlier, [total - 1, order, arrival]]}
             watermark = min(order if following is None else following, now())
-            yield Step(sorting.to_batch(table), {}, {SORTING: position}, watermark)
+            yield Step(*self._screen_again(table), {SORTING: position}, watermark)
+        if not plan.resumable:
+            self.reader.filtered += self.shelved
+            self.shelved, self.exhausted = 0, True
         if self.exhausted:
             yield Step(None, {UNSORTED: None}, {SORTING: None})
+
+    def _screen_again(self, rows: pa.Table) -> tuple[ClaimBatch, Tables]:
+        """While rows wait, windows close and the scale may be fixed."""
+        batch = sorting.to_batch(rows)
+        problems = too_late(self.processor.book, batch)
+        problems[NEGATIVE] = (
+            (batch.value < 0) & ~batch.retract & (not self.processor.accepts_negative)
+        )
+        if not (refused := np.any(list(problems.values()), axis=0)).any():
+            return batch, {}
+        time = pa.array(batch.time, TIME, mask=batch.time == NO_TIME)
+        fields = rows.drop_columns(["time", "order", "arrival"]).append_column("time", time)
+        records = TableRecords(fields, "the valid rows as read", np.asarray(rows["arrival"]) + 1)
+        return batch.filter(~refused), {"rejects": self.reader.reject(records, refused, problems)}
 
     def _read(self, delivery: Delivery, in_turn: bool) -> tuple[ClaimBatch, Tables]:
         if delivery.records is None:

@@ -26,7 +26,6 @@ class Lane:
 
 class Watermark:
     def __init__(self, micros: Micros) -> None:
-        self._half_life = micros.half_life
         self._patience = min(max(micros.grace / 1e6, PATIENCE[0]), PATIENCE[1])
         self._lanes: dict[int, Lane] = {}
         self._rows, self._heard = 0, time.monotonic()
@@ -46,8 +45,6 @@ class Watermark:
         for key, lane in self._lanes.items():
             while lane.marks and (key not in backlog or lane.marks[0][0] + HELD_ROWS <= self._rows):
                 lane.safe = max(lane.safe, lane.marks.popleft()[1])
-            if self._half_life:  # or all of a backlog would be judged by the workers at its end
-                lane.safe = max(lane.safe, lane.seen - self._half_life)
         active = [
             lane.safe
             for key, lane in self._lanes.items()

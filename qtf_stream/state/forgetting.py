@@ -29,10 +29,13 @@ def forget(journal: Journal, worker: str) -> Erased:
     def innocent(rejects: pa.Table) -> pa.Array:
         return pa.array([not mention.search(text) for text in rejects["record"].to_pylist()])
 
+    # One whose claims were all retracted is gone from the engine, but not yet from the log.
+    logged = (rows["worker"] for _, _, rows in journal.db.parts(["claims", "abilities"], 0))
+    named = changes or any(pc.index(workers, worker).as_py() >= 0 for workers in logged)
     with journal.db.transaction():
         rejects = journal.db.keep_rows("rejects", innocent)
         waiting = journal.db.keep_rows(UNSORTED, lambda rows: pc.not_equal(rows["worker"], worker))
-        if not (changes or rejects or waiting or journal.header.unscrubbed):
+        if not (named or rejects or waiting):
             raise InputError(f"the state has no worker called {worker!r}; check the spelling")
         journal.header.unscrubbed = True
         journal.supersede()

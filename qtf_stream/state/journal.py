@@ -226,7 +226,7 @@ class Journal:
         return tables | {"truths": self._still_open(tables["truths"], frontier)}
 
     def _still_open(self, truths: pa.Table, frontier: int | None = None) -> pa.Table:
-        """Without the provisional rows of windows that have since become final."""
+        """Without the rows of windows that are final, which the shelf has."""
         frontier = self.header.frontier if frontier is None else frontier
         if frontier is None or "window_start" not in truths.column_names:
             return truths

@@ -29,10 +29,12 @@ class Shelf:
         return self._given
 
     def keep(self, revision: int, changes: Tables) -> Tables:
-        """Store what belongs here, and return the other changes. UNSORTED as None clears those."""
+        """Store what belongs here, and return what belongs in the log.
+
+        Final rows are in both, so the log knows each key's last. UNSORTED as None clears those.
+        """
         rest = dict(changes)
         if "truths" in rest and "final" in (truths := rest["truths"]).column_names:
-            rest["truths"] = truths.filter(pc.invert(truths["final"]))
             self._keep_finals(revision, truths.filter(truths["final"]))
         if UNSORTED in rest and rest[UNSORTED] is None:
             self.db.drop([UNSORTED])
