@@ -199,7 +199,7 @@ def test_retain_bounds_the_state_and_the_updates(tmp_path):
         kept = [folder / "state/state.sqlite", *(folder / "out/updates").glob("*/*")]
         sizes.append(sum(path.stat().st_size for path in kept))
         assert truths(folder / "out").window_start.nunique() == 13
-    assert sizes[1] < 1.3 * sizes[0]
+    assert sizes[1] < 2 * sizes[0]  # the log swings between one hour and two
 
 
 def test_bounds_and_missing_values_on_the_command_line(tmp_path):
