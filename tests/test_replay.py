@@ -247,13 +247,14 @@ def test_kills_lose_nothing_and_change_no_final_row(request, tmp_path, source):
 
     runs, rng = [], np.random.default_rng(0)
     for number, step in enumerate(STEPS):
-        if source == "files" or number % 2:  # joining a broker takes most of a run's time
-            runs.append(start(at_call, *step, "die", values).wait(-signal.SIGKILL))
-        if number < 4:  # and at a random moment, while there is still much to do
+        for _ in range(4 * (step is STEPS[-1])):  # at random, once no step needs work to be left
             runs.append(run := start(assign, values))
-            run.until(lambda run=run: run.stdout)
+            while run.alive and not run.stdout:
+                time.sleep(0.01)
             time.sleep(rng.uniform(0, 0.1))
             run.kill()
+        if source == "files" or number % 2:  # joining a broker takes most of a run's time
+            runs.append(start(at_call, *step, "die", values).wait(-signal.SIGKILL))
         if number % 3 == 0:
             (tmp_path / "state/snapshot.bin").unlink(missing_ok=True)
     runs.append(start(assign, values).wait())

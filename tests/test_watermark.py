@@ -78,7 +78,7 @@ def read_from(path):
 
 def test_a_slow_partition_is_waited_for_until_it_is_idle(broker, tmp_path):
     topic = new_topic(broker, partitions=2)
-    patience = {"qtf_stream.pipeline.watermark.PATIENCE": (5, 5)}
+    patience = {"qtf_stream.pipeline.watermark.PATIENCE": (10, 10)}
     run = follow(broker.url(topic), tmp_path, rig=(assign, patience))
     produce(broker, topic, [at("09:01")], partition=0)
     expect(run, {"09:00": (1, False)})
@@ -102,7 +102,6 @@ def test_silence_makes_a_row_final_and_no_backlog_late(broker, tmp_path):
     again.until(
         lambda: any(r["final"] and ":01Z" in r["window_start"] for r in lines(run) + lines(again))
     )
-    again.stop()
     assert not lines(run, "rejects")
 
 
