@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qtf_stream as qtf
+from qtf_stream.api import stream
 from qtf_stream.engine import timeline
 from tests.feeds import (
     KEY,
@@ -46,6 +47,16 @@ def test_a_row_is_published_at_once_and_is_final_after_the_grace():
     assert late.rejects.reason.tolist() == ["late: its window is final"] and late.truths.empty
     assert engine.truths().final.tolist() == [True, False]
     assert engine.latest().window_start.tolist() == [edges[1]]
+
+
+def test_silence_closes_a_window_when_the_engine_is_polled(monkeypatch):
+    clock = [1_800_000_000_000_000]
+    monkeypatch.setattr(stream, "now", lambda: clock[0])
+    engine = qtf.Engine(**LIVE)
+    engine.update(rows(at("09:01")))
+    for seconds, finals in ((290, []), (20, [True])):
+        clock[0] += seconds * 1_000_000
+        assert engine.update(rows()).truths.final.tolist() == finals
 
 
 def test_disorder_within_one_update_loses_nothing():

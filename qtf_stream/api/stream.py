@@ -89,6 +89,7 @@ class Engine:
         )
         self._core, self._shelf = Core(options.for_stream()), Shelf()
         self._retain = None if retain is None else to_micros("retain", retain)
+        self._heard = now()  # when it was last given rows
         self._header = Header(settings=self._core.options.settings)
         self._positions: dict[str, Any] = {}  # a command's, if the state was loaded from one
 
@@ -101,7 +102,8 @@ class Engine:
         """Add claims, and iterate on what they change.
 
         Bad rows come back as rejects. If the table as a whole is unusable, this raises
-        `InputError` and the engine is as it was. An empty table does queued work.
+        `InputError` and the engine is as it was. An empty table does queued work, and lets the
+        silence since the last rows close windows.
         """
         reader, records = open_claims(claims)
         batch, rejects = reader.claims(records, self._core.accepts_negative, self._screen)
@@ -157,7 +159,10 @@ class Engine:
     def _apply(self, batch: ClaimBatch, rejects: pa.Table) -> Changes:
         book, before = self._core.book, self._core.book.outcomes()
         newest = int(batch.time[~batch.retract].max(initial=book.store.counts["newest"]))
-        changes = self._core.update(batch, min(newest, now()))
+        silence = now() - self._heard
+        if len(batch) or len(rejects):
+            self._heard, silence = now(), 0
+        changes = self._core.update(batch, min(newest + silence, now()))
         counts = self._header.counts  # for the summary, should a command carry on from here
         for name, count in book.outcomes().items():
             counts[name] = counts.get(name, 0) + count - before[name]
