@@ -87,9 +87,11 @@ class FolderSink:
                 table = table.filter(pc.greater(table["window_end"], pa.scalar(horizon, TIME)))
             file = f"{stem}_{clock or 0}.{self._format}"
             write_tables(self._folder / "updates" / name, {file: table})
-        for part in self._folder.glob("updates/*/*_*") if horizon is not None else ():
+        if horizon is None:
+            return
+        for part in self._folder.glob("updates/*/*_*"):
             with suppress(ValueError):  # it is not one of ours
-                if horizon is not None and int(part.stem.rpartition("_")[2]) <= horizon:
+                if int(part.stem.rpartition("_")[2]) <= horizon:
                     part.unlink(missing_ok=True)
 
 

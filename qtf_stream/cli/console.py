@@ -94,18 +94,18 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
     if known := summary.get("known"):
         say(_what_is_known(known))
     if error := summary.get("error"):
-        say(*_how_wrong(error, unit).splitlines())
+        say(*_how_wrong(error, unit))
 
 
-def _how_wrong(error: Mapping[str, Any], unit: str) -> str:
+def _how_wrong(error: Mapping[str, Any], unit: str) -> list[str]:
     if not error["scored"]:
-        return f"No {unit} has both claims and a truth; check that the names and times are alike."
+        return [f"No {unit} has both claims and a truth; check that the names and times are alike."]
     lines = [
         f"{'On ' + plural(error['scored'], unit) + ' with a truth':<34}{'RMSE':>10}{'MAE':>10}"
     ]
     for name, title in (("published", "What was published at the time"), ("median", "The median")):
         lines.append(f"  {title:<32}{error[name]['rmse']:>10.4g}{error[name]['mae']:>10.4g}")
-    return "\n".join([*lines, f"  The intervals held {error['coverage']:.0%} of the truths."])
+    return [*lines, f"  The intervals held {error['coverage']:.0%} of the truths."]
 
 
 def _what_is_known(known: Mapping[str, Any]) -> str:

@@ -38,9 +38,8 @@ def replay(speed: float | None, until: str | None, truth: str | None, **given: A
         Hindsight(options, read_answers(truth, options.micros.window, given)) if truth else None
     )
     last = END_OF_TIME if until is None else _to_time(until, given["timezone"])
-    stream(
-        given | {"truth": truth}, Plan(sort=True, replay=True, speed=speed, until=last), hindsight
-    )
+    plan = Plan(sort=True, replay=True, speed=speed, until=last)
+    stream(options, given | {"truth": truth}, plan, hindsight)
 
 
 def _to_time(text: str, zone: str | None) -> int:

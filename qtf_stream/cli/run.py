@@ -23,4 +23,4 @@ def run(**given: Any) -> None:
     """
     from qtf_stream.cli.streaming import stream
 
-    stream(given)
+    stream(flags.to_options(given), given)

@@ -4,17 +4,20 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from qtf_stream.cli.flags import Flags, to_mapping, to_options
+from qtf_stream.cli.flags import Flags, to_mapping
 from qtf_stream.cli.wiring import STDIO, is_url, run_pipeline, to_manner
 from qtf_stream.engine.core import Core
 from qtf_stream.engine.durations import to_micros
+from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.feed import Plan
 from qtf_stream.pipeline.protocols import Observer
 from qtf_stream.state.journal import Journal
 
 
-def stream(flags: Flags, plan: Plan | None = None, observer: Observer | None = None) -> None:
-    options, manner = to_options(flags).for_stream(), to_manner(flags)
+def stream(
+    options: Options, flags: Flags, plan: Plan | None = None, observer: Observer | None = None
+) -> None:
+    options, manner = options.for_stream(), to_manner(flags)
     files = not (manner.follow or any(place == STDIO or is_url(place) for place in flags["source"]))
     plan = replace(
         plan or Plan(sort=files and bool(options.window)),
