@@ -48,7 +48,8 @@ def test_changes_to_the_sums_add_across_shards():
         s = copy.deepcopy(core.book.store.state)
         push_each(s.dirty, tasks)
         task_step.solve_dirty(s, np.empty((task_step.SCRATCH_ROWS, 5)), 1e-3)
-        assert s.workers.tobytes() == core.book.store.state.workers.tobytes()
+        for name in s.workers.dtype.names:  # a copy's padding between fields is arbitrary
+            assert s.workers[name].tobytes() == core.book.store.state.workers[name].tobytes()
         return s.deltas.view(float)
 
     tasks = np.arange(1000)
