@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from qtf_stream.api.frames import load, to_frame, to_options
 from qtf_stream.baselines.batch import batch_fit
+from qtf_stream.engine.decisions import decide
 from qtf_stream.engine.options import Duration
 
 
@@ -50,6 +51,7 @@ def fit(
     max_skew: Duration = "5min",
     smooth: bool | None = None,
     half_life: Duration | None = None,
+    target_width: float | None = None,
 ) -> Result:
     """Estimate each task's truth, and each worker's bias and precision.
 
@@ -69,6 +71,7 @@ def fit(
         max_skew: How far past the clock a claim may be dated.
         smooth: Whether a task's last window is the prior for its next. By default it is.
         half_life: The event time in which a worker's old evidence fades by half.
+        target_width: Gives the truths a column `done`: whether the interval is no wider than this.
 
     Raises:
         InputError: An option is wrong, a column is missing, or every row is rejected.
@@ -86,11 +89,13 @@ def fit(
         max_skew=max_skew,
         smooth=smooth,
         half_life=half_life,
+        target_width=target_width,
     )
     processor = batch_fit(options)
     rejects = load(processor, claims, "; see result.rejects")
     # Nothing was published before, so the changes are the results.
-    tables = {name: table.drop_columns("deleted") for name, table in processor.settle().items()}
+    changes = decide(processor.settle(), options)
+    tables = {name: table.drop_columns("deleted") for name, table in changes.items()}
     summary: dict[str, Any] = processor.describe()
     if "known" in summary and not summary["known"]["with_claims"]:
         warnings.warn("no known answer's task has claims; are they spelt alike?", stacklevel=2)

@@ -106,4 +106,6 @@ def _to_array(column: pa.ChunkedArray) -> Any:
         return STR.__from_arrow__(column)
     if pa.types.is_timestamp(column.type):
         return pd.array(column.to_numpy()).tz_localize("UTC")
+    if pa.types.is_boolean(column.type) and column.null_count:  # `done`, where there is no interval
+        return pd.array(column.to_numpy(), "boolean")
     return column.to_numpy().copy()

@@ -15,6 +15,7 @@ from qtf_stream.claims.reader import NO_REJECTS
 from qtf_stream.engine import tables
 from qtf_stream.engine.admission import admit
 from qtf_stream.engine.core import Core
+from qtf_stream.engine.decisions import decide
 from qtf_stream.engine.durations import now, to_micros
 from qtf_stream.engine.options import Duration
 from qtf_stream.model.arrays import Bools
@@ -71,6 +72,7 @@ class Engine:
         max_skew: Duration = "5min",
         smooth: bool | None = None,
         half_life: Duration | None = None,
+        target_width: float | None = None,
         retain: Duration | None = None,
     ) -> None:
         options = to_options(
@@ -86,6 +88,7 @@ class Engine:
             max_skew=max_skew,
             smooth=smooth,
             half_life=half_life,
+            target_width=target_width,
         )
         self._core, self._shelf = Core(options.for_stream()), Shelf()
         self._retain = None if retain is None else to_micros("retain", retain)
@@ -128,7 +131,7 @@ class Engine:
 
     def truths(self) -> pd.DataFrame:
         """Each task's last published row."""
-        return to_frame(pa.table(self._shelf.with_finals(self._core.results()["truths"])))
+        return self._decided(pa.table(self._shelf.with_finals(self._core.results()["truths"])))
 
     def abilities(self) -> pd.DataFrame:
         """Each named worker's last published row."""
@@ -136,7 +139,7 @@ class Engine:
 
     def latest(self) -> pd.DataFrame:
         """The newest row for each task. Without windows, this is `truths()`."""
-        return to_frame(tables.latest(self._core.book))
+        return self._decided(tables.latest(self._core.book))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the engine to a folder, as `qtf run --state` does, replacing any state there."""
@@ -152,6 +155,9 @@ class Engine:
             engine._header, engine._positions = journal.header, journal.positions
             engine._shelf.copy(journal.shelf, 0)
         return engine
+
+    def _decided(self, truths: pa.Table) -> pd.DataFrame:
+        return to_frame(decide({"truths": truths}, self._core.options)["truths"])
 
     def _screen(self, batch: ClaimBatch) -> tuple[ClaimBatch, dict[str, Bools]]:
         return admit(self._core.book, batch, in_turn=True)
@@ -176,4 +182,4 @@ class Engine:
             if self._retain:
                 self._shelf.horizon = frontier - self._retain
             self._shelf.maintain(0)
-        return Changes(changes, rejects)
+        return Changes(decide(changes, self._core.options), rejects)

@@ -23,6 +23,7 @@ def export(**given: Any) -> None:
     from qtf_stream.claims.batch import Tables
     from qtf_stream.cli.console import plural, say
     from qtf_stream.cli.wiring import open_sinks, to_manner
+    from qtf_stream.engine.decisions import decide
     from qtf_stream.pipeline.runner import stamp
     from qtf_stream.state.journal import Journal
     from qtf_stream.state.rows import as_changes
@@ -30,13 +31,14 @@ def export(**given: Any) -> None:
     with ExitStack() as stack:
         journal = Journal(Path(given["state"]).expanduser(), create=False)
         header = stack.enter_context(closing(journal)).header
+        options = journal.options()
         results = (
             {"claims": journal.engine().book.claims()} if given["claims"] else journal.results()
         )
         sizes = {name: len(table) for name, table in results.items()}
 
         def whole() -> Tables:
-            return {n: journal.shelf.with_finals(rows) for n, rows in results.items()}
+            return decide({n: journal.shelf.with_finals(t) for n, t in results.items()}, options)
 
         sinks = open_sinks(stack, given, to_manner(given), list(results), None)
         finals = () if given["claims"] else journal.shelf.finals()
@@ -45,7 +47,7 @@ def export(**given: Any) -> None:
             if changes is not last:
                 sizes["truths"] += len(changes["truths"])
             for sink in sinks.values():
-                sink.publish(stamp(changes, header.epoch, header.revision))
+                sink.publish(stamp(decide(changes, options), header.epoch, header.revision))
         for name, sink in sinks.items():
             for rejects in journal.rejects() if name != "-" else ():
                 sink.publish({"rejects": rejects})

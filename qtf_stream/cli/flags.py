@@ -154,6 +154,12 @@ model = _together(
     ),
     tuning,
     click.option(
+        "--target-width",
+        type=float,
+        metavar="WIDTH",
+        help="Mark a task as done once its interval is no wider than this.",
+    ),
+    click.option(
         "--smooth/--no-smooth",
         default=True,
         help="Use a task's last window as the prior for its next.",

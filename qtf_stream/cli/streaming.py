@@ -31,7 +31,11 @@ def stream(
         if not flags["state"]:
             return run_pipeline(Core(options), flags, manner, None, plan, observer)
         journal = stack.enter_context(closing(Journal(Path(flags["state"]).expanduser())))
+        width = journal.header.settings.get("target_width", options.target_width)
         journal.header.insist_on(options.settings | to_mapping(flags).meaning(), journal.folder)
         if flags["known"] is not None:
             journal.know(options.known)
-        return run_pipeline(journal.engine(), flags, manner, journal, plan, observer)
+        core = journal.engine()
+        if width != options.target_width:  # so that every destination gets each row's new `done`
+            journal.supersede()
+        return run_pipeline(core, flags, manner, journal, plan, observer)

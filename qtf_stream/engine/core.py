@@ -1,15 +1,17 @@
 """The engine: claim batches in, changed rows out."""
 
+from collections.abc import Callable
+
 import pyarrow as pa
 
 from qtf_stream.claims.batch import KEYS, ClaimBatch, Tables, key_of, last_rows
-from qtf_stream.engine import fading, fitting, retiring, tables
+from qtf_stream.engine import explaining, fading, fitting, retiring, tables
 from qtf_stream.engine.choosing import SAMPLE, Chooser
 from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.known import Known
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.queues import push_each
+from qtf_stream.engine.queues import length, push_each
 from qtf_stream.engine.timeline import Timeline
 from qtf_stream.model.arrays import Ints
 from qtf_stream.model.choices import Choices
@@ -36,9 +38,11 @@ class Core:
         crowd["robust"], crowd["smooth"] = options.robust, options.smoothing
         crowd["low"], crowd["high"] = options.limits
         crowd["half_life"] = options.micros.half_life
+        crowd["target_width"] = options.target_width or 0.0
         self.chooser, self.timeline = Chooser(self.book), Timeline(self.book)
         self.iterations, self.converged = 0, True  # of the last full fit
         self.settled = True
+        self.on_final: Callable[[pa.Table], None] | None = None  # is given their explanation
         self._quantiles = quantiles(options.level, options.robust)
         self._known = Known(options, self._quantiles)
 
@@ -66,6 +70,12 @@ class Core:
         store = self.book.store
         unfitted = not self.chooser.fitted_claims and bool(store.counts["claims"])
         return unfitted or fitting.has_backlog(store.state, idle=True)
+
+    @property
+    def queued(self) -> int:
+        """The workers and tasks that are waiting for idle time."""
+        s = self.book.store.state
+        return sum(map(length, (s.urgent, s.waking, s.deferred)))
 
     def load(self, batch: ClaimBatch) -> None:
         """Take in rows, and leave the fitting for later."""
@@ -112,6 +122,11 @@ class Core:
     def results(self) -> Tables:
         """The last published row of every worker, and of every task that is not final."""
         return tables.results(self.book)
+
+    def explain(self, task: str) -> pa.Table:
+        """The claims in memory that count on a task, each as corrected and with its weight."""
+        slots = explaining.slots_of(self.book, task)
+        return explaining.explain(self.book, slots, bool(self.chooser.fitted_claims))
 
     def describe(self) -> dict[str, object]:
         """For the summary of a run."""
@@ -181,6 +196,8 @@ class Core:
         """The rows that have moved or ended. What has ended then leaves memory, if it may."""
         self.timeline.close(ending)
         changes = tables.report(self.book, self._quantiles, self._known.truths, exact)
+        if len(ending) and self.on_final:
+            self.on_final(explaining.explain(self.book, ending, fitted=True))
         if len(ending) and self.retires and (self.chooser.pinned or self.timeline.mature):
             if not (self.chooser.pinned or self.settled):
                 self._refit(self.chooser.choose(SAMPLE))

@@ -9,7 +9,7 @@ from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch
 from qtf_stream.engine.queues import push_all
 from qtf_stream.engine.state import Store
 from qtf_stream.engine.vocabulary import Vocabulary
-from qtf_stream.model.sums import SUMS, fade
+from qtf_stream.model.sums import NAMES, fade
 
 STEPS = 8  # in a half-life
 
@@ -24,9 +24,10 @@ def advance(store: Store) -> None:
     if crowd["clock"] != before:
         share = fade(int(crowd["clock"]) - before, crowd["half_life"])
         for sums in (s.live, s.frozen, s.deltas):
-            for name in SUMS.names or ():
+            for name in NAMES:
                 sums[name] *= share
-        s.workers["peak_c"] *= share
+        for name in ("peak_c", "peak_squares"):
+            s.workers[name] *= share
         push_all(s.touched, int(store.counts["workers"]))
 
 

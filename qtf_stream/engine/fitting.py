@@ -98,7 +98,7 @@ def converge(store: Store, stopping: Stopping, on_sweep: OnSweep | None) -> tupl
         if sweeps >= stopping.plain_sweeps:
             hastening.before_sweep(s)
         s.live.fill(0)
-        s.workers["peak_c"] = 0.0
+        s.workers["peak_c"] = s.workers["peak_squares"] = 0.0
         # There is no use in solving tasks more finely than the workers are known.
         task_step = solve_all(s, scratch, step)
         push_all(s.touched, len(s.workers))

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.engine.core import Core
 from qtf_stream.engine.state import FINAL
+from qtf_stream.engine.tables import FLAG_NAMES
 from qtf_stream.model.arrays import Ints, Table
 from qtf_stream.model.choices import Choices
 
@@ -37,6 +38,7 @@ def restore(core: Core, scalars: dict[str, Any], arrays: dict[str, Table]) -> No
         setattr(owner, name, scalars[name])
     core.chooser.choices = Choices(**scalars["choices"])
     core.book.store.arrays = {name: arrays[name] for name in core.book.store.arrays}
+    core.book.store.crowd["target_width"] = core.options.target_width or 0.0  # it is adjustable
     for name in VOCABULARIES:
         vocabulary = getattr(core.book, name)
         vocabulary.size, vocabulary.seed = scalars[name]
@@ -54,10 +56,10 @@ def republish(
     workers = book.workers.encode(abilities["worker"].combine_chunks())
     book.apply(ClaimBatch.empty())  # makes room for any names that are new
     _fill(arrays["truth_rows"], tasks, truths)
-    multiplicative = pc.equal(abilities["scale"], "multiplicative")
-    _fill(
-        arrays["ability_rows"], workers, abilities.append_column("multiplicative", multiplicative)
-    )
+    coded = abilities.drop_columns("flag")
+    coded = coded.append_column("flag", pc.index_in(abilities["flag"], FLAG_NAMES))
+    coded = coded.append_column("multiplicative", pc.equal(abilities["scale"], "multiplicative"))
+    _fill(arrays["ability_rows"], workers, coded)
     for rows in finals:
         places, numbers = book.place_slots(rows["task"].combine_chunks()), _starts(rows) // window
         newer = (numbers >= arrays["places"]["latest"][places]) | (

@@ -18,7 +18,8 @@ BASELINES = (
 )
 REPEATS = ("last", "first", "all")
 OUT_OF_BOUNDS = ("reject", "clip", "allow")
-ADJUSTABLE = ("grace", "max_skew")  # they say when to wait, not what the claims mean
+WAITS = ("grace", "max_skew")
+ADJUSTABLE = (*WAITS, "target_width")  # they do not change what the claims mean
 
 Duration: TypeAlias = str | timedelta
 
@@ -48,6 +49,7 @@ class Options:
     max_skew: Duration = "5min"
     smooth: bool | None = None
     half_life: Duration | None = None
+    target_width: float | None = None
 
     def __post_init__(self) -> None:
         choices = {"method": METHODS + BASELINES, "repeats": REPEATS}
@@ -61,11 +63,15 @@ class Options:
         offset = self.offset
         if offset is not None and not (isinstance(offset, Real) and 0 <= offset < math.inf):
             raise InputError(f"offset is {offset!r}; give a finite number, 0 or more")
+        width = self.target_width
+        if width is not None and not (isinstance(width, Real) and 0 < width < math.inf):
+            raise InputError(f"target width is {width!r}; give a finite number above 0")
         if self.half_life is not None and self.method in BASELINES:
             raise InputError(f"{self.method} has no half-life; use one of {', '.join(METHODS)}")
         plain = {
             "level": float(self.level),
             "offset": None if offset is None else float(offset),
+            "target_width": None if width is None else float(width),
             "bounds": None if self.bounds is None else _to_bounds(self.bounds),
             "smooth": self.smooth is None or bool(self.smooth),
         }
@@ -94,7 +100,7 @@ class Options:
     def micros(self) -> Micros:
         def parse(name: str, default: int = 0) -> int:
             given = getattr(self, name)
-            return default if given is None else to_micros(name, given, name in ADJUSTABLE)
+            return default if given is None else to_micros(name, given, name in WAITS)
 
         window = parse("window")
         return Micros(window, parse("grace", window), parse("max_skew"), parse("half_life"))

@@ -16,10 +16,9 @@ from qtf_stream.engine.groups import tally
 from qtf_stream.engine.state import NONE
 from qtf_stream.model.choices import Choices
 from qtf_stream.model.smoothing import FILTERS, RATES
-from qtf_stream.model.sums import shift_residuals
+from qtf_stream.model.sums import NAMES, shift_residuals
 
 TABLES = ("past_workers", "past_places")
-SUMS = ("n", "a", "b", "c")
 BELIEF = ("number", "z", "variance")
 
 
@@ -40,7 +39,7 @@ def capture(core: Core) -> tuple[dict[str, Any], Tables]:
         "group": workers["group"].copy(),
         "h": workers["h"] - shift,
         **{name: workers[name].copy() for name in ("vh", "lam")},
-        **{name: sums[name].copy() for name in SUMS},
+        **{name: sums[name].copy() for name in NAMES},
     }
     row = np.full(len(s.workers) + 1, NONE)  # the extra one is for NONE itself
     row[slots] = np.arange(len(slots))
@@ -79,7 +78,7 @@ def restore(core: Core, facts: dict[str, Any], tables: Tables) -> None:
         s.workers["anonymous"][slots] = np.asarray(names) == ""
         for name in ("claims", "h", "vh", "lam"):
             s.workers[name][slots] = workers[name]
-        for name in SUMS:
+        for name in NAMES:
             s.frozen[name][slots] = workers[name]
         _, leaders, groups = np.unique(workers["group"], return_index=True, return_inverse=True)
         s.workers["group"][slots] = slots[leaders[groups]]

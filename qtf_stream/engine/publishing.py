@@ -53,7 +53,8 @@ def report_truths(s: State, quantiles: Floats, known: Floats, exact: bool, slots
             else:
                 truth, lower, upper = _interval(s, t, quantiles)
             bounds = max(abs(lower - row.lower), abs(upper - row.upper))
-            width = 0.0 if exact else upper - lower
+            width, target = 0.0 if exact else upper - lower, s.crowd[0].target_width
+            moved |= (upper - lower <= target) != (row.upper - row.lower <= target)
             if moved or worth_publishing(abs(truth - row.truth), bounds, width):
                 row.truth, row.lower, row.upper, moved = truth, lower, upper, True
         if moved:
@@ -95,11 +96,12 @@ def report_abilities(s: State, exact: bool, slots: Ints) -> int:
         share = 0.0 if exact else ABILITY_SHARE / math.sqrt(max(worker.claims, 1))
         if (
             worker.claims != row.claims
+            or worker.flag != row.flag
             or multiplicative != row.multiplicative
             or abs(bias - row.bias) * math.sqrt(worker.lam) > share
             or abs(worker.lam - row.precision) > share * math.sqrt(2) * worker.lam
         ):
             row.bias, row.precision, row.claims = bias, worker.lam, worker.claims
-            row.multiplicative, slots[count] = multiplicative, w
+            row.multiplicative, row.flag, slots[count] = multiplicative, worker.flag, w
             count += 1
     return count

@@ -1,19 +1,23 @@
 """Dirty sets: first in, first out, each member at most once, in one int32 array.
 
-A queue is two header cells and then a cell for each possible member, which holds the next
+A queue is three header cells and then a cell for each possible member, which holds the next
 member's cell, END, or 0 if it is not queued. So growing it with zeros keeps it valid.
 """
 
 from qtf_stream.model.arrays import Ints
 from qtf_stream.model.jit import inline, kernel
 
-HEAD, TAIL, HEADER = 0, 1, 2
+HEAD, TAIL, LENGTH, HEADER = range(4)
 END = -1
 
 
 @inline
 def pending(queue: Ints) -> bool:
     return bool(queue[HEAD] > 0)
+
+
+def length(queue: Ints) -> int:
+    return int(queue[LENGTH])
 
 
 @inline
@@ -25,6 +29,7 @@ def push(queue: Ints, member: int) -> bool:
     queue[queue[TAIL] if pending(queue) else HEAD] = cell
     queue[TAIL] = cell
     queue[cell] = END
+    queue[LENGTH] += 1
     return True
 
 
@@ -38,6 +43,7 @@ def pop(queue: Ints) -> int:
     member = peek(queue)
     queue[HEAD] = queue[member + HEADER]
     queue[member + HEADER] = 0
+    queue[LENGTH] -= 1
     return member
 
 

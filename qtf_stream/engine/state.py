@@ -88,6 +88,7 @@ WORKER = record(
     seen_h="f8",  # h and lam when its tasks were last woken
     seen_lam="f8",
     peak_c="f8",  # the largest that its live c has been: a measure of the rounding in it
+    peak_squares="f8",  # likewise, of yy + rr
     claims="i8",
     head="i4",
     cursor="i4",  # the next say to wake, if the budget ran out halfway
@@ -96,6 +97,7 @@ WORKER = record(
     counted="i8",  # as how many workers it is in its group's and the crowd's sums
     drifted="?",  # its tasks are to be solved again, not only reported
     anonymous="?",
+    flag="i1",
 )
 
 GROUP = record(
@@ -115,6 +117,7 @@ CROWD = record(
     smooth="?",
     low="f8",  # the bounds
     high="f8",
+    target_width="f8",  # or 0
     half_life="i8",
     clock="i8",  # what ages are measured from
     rate="f8",
@@ -153,7 +156,7 @@ COUNTS = record(
 
 # The rows last published. None has been where `claims` is 0.
 TRUTH_ROW = record(truth="f8", lower="f8", upper="f8", claims="i8")
-ABILITY_ROW = record(bias="f8", precision="f8", claims="i8", multiplicative="?")
+ABILITY_ROW = record(bias="f8", precision="f8", claims="i8", multiplicative="?", flag="i1")
 
 
 class State(NamedTuple):

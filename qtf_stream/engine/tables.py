@@ -8,8 +8,10 @@ from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.engine.publishing import report_abilities, report_truths
 from qtf_stream.engine.state import FINAL
 from qtf_stream.model.arrays import Bools, Floats, Ints, Table
+from qtf_stream.model.flags import FLAGS
 
 SCALES = pa.array(["additive", "multiplicative"], TEXT)
+FLAG_NAMES = pa.array(FLAGS, TEXT)
 
 
 def report(book: ClaimBook, quantiles: Floats, known: Floats, exact: bool) -> Tables:
@@ -56,7 +58,7 @@ def _abilities_table(book: ClaimBook, slots: Ints) -> pa.Table:
     rows = book.store.arrays["ability_rows"].take(slots)
     columns = {"worker": book.workers.names(slots), **_numbers(rows, "bias", "precision")}
     columns["scale"] = SCALES.take(rows["multiplicative"].astype(np.int8))
-    columns["flag"] = pa.nulls(len(rows), TEXT)
+    columns["flag"] = FLAG_NAMES.take(rows["flag"])
     return _table(CHANGES["abilities"], columns, rows)
 
 

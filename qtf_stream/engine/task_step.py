@@ -53,7 +53,7 @@ def _add_scaled_terms(s: State, sums: Row, sign: float, i: int, y: float) -> Non
     task = s.tasks[say.task]
     if crowd.half_life:
         sign *= fade(crowd.clock - s.details[i].time, crowd.half_life)
-    add_claim(sums, sign, say.weight, y - task.z, task.v if crowd.robust else 0.0)
+    add_claim(sums, sign, say.weight, y, y - task.z, task.v if crowd.robust else 0.0)
 
 
 @inline

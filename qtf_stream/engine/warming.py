@@ -16,6 +16,7 @@ def warm_up(options: Options | None = None) -> None:
     rows = np.arange(40)
     names = pa.array(rows).cast(TEXT)
     core.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
+    core.explain("0")
     core.chooser.pinned = True  # so that the windows retire
     core.update(ClaimBatch.empty(), END_OF_TIME)
     wake(core.book.store.state, 0, False)

@@ -8,6 +8,7 @@ from qtf_stream.engine.state import UNSOLVED, State
 from qtf_stream.engine.task_step import add_terms
 from qtf_stream.engine.waking import drift, note_drift
 from qtf_stream.model import paper, robust
+from qtf_stream.model.flags import judge
 from qtf_stream.model.jit import helper, kernel
 from qtf_stream.model.sums import add_sums, clear
 
@@ -23,9 +24,15 @@ def step_workers(s: State, eps: float) -> float:
         w = pop(s.touched)
         worker, live = s.workers[w], s.live[w]
         worker.peak_c = max(worker.peak_c, live.c)
+        worker.peak_squares = max(worker.peak_squares, live.yy + live.rr)
         add_sums(live, s.deltas[w])
         clear(s.deltas[w])
-        if live.n == 0 or worker.claims == 0 or live.c < CANCELLATION * worker.peak_c:
+        if (
+            live.n == 0
+            or worker.claims == 0
+            or live.c < CANCELLATION * worker.peak_c
+            or live.yy + live.rr < CANCELLATION * worker.peak_squares
+        ):
             _recount(s, w)
         h, lam = worker.h, worker.lam
         count_worker(s, w, -1)
@@ -66,6 +73,7 @@ def _estimate(s: State, w: int) -> bool:
             )
     else:
         worker.h, worker.lam = paper.ability(sums)
+    worker.flag = judge(sums, worker.lam, crowd)
     clear(sums)
     return evidence
 
@@ -76,7 +84,7 @@ def _recount(s: State, w: int) -> None:
     live, i = s.live[w], s.workers[w].head
     remaining = live.n  # an exact count, unless claims fade
     clear(live)
-    s.workers[w].peak_c = 0.0
+    s.workers[w].peak_c = s.workers[w].peak_squares = 0.0
     while i and (remaining or s.crowd[0].half_life):
         say = s.says[i]
         if not math.isnan(say.value) and say.weight != UNSOLVED:

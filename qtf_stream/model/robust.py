@@ -24,9 +24,15 @@ LEAST_LAM = 1e-6  # times s0, or a worker who claims 1e100 takes 700 sweeps to s
 
 
 @inline
-def tail_weight(surprise: Any) -> Any:
-    """The weight u of an error whose square is `surprise` times its variance."""
-    return (TAIL + 1) / (TAIL + surprise)
+def tail_weight(squared: Any) -> Any:
+    """The weight u of an error whose square is so many times its variance."""
+    return (TAIL + 1) / (TAIL + squared)
+
+
+@inline
+def surprise(error: float, lam: float, doubt: float) -> float:
+    """A claim's expected squared error, over its worker's variance. `doubt` is v + vh."""
+    return lam * (error * error + doubt)
 
 
 @inline
@@ -37,10 +43,10 @@ def refine_truth(
     pull = precision = misfit = 0.0
     for i in range(len(corrected)):
         error = corrected[i] - z
-        surprise = lam[i] * (error * error + v + vh[i])
-        u = tail_weight(g * surprise)
+        squared = surprise(error, lam[i], v + vh[i])
+        u = tail_weight(g * squared)
         weight[i] = u
-        misfit += u * surprise
+        misfit += u * squared
         precision += u * lam[i]
         pull += u * lam[i] * error
     g = max((DIFFICULTY_PRIOR + len(corrected)) / (DIFFICULTY_PRIOR + misfit), LEAST_G)

@@ -3,6 +3,8 @@
 With r = y - z a claim's residual, w its weight and v the variance of its task's truth:
 
     n = sum 1      a = sum w      b = sum w r      c = sum w (r^2 + v)
+
+The others are the plain sums of y, r and their products, from which a worker is flagged.
 """
 
 from typing import Any
@@ -10,16 +12,22 @@ from typing import Any
 from qtf_stream.model.arrays import Row, record
 from qtf_stream.model.jit import inline
 
-SUMS = record(n="f8", a="f8", b="f8", c="f8")
+NAMES = ("n", "a", "b", "c", "y", "yy", "r", "rr", "yr")
+SUMS = record(**dict.fromkeys(NAMES, "f8"))
 
 
 @inline
-def add_claim(sums: Row, sign: float, weight: float, residual: float, v: float) -> None:
+def add_claim(sums: Row, sign: float, weight: float, y: float, r: float, v: float) -> None:
     """Add one claim's terms, or with sign -1 take them back. A faded claim has a smaller sign."""
     sums.n += sign
     sums.a += sign * weight
-    sums.b += sign * weight * residual
-    sums.c += sign * weight * (residual * residual + v)
+    sums.b += sign * weight * r
+    sums.c += sign * weight * (r * r + v)
+    sums.y += sign * y
+    sums.yy += sign * y * y
+    sums.r += sign * r
+    sums.rr += sign * r * r
+    sums.yr += sign * y * r
 
 
 @inline
@@ -34,11 +42,17 @@ def add_sums(sums: Row, other: Row) -> None:
     sums.a += other.a
     sums.b += other.b
     sums.c += other.c
+    sums.y += other.y
+    sums.yy += other.yy
+    sums.r += other.r
+    sums.rr += other.rr
+    sums.yr += other.yr
 
 
 @inline
 def clear(sums: Row) -> None:
     sums.n = sums.a = sums.b = sums.c = 0.0
+    sums.y = sums.yy = sums.r = sums.rr = sums.yr = 0.0
 
 
 @inline
@@ -57,3 +71,6 @@ def shift_residuals(sums: Row, by: Any) -> None:
     """The sums as they would be had every residual been larger by `by`."""
     sums.c = _expand(sums, -by, 0.0)
     sums.b += by * sums.a
+    sums.rr += by * (2 * sums.r + by * sums.n)
+    sums.r += by * sums.n
+    sums.yr += by * sums.y

@@ -12,6 +12,7 @@ import pyarrow as pa
 from qtf_stream.claims.batch import END_OF_TIME, KEYS, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
+from qtf_stream.engine.decisions import decide
 from qtf_stream.engine.durations import now
 from qtf_stream.pipeline.feed import Feed, Plan, Step
 from qtf_stream.pipeline.protocols import Observer, Positions, Processor, Progress, Sink, Source
@@ -116,6 +117,7 @@ class Pipeline:
         else:
             self._shelf.keep(header.revision, changes)
         changes.pop(UNSORTED, None)
+        changes = decide(changes, self._processor.book.options)
         if self._observer:
             self._observer.see(batch, changes)
         stamped = stamp(changes, header.epoch, header.revision)
@@ -125,7 +127,8 @@ class Pipeline:
     def _resend(self) -> None:
         for name, sink in self._sinks.items():
             for revision, changes in self._journal.outbox(name) if self._journal else ():
-                sink.publish(stamp(changes, self._header.epoch, revision))
+                decided = decide(changes, self._processor.book.options)
+                sink.publish(stamp(decided, self._header.epoch, revision))
 
     def _flush(self, last: bool) -> None:
         started, header, summary = time.monotonic(), self._header, self._summary()
@@ -143,8 +146,8 @@ class Pipeline:
     def _results(self) -> Tables:
         results = self._processor.results()
         if "truths" in results:
-            return results | {"truths": self._shelf.with_finals(results["truths"])}
-        return results
+            results = results | {"truths": self._shelf.with_finals(results["truths"])}
+        return decide(results, self._processor.book.options)
 
     def _counts(self) -> dict[str, int]:
         """Of this run's rows. Those that are waiting on the shelf are not yet read."""

@@ -66,13 +66,17 @@ class Journal:
         with self.db.transaction():
             self.db.put_facts("known", {"answers": list(answers.items())})
 
+    def options(self) -> Options:
+        """One that is newer than the state has its default."""
+        pairs = self.db.facts("known").get("answers", [])
+        known = {key if isinstance(key, str) else tuple(key): truth for key, truth in pairs}
+        saved = self.header.settings
+        return Options(**{n: saved[n] for n in Options().settings if n in saved}, known=known)
+
     def engine(self) -> Core:
         """The engine as it was at the last commit."""
         header, db = self.header, self.db
-        pairs = db.facts("known").get("answers", [])
-        known = {key if isinstance(key, str) else tuple(key): truth for key, truth in pairs}
-        settings = {name: header.settings[name] for name in Options().settings}
-        core = self._core = Core(Options(**settings, known=known))
+        core = self._core = Core(self.options())
         usable = range(header.compacted, header.revision + 1)
         after = snapshot.read_snapshot(self.folder, core, header.epoch, usable)
         self._snapshot_revision = after
