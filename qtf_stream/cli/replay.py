@@ -6,6 +6,7 @@ import click
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.cli import flags
+from qtf_stream.cli.serving import serve_flags
 
 
 @click.command()
@@ -19,6 +20,7 @@ from qtf_stream.cli import flags
 @click.option("--until", metavar="TIME", help="Stop after the claims of this time.")
 @click.option("--truth", metavar="FILE", help="Score what was published against these truths.")
 @flags.keeping
+@serve_flags
 @flags.model
 @flags.reading
 @flags.config

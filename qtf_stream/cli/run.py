@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from qtf_stream.cli import flags
+from qtf_stream.cli.serving import serve_flags
 
 
 @click.command()
@@ -12,6 +13,7 @@ from qtf_stream.cli import flags
 @flags.keeping
 @click.option("--follow", is_flag=True, help="Keep reading as claims arrive, until stopped.")
 @click.option("--skip-lost", is_flag=True, help="Go on if unread Kafka messages were deleted.")
+@serve_flags
 @flags.model
 @flags.reading
 @flags.config

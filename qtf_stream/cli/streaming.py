@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from qtf_stream.cli.flags import Flags, to_mapping
+from qtf_stream.cli.serving import served
 from qtf_stream.cli.wiring import STDIO, is_url, run_pipeline, to_manner
 from qtf_stream.engine.core import Core
 from qtf_stream.engine.durations import to_micros
@@ -26,16 +27,24 @@ def stream(
         retain=None if flags["retain"] is None else to_micros("retain", flags["retain"]),
     )
     with ExitStack() as stack:
+        monitor = stack.enter_context(served(flags))
         if flags["state"] or manner.follow:  # otherwise there is nothing to carry on from
             stack.enter_context(manner.stop.on_signals())
-        if not flags["state"]:
-            return run_pipeline(Core(options), flags, manner, None, plan, observer)
-        journal = stack.enter_context(closing(Journal(Path(flags["state"]).expanduser())))
-        width = journal.header.settings.get("target_width", options.target_width)
-        journal.header.insist_on(options.settings | to_mapping(flags).meaning(), journal.folder)
-        if flags["known"] is not None:
-            journal.know(options.known)
-        core = journal.engine()
-        if width != options.target_width:  # so that every destination gets each row's new `done`
-            journal.supersede()
-        return run_pipeline(core, flags, manner, journal, plan, observer)
+        journal = None
+        if flags["state"]:
+            journal = stack.enter_context(closing(Journal(Path(flags["state"]).expanduser())))
+        core = _restored(journal, options, flags) if journal else Core(options)
+        if monitor:
+            monitor.follow(core, manner)
+        run_pipeline(core, flags, manner, journal, plan, observer, monitor)
+
+
+def _restored(journal: Journal, options: Options, flags: Flags) -> Core:
+    width = journal.header.settings.get("target_width", options.target_width)
+    journal.header.insist_on(options.settings | to_mapping(flags).meaning(), journal.folder)
+    if flags["known"] is not None:
+        journal.know(options.known)
+    core = journal.engine()
+    if width != options.target_width:  # so that every destination gets each row's new `done`
+        journal.supersede()
+    return core

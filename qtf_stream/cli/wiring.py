@@ -24,7 +24,7 @@ from qtf_stream.engine.options import Options
 from qtf_stream.engine.warming import warm_up
 from qtf_stream.pipeline.feed import Plan
 from qtf_stream.pipeline.processors import ClaimList
-from qtf_stream.pipeline.protocols import Manner, Observer, Processor, Sink, Source
+from qtf_stream.pipeline.protocols import Manner, Observer, Processor, Sink, Source, Watcher
 from qtf_stream.pipeline.runner import Pipeline
 from qtf_stream.pipeline.sources import Sources
 from qtf_stream.state.journal import Journal
@@ -48,10 +48,11 @@ def run_pipeline(
     journal: Journal | None = None,
     plan: Plan | None = None,
     observer: Observer | None = None,
+    watcher: Watcher | None = None,
 ) -> None:
     manner, plan, book = manner or to_manner(flags), plan or Plan(), processor.book
     reader = Reader(to_mapping(flags), service=manner.follow)
-    source = _source(flags, manner)
+    source = flags.get("feed") or _source(flags, manner)  # the demo brings its own
     listing = type(processor) is ClaimList
     live = (
         (lambda: (book.clock, plan.horizon(book.clock))) if manner.follow or plan.replay else None
@@ -68,7 +69,7 @@ def run_pipeline(
             gc.freeze()
             gc.set_threshold(200_000)
             pipeline = Pipeline(
-                reader, processor, sinks, journal, plan, flags["batch_size"], observer
+                reader, processor, sinks, journal, plan, flags["batch_size"], observer, watcher
             )
             summary = pipeline.run(source, manner.stop, progress)
     except InputError:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import pyarrow as pa
+
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.records import Records
 from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.pipeline.stopping import Stop
+from qtf_stream.state.header import Header
 
 Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes up
 
@@ -22,6 +25,17 @@ class Delivery(NamedTuple):
 Deliveries: TypeAlias = Generator[Delivery, None, None]
 
 
+class Probe(Protocol):
+    """A way to ask after a connector's server, from another thread."""
+
+    name: str
+
+    def look(self) -> int | None:
+        """The messages that a source is behind by. Raises OSError if the server is down."""
+
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Manner:
     """How connectors behave in this run."""
@@ -30,6 +44,7 @@ class Manner:
     windowed: bool = False  # so it matters whether a source has a backlog
     timeout: float = 30.0  # seconds of patience with a broker or a half-written file
     stop: Stop = field(default_factory=Stop)
+    probes: list[Probe] = field(default_factory=list)  # connectors add their own
 
 
 class Source(Protocol):
@@ -81,6 +96,29 @@ class Processor(Protocol):
 
     def describe(self) -> dict[str, object]:
         """Its part of the summary."""
+
+
+class Explainer(Processor, Protocol):
+    """An engine that can be served."""
+
+    on_final: Callable[[pa.Table], None] | None
+
+    @property
+    def queued(self) -> int: ...
+
+    def explain(self, task: str) -> pa.Table: ...
+
+
+class Watcher(Protocol):
+    """Shows a run while it goes on. No call may wait for a reader."""
+
+    def begin(self, header: Header, results: Tables, horizon: int) -> None:
+        """Take what was published before this run. Windows that end by the horizon have expired."""
+
+    def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None: ...
+
+    def rest(self, seconds: float, watermark: int | None, horizon: int) -> None:
+        """A step has ended, after this long. The engine is as last committed, and may be read."""
 
 
 class Observer(Protocol):

@@ -15,7 +15,15 @@ from qtf_stream.claims.reader import Reader
 from qtf_stream.engine.decisions import decide
 from qtf_stream.engine.durations import now
 from qtf_stream.pipeline.feed import Feed, Plan, Step
-from qtf_stream.pipeline.protocols import Observer, Positions, Processor, Progress, Sink, Source
+from qtf_stream.pipeline.protocols import (
+    Observer,
+    Positions,
+    Processor,
+    Progress,
+    Sink,
+    Source,
+    Watcher,
+)
 from qtf_stream.pipeline.stopping import Stop, StoppedError
 from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
@@ -36,10 +44,11 @@ class Pipeline:
         plan: Plan,
         size: int,
         observer: Observer | None = None,
+        watcher: Watcher | None = None,
     ) -> None:
         """Sinks go by the names under which the journal remembers what they were given."""
         self._reader, self._processor, self._sinks = reader, processor, sinks
-        self._journal, self._plan, self._observer = journal, plan, observer
+        self._journal, self._plan, self._observer, self._watcher = journal, plan, observer, watcher
         self._header, self._shelf = (
             (journal.header, journal.shelf) if journal else (Header(), Shelf())
         )
@@ -59,6 +68,8 @@ class Pipeline:
             stop.check()
             progress.settling(sweeps)
 
+        if self._watcher:
+            self._watcher.begin(self._header, self._results(), self._shelf.horizon)
         self._resend()
         feed, usable = self._feed, True
         positions = dict(self._journal.positions) if self._journal else {}
@@ -92,7 +103,7 @@ class Pipeline:
         return min(newest if self._feed.exhausted else self._plan.until, now())
 
     def _take(self, step: Step) -> None:
-        processor, batch, changes = self._processor, step.batch, {}
+        started, processor, batch, changes = time.monotonic(), self._processor, step.batch, {}
         if batch and self._journal:
             self._journal.stage(batch)
         closing_time = processor.book.next_frontier(step.watermark) is not None
@@ -100,6 +111,8 @@ class Pipeline:
             changes = processor.update(batch, step.watermark)
         read = bool(batch or step.tables or step.positions)
         self._commit(batch or ClaimBatch.empty(), changes | step.tables, step.positions, read)
+        if self._watcher:
+            self._watcher.rest(time.monotonic() - started, step.watermark, self._shelf.horizon)
 
     def _commit(
         self, batch: ClaimBatch, changes: Tables, positions: Positions, read: bool = False
@@ -120,6 +133,8 @@ class Pipeline:
         changes = decide(changes, self._processor.book.options)
         if self._observer:
             self._observer.see(batch, changes)
+        if self._watcher:
+            self._watcher.committed(header, batch, changes)
         stamped = stamp(changes, header.epoch, header.revision)
         for sink in self._sinks.values():
             sink.publish(stamped)

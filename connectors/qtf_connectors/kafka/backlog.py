@@ -1,5 +1,6 @@
 """Which of a topic's partitions we are behind on."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from kafka import IsolationLevel, OffsetSpec, TopicPartition
@@ -13,14 +14,18 @@ class Backlog:
         self._goals: dict[int, int] = {}
 
     def measure(self, admin: Any, topic: str, offsets: dict[int, int]) -> None:
-        # Not through the consumer, where the question would queue behind a waiting fetch.
-        wanted = {TopicPartition(topic, partition): OffsetSpec.LATEST for partition in offsets}
-        ends = admin.list_partition_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
         behind = []
-        for part, end in ends.items():
-            at, goal = offsets[part.partition], self._goals.pop(part.partition, None)
-            if at < end.offset:
+        for partition, end in end_offsets(admin, topic, offsets).items():
+            at, goal = offsets[partition], self._goals.pop(partition, None)
+            if at < end:
                 reached = goal is not None and at >= goal
-                self._goals[part.partition] = end.offset if reached or goal is None else goal
-                behind += [part.partition] * (not reached)
+                self._goals[partition] = end if reached or goal is None else goal
+                behind += [partition] * (not reached)
         self.partitions = tuple(behind)
+
+
+def end_offsets(admin: Any, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+    """Not through the consumer, where the question would queue behind a waiting fetch."""
+    wanted = {TopicPartition(topic, partition): OffsetSpec.LATEST for partition in partitions}
+    ends = admin.list_partition_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
+    return {part.partition: end.offset for part, end in ends.items()}

@@ -95,6 +95,10 @@ class Link:
                 )
         return future.result()
 
+    @property
+    def down(self) -> bool:
+        return bool(self._down_since)
+
     def worked(self) -> None:
         if self._down_since:
             log.info("Kafka at %s is back.", self.address.servers)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from kafka import KafkaAdminClient, KafkaProducer, errors
 
 from qtf_connectors.kafka.link import Link
+from qtf_connectors.kafka.probe import BrokerProbe
 from qtf_stream.claims.batch import KEYS, Tables, key_of
 from qtf_stream.pipeline.stopping import StoppedError
 
@@ -26,6 +27,7 @@ class KafkaSink:
         self._link, topic = link, link.address.topic
         self._topics = {name: topic if name == "claims" else f"{topic}.{name}" for name in tables}
         self._producer: Any = None
+        link.manner.probes.append(BrokerProbe(link))
         self._deliver([])  # so that a wrong address shows before anything is read
 
     def publish(self, changes: Tables) -> None:

@@ -10,6 +10,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicParti
 from qtf_connectors.kafka.backlog import Backlog
 from qtf_connectors.kafka.link import Link
 from qtf_connectors.kafka.messages import KafkaRecords
+from qtf_connectors.kafka.probe import BrokerProbe
 from qtf_stream.claims.errors import InputError
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 from qtf_stream.pipeline.stopping import StoppedError
@@ -36,6 +37,7 @@ class KafkaSource:
         self._backlog = Backlog()
         self._survey_due = 0.0
         self._said: set[str] = set()
+        link.manner.probes.append(BrokerProbe(link, lambda: self._offsets | self._committed))
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         saved = positions.get(self._key, {"id": None, "offsets": {}})

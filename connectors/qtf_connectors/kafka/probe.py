@@ -1,0 +1,44 @@
+"""Asking after a broker with a client of its own, so that a quiet or a stuck run can be told of."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kafka import KafkaAdminClient, errors
+
+from qtf_connectors.kafka.backlog import end_offsets
+from qtf_connectors.kafka.link import Link
+from qtf_stream.pipeline.stopping import StoppedError
+
+
+class BrokerProbe:
+    def __init__(self, link: Link, offsets: Callable[[], Mapping[int, int]] | None = None) -> None:
+        """`offsets` says how far a source has committed, by partition."""
+        self.name = f"the {'source' if offsets else 'destination'}'s Kafka"
+        self._watched, self._offsets = link, offsets
+        self._link = Link(link.address, link.settings, link.manner)
+        self._admin: Any = None
+
+    def look(self) -> int | None:
+        try:
+            lag = self._link.call(self._ask)
+        except (errors.KafkaError, OSError, StoppedError) as error:
+            self.close()
+            raise ConnectionError(str(error)) from error
+        if self._watched.down:  # a cluster may answer, and yet have lost the partitions we need
+            raise ConnectionError("the run's own calls are failing")
+        return lag
+
+    def close(self) -> None:
+        self._admin = None
+        self._link.close()
+
+    def _ask(self) -> int | None:
+        admin = self._admin = self._admin or self._link.client(KafkaAdminClient)
+        if not self._offsets:
+            admin.describe_cluster()
+            return None
+        offsets, name = self._offsets(), self._link.address.topic
+        (topic,) = admin.describe_topics([name])
+        partitions = [part["partition_index"] for part in topic["partitions"]]
+        ends = end_offsets(admin, name, partitions) if partitions else {}
+        return sum(max(end - offsets.get(partition, end), 0) for partition, end in ends.items())

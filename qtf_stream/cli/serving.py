@@ -1,0 +1,69 @@
+"""`--serve`, and who may read what it serves."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from qtf_stream.claims.errors import InputError
+from qtf_stream.cli.flags import F, Flags
+
+if TYPE_CHECKING:
+    from qtf_stream.service.monitor import Monitor
+
+TOKEN = "QTF_TOKEN"
+
+
+def serve_flags(command: F) -> F:
+    command = click.option(
+        "--no-auth", is_flag=True, help="Serve other machines without asking for a token."
+    )(command)
+    command = click.option(
+        "--token-file", metavar="FILE", help=f"The API's bearer token.  [default: ${TOKEN}]"
+    )(command)
+    return click.option(
+        "--serve",
+        metavar="HOST:PORT",
+        help="Serve the dashboard, API and metrics while it runs. A port alone is on loopback.",
+    )(command)
+
+
+def check_flags(flags: Flags) -> None:
+    if flags["serve"] is None and (flags["token_file"] or flags["no_auth"]):
+        raise InputError("--token-file and --no-auth are for the server; add --serve")
+
+
+@contextmanager
+def served(flags: Flags) -> Iterator["Monitor | None"]:
+    """The server comes first, so that it answers while the rest is loading."""
+    check_flags(flags)
+    if flags["serve"] is None:
+        yield None
+        return
+    token = _token(flags)
+    from qtf_stream.service.monitor import Monitor
+    from qtf_stream.service.server import serving
+
+    state = Path(flags["state"]).expanduser() if flags["state"] else None
+    monitor = Monitor(state, simulated="feed" in flags)
+    with serving(monitor, flags["serve"], token, flags["no_auth"]):
+        yield monitor
+
+
+def _token(flags: Flags) -> str | None:
+    """No message here repeats it."""
+    if where := flags["token_file"]:
+        try:
+            token = Path(where).expanduser().read_text("utf-8-sig", "replace").strip()
+        except OSError as error:
+            raise InputError(f"--token-file {where} cannot be read: {error.strerror}") from error
+    elif not (token := os.environ.get(where := TOKEN, "").strip()):
+        return None
+    if not (token and token.isascii() and token.isprintable()):
+        raise InputError(f"{where} holds no usable token; give one line of printable ASCII")
+    if flags["no_auth"]:
+        raise InputError(f"{where} gives a token, and --no-auth says to ask for none; drop one")
+    return token

@@ -1,0 +1,1 @@
+"""The HTTP service: queries, events, health and metrics, beside a running pipeline."""

@@ -1,0 +1,121 @@
+"""The web application: a handler for each route, and the dashboard's files."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from qtf_stream.service import views
+from qtf_stream.service.desk import Desk, View
+from qtf_stream.service.encoding import to_json
+from qtf_stream.service.errors import busy
+from qtf_stream.service.guard import refusal
+from qtf_stream.service.metrics import registry_of
+from qtf_stream.service.monitor import Monitor
+from qtf_stream.service.openapi import description
+from qtf_stream.service.parameters import Query, read_query
+from qtf_stream.service.routes import EVENTS, JSON, ROUTES
+from qtf_stream.service.status import readiness, status
+
+DASHBOARD = Path(__file__).with_name("dashboard")
+MOST_LISTENERS = 100
+ADVICE = {
+    404: "there is nothing at this path; /openapi.json lists the routes",
+    405: "the API is read-only; use GET",
+}
+
+
+def application(monitor: Monitor) -> Starlette:
+    api = Handlers(monitor)
+    handlers: dict[str, Callable[[Request], Awaitable[Response]]] = {
+        "/api/truths": partial(api.rows, views.truths),
+        "/api/abilities": partial(api.rows, views.abilities),
+        "/api/rejects": partial(api.rows, views.rejects),
+        "/api/claims": partial(api.claims, views.claims),
+        "/api/explanation": partial(api.claims, views.explanation),
+        "/api/status": api.status,
+        "/api/events": api.events,
+        "/healthz": api.health,
+        "/readyz": api.readiness,
+        "/metrics": api.metrics,
+        "/openapi.json": api.description,
+    }
+    files = Mount("/", StaticFiles(directory=DASHBOARD, html=True, check_dir=False))
+    routes = [*(Route(path, handlers[path]) for path in ROUTES), files]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _explain})
+
+
+class Handlers:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor, self._registry, self._listeners = monitor, registry_of(monitor), 0
+
+    async def rows(self, view: View, request: Request) -> Response:
+        query = _query(request)
+        return Response(await self._desk.read(view, query), media_type=JSON)
+
+    async def claims(self, view: View, request: Request) -> Response:
+        query = _query(request)
+        return Response(await self._desk.ask(view, query), media_type=JSON)
+
+    async def status(self, request: Request) -> Response:
+        _query(request)
+        return _json(status(self._monitor))
+
+    async def events(self, request: Request) -> Response:
+        _query(request)
+        if self._listeners >= MOST_LISTENERS:
+            raise busy(f"{MOST_LISTENERS} clients are listening already")
+        stream = self._desk.board.events.stream(request.headers.get("last-event-id", ""))
+        body = () if request.method == "HEAD" else self._counted(stream)
+        return StreamingResponse(body, media_type=EVENTS, headers={"X-Accel-Buffering": "no"})
+
+    async def health(self, _: Request) -> Response:
+        return _json({"alive": True})
+
+    async def readiness(self, _: Request) -> Response:
+        answer = readiness(self._monitor)
+        if answer["ready"]:
+            return _json(answer)
+        return Response(to_json(answer), 503, {"Retry-After": "1"}, JSON)
+
+    async def metrics(self, _: Request) -> Response:
+        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def description(self, _: Request) -> Response:
+        return _json(description())
+
+    @property
+    def _desk(self) -> Desk:
+        if not self._monitor.desk:
+            raise busy(f"the run is {self._monitor.phase}")
+        return self._monitor.desk
+
+    async def _counted(self, stream: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        self._listeners += 1
+        try:
+            async for text in stream:
+                yield text
+        finally:
+            self._listeners -= 1
+
+
+def _query(request: Request) -> Query:
+    parameters = ROUTES[request.scope["path"]].parameters
+    return read_query(request.query_params.multi_items(), parameters)
+
+
+def _json(answer: object) -> Response:
+    return Response(to_json(answer), media_type=JSON)
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    code, ours = error.status_code, ";" in error.detail
+    return refusal(code, error.detail if ours else ADVICE.get(code, error.detail), error.headers)

@@ -1,0 +1,37 @@
+"""Whether a broker is there, and how far behind we are, however busy or idle the pipeline is."""
+
+import threading
+import time
+from contextlib import closing, suppress
+
+from qtf_stream.pipeline.protocols import Probe
+
+LOOK_SECONDS = 2.0  # between looks, at most
+SILENT_SHARE = 2 / 3  # of the timeout, with no answer, means down
+
+
+class Lookout:
+    def __init__(self, probe: Probe, timeout: float) -> None:
+        self.lag: int | None = None
+        self._probe, self._timeout = probe, timeout
+        self._answered: float | None = None
+        self._closing = threading.Event()
+        threading.Thread(target=self._watch, name="lookout", daemon=True).start()
+
+    @property
+    def trouble(self) -> str | None:
+        if self._answered is None:
+            return f"{self._probe.name} has not answered yet"
+        if (silence := time.monotonic() - self._answered) > SILENT_SHARE * self._timeout:
+            return f"{self._probe.name} has been unreachable for {silence:.0f} s"
+        return None
+
+    def close(self) -> None:
+        self._closing.set()
+
+    def _watch(self) -> None:
+        with closing(self._probe):
+            while not self._closing.is_set():
+                with suppress(OSError):
+                    self.lag, self._answered = self._probe.look(), time.monotonic()
+                self._closing.wait(min(LOOK_SECONDS, self._timeout / 10))
