@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
 
-.PHONY: demo broker test lint benchmark check-wheel
+.PHONY: demo broker kernels test lint benchmark screenshot check-wheel
 
 demo: .venv/runtime
 	$(BIN)/qtf demo
@@ -10,8 +10,10 @@ demo: .venv/runtime
 broker: .venv/runtime
 	exec $(BIN)/python -m tests.broker $(PORT)
 
-test: .venv/dev
+kernels: .venv/dev
 	$(BIN)/python -c "from qtf_stream.engine.warming import warm_up; warm_up()"
+
+test: kernels
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev
@@ -24,12 +26,16 @@ benchmark: .venv/runtime
 	set -e; for name in accuracy methods baselines paper windows incremental service; do \
 	$(BIN)/python -m benchmarks.$$name; done
 
+screenshot: kernels
+	$(BIN)/python -m tests.screenshot
+
 # An editable install can hide a packaging mistake, so this runs outside the checkout.
 check-wheel: .venv/dev
 	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
 	$(BIN)/python -m build --outdir "$$away" >/dev/null; \
 	$(PYTHON) -m venv "$$away/venv"; cd "$$away"; \
-	venv/bin/pip install --quiet ./*.whl; venv/bin/qtf demo
+	venv/bin/pip install --quiet ./*.whl; venv/bin/qtf demo; \
+	diff -r "$(CURDIR)/qtf_stream/service/dashboard" venv/lib/*/site-packages/qtf_stream/service/dashboard
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -31,6 +32,10 @@ REAL_SETS = {
 
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def tool(name):
+    return shutil.which(name) or unavailable(f"{name} is not on the PATH")
 
 
 def frame(rows, *extra):

@@ -37,7 +37,7 @@ def test_examples(page, tmp_path, monkeypatch, request):
 @pages
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / (target or page.name)).read_text()
+        text = (page.parent / (target or page.name)).read_text(errors="replace")  # or a picture
         headings = re.findall(r"^#+ (.*)", text, re.M)
         anchors = [
             re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings

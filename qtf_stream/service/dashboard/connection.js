@@ -1,0 +1,44 @@
+// Whether what is shown is live, and the token if one is wanted.
+
+import { setToken, token } from "./api.js";
+import { byId, show } from "./dom.js";
+
+const main = document.querySelector("main");
+
+export function showConnection(status) {
+  for (const sign of document.querySelectorAll(".simulated")) sign.hidden = !status.simulated;
+  main.hidden = status.revision == null;
+  main.classList.remove("stale");
+  if (status.ready) say("good", "Live");
+  else say("warn", "Not ready", `The service is not ready: ${status.why_not_ready.join("; ")}.`);
+}
+
+export function showFailure(error) {
+  if (error.status === 401) return askForToken();
+  main.classList.add("stale");
+  const cause = error.status ? `The service answered ${error.status}.` : "The connection is lost.";
+  say("bad", "Offline", `${cause} What you see is out of date. Trying again…`);
+}
+
+function say(tone, state, notice) {
+  byId("state").className = `tag ${tone}`;
+  byId("notice").className = tone;
+  show(byId("state"), state);
+  show(byId("notice"), notice);
+}
+
+function askForToken() {
+  say("warn", "Locked");
+  main.hidden = true;
+  byId("login").hidden = false;
+  byId("refused").hidden = !token();
+  byId("token").focus();
+}
+
+byId("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  setToken(byId("token").value.trim());
+  event.target.reset();
+  event.target.hidden = true;
+  say("", "Connecting");
+});

@@ -1,0 +1,103 @@
+// The chosen place or task: its value, its history, and the claims behind it.
+
+import { get } from "./api.js";
+import { chart, period, startOf } from "./chart.js";
+import { byId, html, show, span } from "./dom.js";
+import { explanation, MOST_CLAIMS } from "./explanation.js";
+import { count, estimate, interval, number, percent, plural, spreadOf } from "./format.js";
+import { bar, dot, strip, verdict } from "./marks.js";
+import { linkTo, selection } from "./selection.js";
+import { amend } from "./tasks.js";
+
+const [WINDOWS, DOTS] = [60, 1000];
+const panel = byId("detail");
+
+export async function refreshDetail({ options }) {
+  const { task, start } = selection();
+  if (task == null) return sayOnly("A value will be explained here, claim by claim.");
+  const rows = await historyOf(task, start, options.window);
+  const row = start && options.window ? rows.find((r) => startOf(r) === start) : rows.at(-1);
+  if (!row) return sayOnly("There is no value for ", html("q", {}, task), start ? " then." : ".");
+  // These two wait for the engine, which may be busy. The value is worth showing without them.
+  const [dots, why] = await Promise.all(
+    [
+      options.window && get("claims", { task, since: rows[0].window_start, limit: DOTS }),
+      get("explanation", { task, window_start: row.window_start, limit: MOST_CLAIMS }),
+    ].map((answer) => answer?.catch(() => null)),
+  );
+  const shown = why?.row ?? row;
+  amend(shown);
+  const how = span("note", "Each claim is corrected, then weighed");
+  const title = html("h3", {}, `Why ${estimate(shown)}? `, how);
+  const buttons = options.window && steps(rows, row, start);
+  show(
+    panel,
+    headline(shown, options),
+    options.window &&
+      html("figure", {}, chart(rows, dots?.rows ?? [], row, room()), legend(dots, options)),
+    html("div", { class: "why", "data-key": "why" }, title, buttons),
+    explanation(why),
+  );
+}
+
+/** Oldest first. A chosen window stays in view once the newest ones have left it behind. */
+async function historyOf(task, start, windowed) {
+  const query = { task, sort: windowed && "-window_start", limit: WINDOWS };
+  let { rows } = await get("truths", query);
+  if (windowed && start && rows.length === WINDOWS && startOf(rows.at(-1)) >= start) {
+    const since = new Date(start).toISOString();
+    const later = await get("truths", { task, since, sort: "window_start", limit: WINDOWS / 2 });
+    ({ rows } = await get("truths", { ...query, until: later.rows.at(-1).window_end }));
+  }
+  return rows.toReversed();
+}
+
+const room = () => panel.clientWidth - 2 * parseFloat(getComputedStyle(panel).paddingLeft);
+const sayOnly = (...words) => show(panel, html("p", { class: "empty" }, words));
+
+function headline(row, options) {
+  const when = options.window && `${period(row)}, ${row.final ? "final" : "still open"}`;
+  const range = `Probably ${interval(row)} (${percent(options.level)} interval)`;
+  const width = options.target_width;
+  const target = width != null && span("note", `target width ${number(width)}`);
+  return html(
+    "div",
+    { class: "headline" },
+    html("h2", { class: "name" }, html("bdi", {}, row.task), verdict(row), target),
+    span("value", estimate(row)),
+    html(
+      "div",
+      {},
+      spreadOf(row) && html("p", {}, range),
+      html("p", { class: "note" }, `From ${plural(row.claims, "claim")}`, when && ` in ${when}`),
+    ),
+  );
+}
+
+function legend(dots, { level }) {
+  const some = dots?.total > DOTS && ` (the last ${count(DOTS)})`;
+  return html(
+    "figcaption",
+    { class: "legend note" },
+    span(null, strip(dot("claim", "50%")), "What workers said", some),
+    span(null, strip(bar("line", 0, "100%")), "Estimated truth"),
+    span(null, strip(bar("range", "25%", "75%")), `${percent(level)} interval`),
+  );
+}
+
+/** With no window chosen the panel follows the stream, and that is what comes after the newest. */
+function steps(rows, row, start) {
+  const at = rows.indexOf(row);
+  const step = (name, to, stuck) =>
+    html("a", { class: "step", href: linkTo(row.task, to), "aria-disabled": stuck }, name);
+  return [
+    step("Earlier", rows[Math.max(at - 1, 0)].window_start, at === 0),
+    step("Later", rows[at + 1]?.window_start, !start),
+    step("Now", null, !start),
+  ];
+}
+
+// On a narrow screen the panel is below the list, where a choice would seem to do nothing.
+byId("tasks").querySelector("ul").addEventListener("click", () => {
+  if (panel.offsetTop > byId("tasks").offsetTop) panel.scrollIntoView();
+});

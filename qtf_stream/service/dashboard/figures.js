@@ -1,0 +1,35 @@
+// The run's totals, along the top.
+
+import { byId, html, show } from "./dom.js";
+import { ago, count, duration, number } from "./format.js";
+
+export function showFigures(status) {
+  const { counts, tasks, claims_per_second: rate, seconds_since_last_claim: silence } = status;
+  const flagged = Object.values(status.flagged).reduce((sum, n) => sum + n, 0);
+  const latest = silence == null ? "none in this run" : `latest ${ago(silence)}`;
+  const rejected = (100 * counts.rejected) / (counts.read || 1);
+  show(
+    byId("figures"),
+    figure("Claims in", count(counts.read), latest),
+    figure("Throughput", number(rate, rate / 2), "claims a second"),
+    figure("Values out", count(tasks ?? 0), tasks ? `by ${status.method}` : "none yet"),
+    figure("Workers", count(status.workers ?? 0), `${flagged ? count(flagged) : "none"} flagged`),
+    figure("Rejected", count(counts.rejected), `${number(rejected, rejected)}% of claims`),
+    figure("Lag", ...lag(status)),
+  );
+}
+
+function lag({ lag: unread, watermark_age_seconds: age, queued_work: queued }) {
+  if (unread != null) return [count(unread), "unread in Kafka"];
+  if (age != null) return [duration(age), "behind the clock"];
+  return [count(queued), "updates queued"];
+}
+
+const figure = (name, value, note) =>
+  html(
+    "div",
+    {},
+    html("dt", { class: "note" }, name),
+    html("dd", {}, value),
+    html("dd", { class: "note" }, note),
+  );

@@ -1,0 +1,59 @@
+// The places, or the tasks if there are no windows, each with its current value.
+
+import { byId, html, show, span } from "./dom.js";
+import { ago, estimate, interval, percent, plural } from "./format.js";
+import { Listing } from "./listing.js";
+import { bar, dot, strip, verdict } from "./marks.js";
+import { across, extent } from "./scales.js";
+import { linkTo, selection, suggest } from "./selection.js";
+
+const listing = new Listing(byId("tasks"), "truths", 10);
+let page = { rows: [] };
+
+export async function refreshTasks({ options, now }) {
+  const about = span("note", `Estimate and ${percent(options.level)} interval`);
+  show(byId("tasks-title"), options.window ? "Places " : "Tasks ", about);
+  const { done } = listing.form.elements;
+  done.hidden = done.disabled = options.target_width == null;
+  const rows = await listing.load({ latest: Boolean(options.window) });
+  if (rows.length) suggest(rows[0].task);
+  page = { rows, bounds: options.bounds?.filter(Number.isFinite) ?? [], now: Date.parse(now) };
+  showPage(page);
+}
+
+/** An explanation may be a commit ahead of the list, and the two should not disagree. */
+export function amend(newer) {
+  const { task, window_start: start } = newer;
+  const at = page.rows.findIndex((row) => row.task === task && row.window_start === start);
+  if (at >= 0) showPage({ ...page, rows: page.rows.with(at, newer) });
+}
+
+function showPage({ rows, bounds, now }) {
+  const x = across(extent([...bounds, ...rows.flatMap((row) => [row.lower, row.upper])]));
+  const items = rows.map((row) => item(row, x, now));
+  listing.show(items, "No claims yet. Values appear here as they arrive.");
+}
+
+/** A value is no fresher than its window, however lately it was published. */
+function freshness(row, now) {
+  const times = [row.updated, row.window_end].filter(Boolean).map(Date.parse);
+  const time = Math.min(...times);
+  return (row.updated || time < now) && ` · ${ago((now - time) / 1000)}`;
+}
+
+function item(row, x, now) {
+  const link = html(
+    "a",
+    { class: "row", href: linkTo(row.task), "aria-current": row.task === selection().task },
+    span("name", html("bdi", {}, row.task), verdict(row)),
+    span("value", estimate(row)),
+    span("interval note", interval(row)),
+    span("about note", plural(row.claims, "claim"), freshness(row, now)),
+    strip(
+      bar("track", "0%", "100%"),
+      bar("range", x(row.lower), x(row.upper)),
+      dot("estimate", x(row.truth)),
+    ),
+  );
+  return html("li", { "data-key": row.task }, link);
+}

@@ -1,0 +1,34 @@
+"""Remakes the README's picture of the demo: make screenshot."""
+
+from io import BytesIO
+
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.browser import chromium, serve
+from tests.support import ROOT
+
+WIDTH = 1280
+
+
+def photograph(page):
+    expect(page.locator("#detail .target")).to_have_count(60)
+    page.wait_for_timeout(15_000)  # until the throughput no longer counts the history
+    expect(page.locator("#detail tbody tr").nth(6)).to_be_visible()  # a well-filled window
+    page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")  # which holds still
+    page.wait_for_timeout(500)
+    clip = {"x": 0, "y": 0, "width": WIDTH, "height": page.locator("#rejects").bounding_box()["y"]}
+    picture = Image.open(BytesIO(page.screenshot(clip=clip)))
+    picture.quantize(kmeans=3).save(ROOT / "docs/dashboard.png", optimize=True)
+
+
+if __name__ == "__main__":
+    demo = serve("demo")
+    try:
+        with chromium() as browser:
+            page = browser.new_page(viewport={"width": WIDTH, "height": 1400})
+            page.goto(demo.url)
+            photograph(page)
+        demo.stop()
+    finally:
+        demo.clean_up()
