@@ -17,5 +17,6 @@ WORKDIR /data
 RUN ["qtf", "demo"]
 
 VOLUME /data
+EXPOSE 8000
 ENTRYPOINT ["qtf"]
 CMD ["--help"]

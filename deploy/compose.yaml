@@ -1,4 +1,6 @@
-# A broker, a simulated crowd and the engine: docker compose -f deploy/compose.yaml up --build
+# A broker, a simulated city, the engine and Prometheus:
+#   docker compose -f deploy/compose.yaml up --build
+# The dashboard is then at http://127.0.0.1:8000/, and the alerts at http://127.0.0.1:9090/alerts.
 name: qtf-stream
 
 x-qtf: &qtf
@@ -34,18 +36,36 @@ services:
 
   feed:
     <<: *qtf
-    command: simulate counts --tasks 100000 --rate 50 --out kafka://${BROKER:-kafka:9092}/claims
+    # The city's five minutes pass in five seconds, and its day in 24 minutes. It runs for a day.
+    command: >-
+      simulate city --workers 50 --claims-per-task 3 --windows 17280 --rate 12
+      --out kafka://${BROKER:-kafka:9092}/claims
 
   engine:
     <<: *qtf
+    # There is no token because the port is published on the host's loopback alone.
     command: >-
       run kafka://${BROKER:-kafka:9092}/claims --state state --follow
-      --out kafka://${BROKER:-kafka:9092}/qtf --out results
+      --window 5s --bounds 0,100 --target-width 12 --retain 1d
+      --out kafka://${BROKER:-kafka:9092}/qtf
+      --serve 0.0.0.0:8000 --no-auth
+    ports:
+      - 127.0.0.1:8000:8000
     restart: on-failure
     stop_grace_period: 1m
     volumes:
       - engine:/data
 
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    ports:
+      - 127.0.0.1:9090:9090
+    restart: on-failure
+    volumes:
+      - ./prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+
 volumes:
   kafka:
   engine:
+  prometheus:
