@@ -23,7 +23,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 
 benchmark: .venv/runtime
-	set -e; for name in accuracy methods baselines paper windows incremental service; do \
+	set -e; for name in accuracy methods baselines paper windows incremental service serving; do \
 	$(BIN)/python -m benchmarks.$$name; done
 
 screenshot: kernels

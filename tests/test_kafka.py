@@ -14,6 +14,7 @@ from kafka.errors import BrokerResponseError
 import qtf_stream as qtf
 from tests.broker import HOST, free_port
 from tests.processes import Run, assign, at_call, qtf_command
+from tests.serving import Client
 from tests.support import assert_same, simulated, summary_of
 from tests.topics import consume, last_per_key, new_topic, produce
 
@@ -197,28 +198,64 @@ def test_fault_5_a_dead_broker_is_noticed_and_its_return_is_too(broker, tmp_path
     produce(broker, topic, [claim("a")])
     inbox.mkdir()
     (inbox / "x.jsonl").write_text(json.dumps(claim("x")) + "\n")
-    reader = follow(broker, topic, tmp_path, "--timeout", 6, "--out", "out")
+    reader = follow(broker, topic, tmp_path, "--timeout", 6, "--out", "out", "--serve", 0)
     stopped = follow(broker, topic, inbox, "--timeout", 6, "--state", tmp_path / "other")
     writer = Run("run", inbox, "--follow", "--out", broker.url(topic), "--timeout", 6)
+    idle = Run(
+        "run",
+        tmp_path / "none*",
+        "--follow",
+        "--out",
+        broker.url(topic),
+        "--timeout",
+        6,
+        "--serve",
+        0,
+    )
+    served = {"source": Client(reader), "destination": Client(idle)}
+    for client in served.values():
+        client.until_ready()
     expect(reader, "a")
     expect(stopped, "a")
     writer.until(lambda: consume(broker, f"{topic}.truths"))
     broker.kill()
+    killed = time.monotonic()
     try:
         (inbox / "y.jsonl").write_text(json.dumps(claim("y")) + "\n")
         for run in (reader, writer, stopped):
             run.until("is unreachable", timeout=8)
+        time.sleep(max(killed + 6 - time.monotonic(), 0))  # by the clock, however slow the machine
+        for role, client in served.items():
+            (why,) = client.get("/readyz", 503)["why_not_ready"]
+            assert f"{role}'s Kafka has been unreachable" in why
+            assert client.metrics()["qtf_ready"] == 0
+            client.get("/healthz")
+        assert served["source"].get("/api/truths")["total"] == 1
         stopped.stop()
     finally:
         broker.start()
     for run in (reader, writer):
         run.until("is back")
+    for client in served.values():
+        client.until_ready()
+    idle.stop()
     produce(broker, topic, [claim("b")])
     expect(reader, "ab")
     reader.stop()
     writer.stop()
     assert summary_of(tmp_path / "out")["read"] == 2
     assert sorted(last_per_key(broker, f"{topic}.truths").task) == ["x", "y"]
+
+
+def test_lag_grows_while_the_run_is_stuck(broker, tmp_path):
+    topic = new_topic(broker, partitions=2)
+    rig = at_call, "qtf_stream.state.journal.Journal.stage", 2, "before", "hang"
+    client = Client(follow(broker, topic, tmp_path, "--serve", 0, "--timeout", 6, rig=rig))
+    produce(broker, topic, [claim("a")])
+    client.until_read(1)
+    client.run.until(lambda: client.metrics().get("qtf_source_lag_messages") == 0)
+    produce(broker, topic, [claim(task) for task in "bcdef"])
+    client.run.until(lambda: client.get("/api/status")["lag"] == 5)
 
 
 def test_fault_5_a_broker_that_was_never_there_ends_the_run(tmp_path):

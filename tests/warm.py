@@ -6,7 +6,8 @@ import pytest  # noqa: F401
 import qtf_connectors.kafka.sink
 import qtf_connectors.kafka.source  # noqa: F401
 import qtf_stream.cli.main
-import qtf_stream.cli.wiring  # noqa: F401
+import qtf_stream.cli.wiring
+import qtf_stream.service.server  # noqa: F401
 from qtf_stream.engine.warming import warm_up
 
 warm_up()

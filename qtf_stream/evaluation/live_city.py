@@ -20,7 +20,7 @@ REPORTERS = 60
 STUCK, INVERTED, NOISY = [7, 38], [19, 52], [26, 44]
 RATE = 10  # claims a second, in all
 MISTYPED = 0.003  # the share that are ten times too high, and so mostly out of bounds
-HISTORY, STRIDE = 1_200_000_000, 30_000_000  # microseconds: in all, and in one delivery
+HISTORY = 1_200_000_000  # microseconds
 CYCLE_SECONDS = 480, 1200
 NAP_SECONDS = 0.05
 TICK = 500_000  # microseconds between deliveries
@@ -44,8 +44,7 @@ class LiveCity:
                 time.sleep(NAP_SECONDS)
                 yield Delivery(None, {}, backlog=())
                 continue
-            start = max(reached, now() - HISTORY)  # the machine may have slept
-            reached = min(start + STRIDE, now())
+            start, reached = max(reached, now() - HISTORY), now()  # the machine may have slept
             claims = self._claims(start, reached)
             numbers = self._sent + 1 + np.arange(len(claims))
             self._sent += len(claims)

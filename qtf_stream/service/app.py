@@ -1,6 +1,6 @@
 """The web application: a handler for each route, and the dashboard's files."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -8,9 +8,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import ContentStream, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
 
 from qtf_stream.service import views
 from qtf_stream.service.desk import Desk, View
@@ -52,9 +53,25 @@ def application(monitor: Monitor) -> Starlette:
     return Starlette(routes=routes, exception_handlers={HTTPException: _explain})
 
 
+class Listener(StreamingResponse):
+    """An event stream, which is among the `others` for as long as it is open."""
+
+    def __init__(self, stream: ContentStream, others: set["Listener"]) -> None:
+        super().__init__(stream, media_type=EVENTS, headers={"X-Accel-Buffering": "no"})
+        self._others = others
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._others.add(self)
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._others.remove(self)
+
+
 class Handlers:
     def __init__(self, monitor: Monitor) -> None:
-        self._monitor, self._registry, self._listeners = monitor, registry_of(monitor), 0
+        self._monitor, self._registry = monitor, registry_of(monitor)
+        self._listeners: set[Listener] = set()
 
     async def rows(self, view: View, request: Request) -> Response:
         query = _query(request)
@@ -70,11 +87,10 @@ class Handlers:
 
     async def events(self, request: Request) -> Response:
         _query(request)
-        if self._listeners >= MOST_LISTENERS:
+        if len(self._listeners) >= MOST_LISTENERS:
             raise busy(f"{MOST_LISTENERS} clients are listening already")
         stream = self._desk.board.events.stream(request.headers.get("last-event-id", ""))
-        body = () if request.method == "HEAD" else self._counted(stream)
-        return StreamingResponse(body, media_type=EVENTS, headers={"X-Accel-Buffering": "no"})
+        return Listener(() if request.method == "HEAD" else stream, self._listeners)
 
     async def health(self, _: Request) -> Response:
         return _json({"alive": True})
@@ -93,17 +109,9 @@ class Handlers:
 
     @property
     def _desk(self) -> Desk:
-        if not self._monitor.desk:
+        if self._monitor.phase or not self._monitor.desk:
             raise busy(f"the run is {self._monitor.phase}")
         return self._monitor.desk
-
-    async def _counted(self, stream: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        self._listeners += 1
-        try:
-            async for text in stream:
-                yield text
-        finally:
-            self._listeners -= 1
 
 
 def _query(request: Request) -> Query:

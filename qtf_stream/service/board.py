@@ -42,7 +42,7 @@ class Board:
         changes = dict(commit.changes)
         for name in changes.keys() & KEYS:
             self._put(name, changes[name], commit.time)
-        for claims in commit.final_claims:
+        for claims in filter(None, commit.final_claims):
             self.final_claims.add(claims.sort_by("window_start"))
         if "rejects" in changes:
             changes["rejects"] = _shortened(changes["rejects"])

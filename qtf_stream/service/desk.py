@@ -5,9 +5,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
-from queue import Empty, Full, Queue
+from queue import Full, Queue
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -21,17 +20,18 @@ from qtf_stream.service.views import Answer
 
 View = Callable[..., Answer]
 
-REUSE = 40  # an answer outlives its revision by this many times what it cost,
-STALEST_SECONDS = 3.0  # up to this
+CHEAP_SECONDS = 0.003  # an answer that costs more than this outlives its revision,
+REUSE, STALEST_SECONDS = 120, 3.0  # by this many times the excess, up to this long
 REMEMBERED, REMEMBERED_BYTES = 128, 1 << 19  # answers, and the size of each
 QUESTIONS = 64  # waiting for the engine
 ENGINE_SHARE = 0.03  # of the pipeline's time goes to them, at most
 PATIENCE_SECONDS = 5.0
+ENDING = "the run is ending"
 
 
 class Reply(NamedTuple):
     body: bytes
-    version: tuple[int, int]
+    version: int  # the changes that the board had taken
     stale_at: float
 
 
@@ -49,7 +49,16 @@ class Desk:
         self._replies: OrderedDict[Hashable, Reply] = OrderedDict()
         self._questions: Queue[Question] = Queue(QUESTIONS)
         self._allowance = Allowance(ENGINE_SHARE)
-        self._failure: BaseException | None = None
+        self._failure: Exception | None = None
+        self._dismissed = False
+        self._posted = self._applied = 0
+
+    def dismiss(self) -> None:
+        """The pipeline has ended, so nobody is to wait for it."""
+        self._dismissed = True
+        while not self._questions.empty():
+            if (waiting := self._questions.get().handed_over).set_running_or_notify_cancel():
+                waiting.set_exception(busy(ENDING))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -58,20 +67,20 @@ class Desk:
         """Have the board changed, without waiting. If it missed a change, the run ends."""
         if self._failure:
             raise self._failure
-        self._thread.submit(change).add_done_callback(self._note_failure)
+        self._posted += 1
+        self._thread.submit(self._apply, change)
 
     def answer_questions(self, explain: Callable[[str], pa.Table]) -> None:
         """For the pipeline's thread, between commits. It takes only those that were waiting."""
-        with suppress(Empty):
-            for _ in range(self._questions.qsize()):
-                if not self._allowance.available:
-                    return
-                task, compose, handed_over = self._questions.get_nowait()
-                if handed_over.set_running_or_notify_cancel():
-                    with self._allowance.spending():
-                        claims = explain(task)
-                    # Next in line after the last commit, so the board will match the engine.
-                    handed_over.set_result(self._thread.submit(compose, claims))
+        for _ in range(self._questions.qsize()):
+            if not self._allowance.available:
+                return
+            task, compose, handed_over = self._questions.get()
+            if handed_over.set_running_or_notify_cancel():
+                with self._allowance.spending():
+                    claims = explain(task)
+                # Next in line after the last commit, so the board will match the engine.
+                handed_over.set_result(self._thread.submit(compose, claims))
 
     async def read(self, view: View, query: Query) -> bytes:
         key = view, *query.values()
@@ -88,6 +97,8 @@ class Desk:
         key = view, *query.values()
         if body := self._recall(key):
             return body
+        if self._dismissed:
+            raise busy(ENDING)
         question = Question(query["task"], partial(self._compose, view, query), Future())
         try:
             self._questions.put_nowait(question)
@@ -97,20 +108,23 @@ class Desk:
             raise busy("the engine is busy, as when it settles or waits for a broker") from None
         return self._remember(key, await asyncio.wrap_future(composing))
 
-    @property
-    def _version(self) -> tuple[int, int]:
-        return self.board.revision, self.board.horizon
+    def _apply(self, change: Callable[[], None]) -> None:
+        try:
+            change()
+        except Exception as error:
+            self._failure = self._failure or error
+        self._applied += 1
 
     def _compose(self, view: View, query: Query, *claims: pa.Table) -> Reply:
         board, started, cpu = self.board, time.monotonic(), time.thread_time()
         answer = view(board, query, *claims)
         body = to_json({"epoch": board.epoch, "revision": board.revision} | answer)
-        life = min(REUSE * (time.thread_time() - cpu), STALEST_SECONDS)
-        return Reply(body, self._version, started + life)
+        life = min(REUSE * (time.thread_time() - cpu - CHEAP_SECONDS), STALEST_SECONDS)
+        return Reply(body, self._applied, started + life)
 
     def _recall(self, key: Hashable) -> bytes | None:
         reply = self._replies.get(key)
-        if reply and (reply.version == self._version or time.monotonic() < reply.stale_at):
+        if reply and (reply.version == self._posted or time.monotonic() < reply.stale_at):
             self._replies.move_to_end(key)
             return reply.body
         return None
@@ -122,7 +136,3 @@ class Desk:
         if len(self._replies) > REMEMBERED:
             self._replies.popitem(last=False)
         return reply.body
-
-    def _note_failure(self, change: Future[None]) -> None:
-        if not change.cancelled():
-            self._failure = self._failure or change.exception()

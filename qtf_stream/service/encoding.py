@@ -1,27 +1,33 @@
 """Answers as JSON, in which a table is a list of objects."""
 
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from qtf_stream.claims.batch import TIME
 
+Objects: TypeAlias = list[dict[str, Any]]
+
 
 def to_json(answer: object) -> bytes:
+    """NaN and infinity become null."""
     return msgspec.json.encode(answer, enc_hook=to_objects)
 
 
-def to_objects(table: pa.Table) -> list[dict[str, object]]:
-    columns = [_times(c) if c.type == TIME else c.to_pylist() for c in table.columns]
-    names = table.column_names
-    return [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
+def to_objects(table: pa.Table) -> Objects:
+    cells = (to_iso(c) if c.type == TIME else c.to_pylist() for c in table.columns)
+    return by_row(dict(zip(table.column_names, cells, strict=True)))
 
 
-def to_iso(micros: int | None) -> str | None:
-    return _times(pa.array([micros], TIME))[0]
+def by_row(columns: Mapping[str, list[Any]]) -> Objects:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _times(column: pa.Array) -> list[str | None]:
-    """Several times as fast as by way of datetimes."""
-    texts = np.datetime_as_string(np.asarray(column)).tolist()
+def to_iso(times: ArrayLike) -> list[str | None]:
+    """From microseconds. It is several times as fast as going by way of datetimes."""
+    texts = np.datetime_as_string(np.asarray(times).astype("datetime64[us]")).tolist()
     return [None if text == "NaT" else text.removesuffix(".000000") + "Z" for text in texts]

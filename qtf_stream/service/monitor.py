@@ -32,8 +32,8 @@ class Monitor:
 
     def __init__(self, state: Path | None, simulated: bool) -> None:
         self.state, self.simulated, self.started = state, simulated, time.monotonic()
-        self.phase = "loading the state" if state else "starting"
-        self.desk: Desk | None = None  # once the run is under way
+        self.phase = "loading the state" if state else "starting"  # empty once it is under way
+        self.desk: Desk | None = None
         self.options: Options | None = None
         self.summary: dict[str, Any] = {}
         self.counts: dict[str, int] = {}
@@ -67,7 +67,7 @@ class Monitor:
         self._note(header)
         self.summary = self._engine.describe()
         self._summarised, self._timed, self._horizon = header.revision, header.revision, horizon
-        self.desk = Desk(board)
+        self.desk, self.phase = Desk(board), "making up some history" if self.simulated else ""
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
         assert self.desk
@@ -77,7 +77,7 @@ class Monitor:
         self._note(header)
         self.published.update({name: len(rows) for name, rows in changes.items()})
         if len(batch):
-            self.last_claim = time.monotonic()
+            self.last_claim, self.phase = time.monotonic(), ""
             second, arrivals = int(self.last_claim), self._arrivals
             if not arrivals or arrivals[-1][0] != second:
                 arrivals.append((second, 0))
@@ -108,7 +108,7 @@ class Monitor:
     @property
     def troubles(self) -> list[str]:
         """Why the service is not ready."""
-        if not self.desk:
+        if self.phase:
             return [self.phase]
         if self._manner.stop.requested:
             return ["stopping"]

@@ -1,5 +1,6 @@
 """The last published row of each key, updated in place at a cost that follows the changes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from qtf_stream.claims.batch import TEXT, TIME
 from qtf_stream.engine.vocabulary import Vocabulary
 from qtf_stream.model.arrays import Bools, Ints
+from qtf_stream.service.encoding import Objects, by_row, to_iso
 
 # Text other than names is held as its place here. The order is the alphabet's, for sorting.
 LABELS = {"scale": ("additive", "multiplicative"), "flag": ("inverted", "noisy", "stuck")}
@@ -24,11 +26,13 @@ class Rows:
 
     def __init__(self, schema: pa.Schema) -> None:
         """The first column has the names."""
-        self.schema = schema.append(pa.field("updated", TIME))
+        self.types = {field.name: field.type for field in schema} | {"updated": TIME}
         self.name, self.windowed = schema.names[0], "window_start" in schema.names
         self._keys = Vocabulary()
-        self.names = Vocabulary() if self.windowed else self._keys
-        dtypes = {f.name: DTYPES.get(f.type) or f.type.to_pandas_dtype() for f in self.schema}
+        self._names = Vocabulary() if self.windowed else self._keys
+        dtypes = {
+            name: DTYPES.get(kind) or kind.to_pandas_dtype() for name, kind in self.types.items()
+        }
         dtypes |= {"live": bool, "owner": np.int32}
         self._columns = {name: np.zeros(0, dtypes[name]) for name in dtypes if name != self.name}
 
@@ -43,7 +47,7 @@ class Rows:
         names = changes[self.name].combine_chunks()
         cells = {c: _to_cells(c, changes[c]) for c in changes.column_names if c in self._columns}
         slots = self._keys.encode(names, cells["window_start"].copy() if self.windowed else None)
-        cells["owner"] = self.names.encode(names) if self.windowed else slots
+        cells["owner"] = self._names.encode(names) if self.windowed else slots
         deleted = "deleted" in changes.column_names and np.asarray(changes["deleted"])
         for name, values in (cells | {"live": np.logical_not(deleted), "updated": updated}).items():
             if len(column := self._columns[name]) < len(self):
@@ -54,20 +58,20 @@ class Rows:
     def keep(self, kept: Bools) -> None:
         """Drop the other rows, and the names that are left with none."""
         columns = {name: self[name][kept] for name in self._columns}
-        named = np.bincount(columns["owner"], minlength=self.names.size) > 0
+        named = np.bincount(columns["owner"], minlength=self._names.size) > 0
         columns["owner"] = (np.cumsum(named, dtype=np.int32) - 1)[columns["owner"]]
         self._keys, self._columns = self._keys.keep(kept), columns
-        self.names = self.names.keep(named) if self.windowed else self._keys
+        self._names = self._names.keep(named) if self.windowed else self._keys
 
     def named(self, name: str) -> Ints:
         """The slots of a name's rows."""
-        owner = self.names.find(pa.array([name], TEXT))
+        owner = self._names.find(pa.array([name], TEXT))
         return np.flatnonzero(self["owner"] == owner[0]) if self.windowed else owner[owner >= 0]
 
     def newest(self, among: Bools) -> Bools:
         """Of these rows, each name's last window."""
         owners, starts = self["owner"], self["window_start"]
-        last = np.full(self.names.size, np.iinfo(np.int64).min)
+        last = np.full(self._names.size, np.iinfo(np.int64).min)
         np.maximum.at(last, owners[among], starts[among])
         return np.asarray(among & (starts == last[owners]))
 
@@ -78,12 +82,28 @@ class Rows:
         codes = columns[column][:size][columns["live"][:size]]
         return {label: int(np.sum(codes == code)) for code, label in enumerate(LABELS[column])}
 
-    def names_of(self, slots: Ints) -> pa.Array:
-        return self.names.names(self["owner"][slots])
+    @property
+    def names(self) -> pa.Array:
+        """By owner. It shares the vocabulary's memory, and so is not to be kept."""
+        buffers = (pa.py_buffer(self._names.arrays[name]) for name in ("ends", "text"))
+        return pa.LargeStringArray.from_buffers(self._names.size, *buffers)
 
-    def take(self, slots: Ints) -> pa.Table:
-        others = (_to_array(f, self[f.name][slots]) for f in self.schema if f.name != self.name)
-        return pa.table([self.names_of(slots), *others], schema=self.schema)
+    def owned(self, chosen: pa.BooleanArray) -> Bools:
+        """The rows of the chosen names."""
+        return np.asarray(chosen)[self["owner"] if self.windowed else slice(None)]
+
+    def take(self, slots: Ints) -> Objects:
+        return by_row({column: self._to_list(column, slots) for column in self.types})
+
+    def _to_list(self, column: str, slots: Ints) -> list[Any]:
+        if column == self.name:
+            return list(self.names.take(self["owner"][slots]).to_pylist())
+        if self.types[column] == TIME:
+            return to_iso(self[column][slots])
+        cells: list[Any] = self[column][slots].tolist()
+        if labels := LABELS.get(column):
+            return [None if math.isnan(code) else labels[int(code)] for code in cells]
+        return cells
 
 
 def _to_cells(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
@@ -94,11 +114,3 @@ def _to_cells(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
     elif column.type == pa.bool_():
         column = column.fill_null(False)
     return np.asarray(column)
-
-
-def _to_array(field: pa.Field, cells: NDArray[Any]) -> pa.Array:
-    if field.name in LABELS:
-        codes = pa.array(cells, from_pandas=True).cast(pa.int8())
-        return pa.array(LABELS[field.name], TEXT).take(codes)
-    cells = cells.view("datetime64[us]") if field.type == TIME else cells
-    return pa.array(cells, field.type, from_pandas=True)

@@ -41,6 +41,7 @@ def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) ->
     config = uvicorn.Config(
         Guard(application(monitor), token, is_loopback(host)),
         loop="asyncio",
+        http="h11",  # the faster parser sets no limit on the size of headers
         ws="none",
         lifespan="off",
         log_config=None,
@@ -59,6 +60,8 @@ def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) ->
             log.info("Serving at %s", url)
             yield
         finally:
+            if monitor.desk:
+                monitor.desk.dismiss()
             server.should_exit = True
             thread.join(CLOSING_SECONDS)
 

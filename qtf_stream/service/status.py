@@ -2,6 +2,8 @@
 
 import time
 
+from qtf_stream.claims.batch import NO_TIME
+from qtf_stream.engine.durations import now
 from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.encoding import to_iso
 from qtf_stream.service.monitor import Monitor
@@ -18,7 +20,10 @@ def readiness(monitor: Monitor) -> Answer:
 def status(monitor: Monitor) -> Answer:
     """It has the same keys from the start. What is not yet known is null."""
     board, options = monitor.desk and monitor.desk.board, monitor.options
-    last_claim = monitor.last_claim
+    last_claim, (watermark, clock) = (
+        monitor.last_claim,
+        to_iso([monitor.watermark or NO_TIME, now()]),
+    )
     return {
         "epoch": board and board.epoch,
         "revision": board and board.revision,
@@ -31,9 +36,9 @@ def status(monitor: Monitor) -> Answer:
         "flagged": board.tables["abilities"].count("flag") if board else {},
         "claims_per_second": monitor.rate,
         "lag": monitor.lag,
-        "watermark": to_iso(monitor.watermark),
+        "watermark": watermark,
         "watermark_age_seconds": monitor.watermark_age,
         "queued_work": monitor.queued,
         "seconds_since_last_claim": last_claim and time.monotonic() - last_claim,
-        "now": to_iso(time.time_ns() // 1000),
+        "now": clock,
     }

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from qtf_stream.claims.batch import TEXT, TIME
 from qtf_stream.model.arrays import Ints
 from qtf_stream.service.board import Board
-from qtf_stream.service.encoding import to_objects
+from qtf_stream.service.encoding import Objects, to_objects
 from qtf_stream.service.errors import bad_request
 from qtf_stream.service.paging import page_of_rows, page_of_table
 from qtf_stream.service.parameters import Query
@@ -30,11 +30,11 @@ FILTERS = {
 
 def truths(board: Board, query: Query) -> Answer:
     rows = board.tables["truths"]
-    slots = _matching(rows, query)
     if rows.windowed and query["latest"]:
+        slots = _matching(rows, query)
         slots = slots[rows.newest(rows["live"])[slots]]
-    elif rows.windowed:
-        slots = slots[rows["window_end"][slots] > board.horizon]
+    else:
+        slots = _retained(board, query)
     return _page(rows, _filtered(rows, slots, query), query)
 
 
@@ -48,20 +48,19 @@ def abilities(board: Board, query: Query) -> Answer:
 
 
 def rejects(board: Board, query: Query) -> Answer:
-    if not (table := board.rejects.table()):
+    if not board.rejects.parts:
         return {"total": 0, "rows": []}
+    table = pa.concat_tables(board.rejects.parts)
     end = max(len(table) - query["offset"], 0)
     return {"total": len(table), "rows": to_objects(table[:end][-query["limit"] :])[::-1]}
 
 
 def claims(board: Board, query: Query, held: pa.Table) -> Answer:
     """`held` has the task's claims that the engine holds."""
-    table = _with_finals(board, query["task"], held)
-    if "window_start" in table.column_names:
-        rows = board.tables["truths"]
-        slots = _matching(rows, query)
-        starts = rows["window_start"][slots[rows["window_end"][slots] > board.horizon]]
-        table = table.filter(pc.is_in(table["window_start"], pa.array(starts, TIME)))
+    rows, slots = board.tables["truths"], _retained(board, query)
+    if rows.windowed and query["since"] is not None:
+        slots = slots[rows["window_end"][slots] > query["since"]]
+    table = _claims_on(board, slots, query["task"], held)
     for name, compare in (("since", pc.greater_equal), ("until", pc.less)):
         if query[name] is not None:
             table = table.filter(compare(table["time"], pa.scalar(query[name], TIME)))
@@ -69,17 +68,26 @@ def claims(board: Board, query: Query, held: pa.Table) -> Answer:
 
 
 def explanation(board: Board, query: Query, held: pa.Table) -> Answer:
-    rows, table = board.tables["truths"], _with_finals(board, query["task"], held)
-    slots = _filtered(rows, _matching(rows, query), query)
-    if not len(slots):
+    rows = board.tables["truths"]
+    if not len(slots := _filtered(rows, _retained(board, query), query)):
         where = "" if query["window_start"] is None else " in that window"
         raise HTTPException(404, f"{query['task']!r} has no row{where}; see /api/truths")
     if rows.windowed:
         slots = slots[[np.argmax(rows["window_start"][slots])]]
-        start = pa.scalar(int(rows["window_start"][slots[0]]), TIME)
-        table = table.filter(pc.equal(table["window_start"], start))
-    (row,) = to_objects(rows.take(slots))
+    (row,), table = rows.take(slots), _claims_on(board, slots, query["task"], held)
     return {"row": row, "total": len(table), "claims": _claims_page(table, query)}
+
+
+def _retained(board: Board, query: Query) -> Ints:
+    """The matching truths that have not expired. A place that is asked for has its newest."""
+    rows = board.tables["truths"]
+    slots = _matching(rows, query)
+    if not (rows.windowed and len(slots)):
+        return slots
+    ends = rows["window_end"][slots]
+    return slots[
+        ends > (board.horizon if query["task"] is None else min(board.horizon, ends.max() - 1))
+    ]
 
 
 def _matching(rows: Rows, query: Query) -> Ints:
@@ -90,7 +98,9 @@ def _matching(rows: Rows, query: Query) -> Ints:
         slots = rows.named(name)
         slots = slots[rows["live"][slots]]
     if text := query.get("search"):
-        slots = slots[np.asarray(pc.match_substring(rows.names_of(slots), text, ignore_case=True))]
+        # This is faster than Arrow's own `ignore_case`, which runs a regular expression.
+        found = pc.match_substring(pc.utf8_lower(rows.names), pc.utf8_lower(text).as_py())
+        slots = slots[rows.owned(found)[slots]]
     return slots
 
 
@@ -98,7 +108,7 @@ def _filtered(rows: Rows, slots: Ints, query: Query) -> Ints:
     for name, (column, compare) in FILTERS.items():
         if query.get(name) is None:
             continue
-        if column not in rows.schema.names:
+        if column not in rows.types:
             flag = "--target-width" if column == "done" else "--window"
             raise bad_request(f"{name} needs a run with {flag}; leave it out")
         slots = slots[compare(rows[column][slots], query[name])]
@@ -110,14 +120,21 @@ def _page(rows: Rows, slots: Ints, query: Query) -> Answer:
     return {"total": len(slots), "rows": page}
 
 
-def _claims_page(table: pa.Table, query: Query) -> pa.Table:
+def _claims_page(table: pa.Table, query: Query) -> Objects:
     return page_of_table(table, query["sort"], query["offset"], query["limit"])
 
 
-def _with_finals(board: Board, task: str, held: pa.Table) -> pa.Table:
-    """A young engine holds final windows too, but its fit leaves their rows behind."""
-    if not (finals := board.final_claims.table()):
-        return held
-    finals = finals.filter(pc.equal(finals["task"], pa.scalar(task, TEXT)))
+def _claims_on(board: Board, slots: Ints, task: str, held: pa.Table) -> pa.Table:
+    """The claims on these rows of one task."""
+    if not ((rows := board.tables["truths"]).windowed and len(slots)):
+        return held if len(slots) else held[:0]
+    starts, tables = rows["window_start"][slots], []
+    for part in board.final_claims.parts:
+        windows = part["window_start"]
+        if windows[0].value <= starts.max() and windows[-1].value >= starts.min():
+            tables.append(part.filter(pc.equal(part["task"], pa.scalar(task, TEXT))))
+    finals = pa.concat_tables([held[:0], *tables])
+    # A young engine holds final windows too, but its fit of them has moved on from their rows.
     held = held.filter(pc.invert(pc.is_in(held["window_start"], pc.unique(finals["window_start"]))))
-    return pa.concat_tables([finals, held])
+    table = pa.concat_tables([finals, held])
+    return table.filter(pc.is_in(table["window_start"], pa.array(starts, TIME)))
