@@ -60,7 +60,7 @@ def test_it_agrees_with_the_files_through_a_retraction_and_a_restart(tmp_path):
 
 def test_windows_their_history_and_their_claims(tmp_path):
     claims = city(Crowd(4, 30, 4), windows=12).claims.to_pandas().sort_values("time")
-    flags = [*STATE, "--window", "5min", "--grace", "1min", "--no-smooth", "--method", "robust-a"]
+    flags = [*STATE, "--window", "5min", "--grace", "5min", "--no-smooth", "--method", "robust-a"]
     drop(tmp_path, claims)
     client = serve(tmp_path, *flags).until_read(len(claims))
     agree(client, tmp_path)

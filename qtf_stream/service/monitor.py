@@ -76,8 +76,10 @@ class Monitor:
         self.desk.post(partial(self.desk.board.apply, commit))
         self._note(header)
         self.published.update({name: len(rows) for name, rows in changes.items()})
-        if len(batch):
-            self.last_claim, self.phase = time.monotonic(), ""
+        if self.phase:  # the demo's history is in, and is no part of the rate
+            self.phase = ""
+        elif len(batch):
+            self.last_claim = time.monotonic()
             second, arrivals = int(self.last_claim), self._arrivals
             if not arrivals or arrivals[-1][0] != second:
                 arrivals.append((second, 0))
