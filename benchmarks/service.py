@@ -19,29 +19,19 @@ import numpy as np
 import pyarrow.parquet as pq
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from qtf_stream.evaluation.simulator import Crowd, counts
+from benchmarks.timing import QTF, claims, report
 from tests.broker import Broker
 from tests.topics import consume, new_topic
 
-QTF = [sys.executable, "-m", "qtf_stream"]
 THROUGHPUT_CLAIMS = 1_000_000
 RATE, LATENCY_SECONDS = 1000, 60
 HISTORY = 10_000_000
-
-
-def claims(size):
-    return counts(Crowd(size // 5, 1000)).claims
 
 
 def timed(*arguments, cwd):
     started = time.perf_counter()
     subprocess.run([*QTF, *arguments], cwd=cwd, check=True, stderr=subprocess.DEVNULL)
     return time.perf_counter() - started
-
-
-def report(what, figure, target, met):
-    print(f"| {what} | {figure} | {target} |", flush=True)
-    return met
 
 
 def reader(address, topic, partitions, **settings):

@@ -77,7 +77,7 @@ def _command(arguments, cwd, files, rig, env):
     main()
 
 
-def _patch(target, change):
+def patch(target, change):
     owner, _, name = target.rpartition(".")
     owner = pkgutil.resolve_name(owner)
     setattr(owner, name, change(getattr(owner, name)))
@@ -85,7 +85,7 @@ def _patch(target, change):
 
 def assign(values):
     for target, value in values.items():
-        _patch(target, lambda _, value=value: value)
+        patch(target, lambda _, value=value: value)
 
 
 def at_call(target, number, when, action, values=None):
@@ -110,4 +110,4 @@ def at_call(target, number, when, action, values=None):
         return wrapper
 
     assign(values or {})
-    _patch(target, wrap)
+    patch(target, wrap)

@@ -4,6 +4,7 @@ import copy
 import os
 import signal
 
+import numba
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -13,12 +14,14 @@ from hypothesis import strategies as st
 
 import qtf_stream as qtf
 from qtf_stream.api.frames import open_claims
-from qtf_stream.engine import claim_book, fitting, task_step
+from qtf_stream.engine import claim_book, fitting, sampling, sweeping, task_step
 from qtf_stream.engine.core import Core
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.queues import push_each
 from qtf_stream.engine.vocabulary import Vocabulary
 from tests.support import assert_same, gaps, rms, simulated
+
+LONG = st.builds("{}-car-park-{}".format, st.text("ab", max_size=2), st.text("7é", max_size=9))
 
 
 def as_batch(claims):
@@ -27,7 +30,7 @@ def as_batch(claims):
     return batch
 
 
-@given(st.lists(st.lists(st.text("ab7é\0", max_size=4), max_size=60), max_size=6))
+@given(st.lists(st.lists(st.text("ab7é\0", max_size=4) | LONG, max_size=60), max_size=6))
 def test_the_vocabulary_numbers_keys_in_order_of_appearance(batches):
     vocabulary, expected = Vocabulary(), {}
     for names in batches:
@@ -47,7 +50,7 @@ def test_changes_to_the_sums_add_across_shards():
     def deltas(tasks):
         s = copy.deepcopy(core.book.store.state)
         push_each(s.dirty, tasks)
-        task_step.solve_dirty(s, np.empty((task_step.SCRATCH_ROWS, 5)), 1e-3)
+        task_step.solve_dirty(s, task_step.new_scratch(core.book.store), 1e-3)
         for name in s.workers.dtype.names:  # a copy's padding between fields is arbitrary
             assert s.workers[name].tobytes() == core.book.store.state.workers[name].tobytes()
         return s.deltas.view(float)
@@ -60,11 +63,11 @@ def test_changes_to_the_sums_add_across_shards():
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(claim_book, "ingest"), (fitting, "solve_dirty"), (fitting, "solve_all")],
+    [(claim_book, "ingest"), (fitting, "solve_dirty"), (sweeping, "_sweep")],
 )
 def test_ctrl_c_publishes_nothing_and_the_batch_can_be_sent_again(monkeypatch, module, step):
     claims, _ = simulated()
-    start = 1000 if step == "solve_all" else 4500
+    start = 1000 if step == "_sweep" else 4500
     engine = qtf.Engine("robust-m")
     engine.update(claims[:start])
     before, real_step = engine.truths(), getattr(module, step)
@@ -83,3 +86,26 @@ def test_ctrl_c_publishes_nothing_and_the_batch_can_be_sent_again(monkeypatch, m
     assert rms(gaps(engine.truths(), batch)) <= 0.07
     engine.settle()
     assert_same(engine.truths(), batch)
+
+
+@pytest.mark.parametrize("method", ["auto", "qtf-a"])
+def test_threads_change_no_bit(monkeypatch, method):
+    claims = simulated(tasks=2000, workers=20)[0].sample(frac=1, random_state=0)
+    claims.loc[::50, "worker"] = ""
+    whole = qtf.fit(claims, method)
+    monkeypatch.setattr(sweeping, "LANE_CLAIMS", 500)
+    monkeypatch.setattr(claim_book, "PIECE", 999)
+    results = []
+    for threads in (1, 4):
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        results.append(qtf.fit(claims, method))
+    assert results[0].truths.equals(results[1].truths)
+    assert results[0].abilities.equals(results[1].abilities)
+    assert gaps(results[0].truths, whole.truths).max() < 1e-3
+
+
+def test_a_sample_of_the_claims_does_not_depend_on_their_order(monkeypatch):
+    monkeypatch.setattr(sampling, "SAMPLE", 1000)
+    monkeypatch.setattr(sampling, "FEWEST_TASKS", 10)
+    claims, _ = simulated()
+    assert_same(qtf.fit(claims).truths, qtf.fit(claims.sample(frac=1, random_state=0)).truths)

@@ -1,5 +1,6 @@
 """Loads what a command needs, so that processes forked from this one start at once."""
 
+import distributed  # noqa: F401
 import pandas  # noqa: F401
 import pytest  # noqa: F401
 

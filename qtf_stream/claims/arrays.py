@@ -107,7 +107,8 @@ def _to_object(scalar: pa.Scalar) -> object:
 
 
 def is_empty(column: pa.LargeStringArray) -> Mask:
-    return np.asarray(lengths(column) == 0)
+    ends = offsets(column)
+    return np.asarray(ends[1:] == ends[:-1])
 
 
 def is_blank(column: pa.Array) -> Mask:

@@ -104,6 +104,10 @@ def validate(records: Records, given: Mapping, retracting: bool, accepts_negativ
 
 
 def _too_long(names: pa.LargeStringArray) -> Mask:
+    # Such a name would make some block of them longer still, and that is cheaper to rule out.
+    ends = arrays.offsets(names)
+    if np.diff(ends[::64], append=ends[-1]).max() <= LONGEST_NAME:
+        return np.zeros(len(names), bool)
     return arrays.lengths(names) > LONGEST_NAME
 
 

@@ -187,6 +187,11 @@ keeping = _together(
     ),
 )
 
+cluster = click.option(
+    "--cluster",
+    metavar="ADDRESS",
+    help="Shard the tasks on Dask: local:N for N processes here, or a scheduler's address.",
+)
 
 connecting = _together(
     click.option(
@@ -200,7 +205,7 @@ connecting = _together(
         type=click.FloatRange(3, 3600),
         default=30,
         metavar="SECONDS",
-        help="Patience with a broker, or with a half-written file.",
+        help="Patience with a broker, a cluster or a half-written file.",
     ),
 )
 

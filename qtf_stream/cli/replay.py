@@ -21,6 +21,7 @@ from qtf_stream.cli.serving import serve_flags
 @click.option("--truth", metavar="FILE", help="Score what was published against these truths.")
 @flags.keeping
 @serve_flags
+@flags.cluster
 @flags.model
 @flags.reading
 @flags.config

@@ -14,6 +14,7 @@ from qtf_stream.cli.serving import serve_flags
 @click.option("--follow", is_flag=True, help="Keep reading as claims arrive, until stopped.")
 @click.option("--skip-lost", is_flag=True, help="Go on if unread Kafka messages were deleted.")
 @serve_flags
+@flags.cluster
 @flags.model
 @flags.reading
 @flags.config

@@ -1,18 +1,16 @@
 """What `qtf run` and `qtf replay` share: a streaming engine, with or without saved state."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
-from qtf_stream.cli.flags import Flags, to_mapping
+from qtf_stream.cli.engines import open_engine
+from qtf_stream.cli.flags import Flags
 from qtf_stream.cli.serving import served
 from qtf_stream.cli.wiring import STDIO, is_url, run_pipeline, to_manner
-from qtf_stream.engine.core import Core
 from qtf_stream.engine.durations import to_micros
 from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.feed import Plan
 from qtf_stream.pipeline.protocols import Observer
-from qtf_stream.state.journal import Journal
 
 
 def stream(
@@ -30,21 +28,7 @@ def stream(
         monitor = stack.enter_context(served(flags))
         if flags["state"] or manner.follow:  # otherwise there is nothing to carry on from
             stack.enter_context(manner.stop.on_signals())
-        journal = None
-        if flags["state"]:
-            journal = stack.enter_context(closing(Journal(Path(flags["state"]).expanduser())))
-        core = _restored(journal, options, flags) if journal else Core(options)
+        engine, journal = open_engine(stack, options, flags)
         if monitor:
-            monitor.follow(core, manner)
-        run_pipeline(core, flags, manner, journal, plan, observer, monitor)
-
-
-def _restored(journal: Journal, options: Options, flags: Flags) -> Core:
-    width = journal.header.settings.get("target_width", options.target_width)
-    journal.header.insist_on(options.settings | to_mapping(flags).meaning(), journal.folder)
-    if flags["known"] is not None:
-        journal.know(options.known)
-    core = journal.engine()
-    if width != options.target_width:  # so that every destination gets each row's new `done`
-        journal.supersede()
-    return core
+            monitor.follow(engine, manner)
+        run_pipeline(engine, flags, manner, journal, plan, observer, monitor)

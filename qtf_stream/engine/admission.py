@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch
 from qtf_stream.claims.columns import is_empty
-from qtf_stream.engine.claim_book import ClaimBook
+from qtf_stream.engine.claim_book import ABSENT, ClaimBook
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.state import FINAL
 from qtf_stream.model.arrays import Bools
@@ -47,14 +47,11 @@ def too_late(book: ClaimBook, batch: ClaimBatch, in_turn: bool = True) -> dict[s
     by_id = _by_id(batch)
     late = {LATE: ~by_id & (batch.time // window < counts["frontier"])}
     if batch.id is not None:
-        s = book.store.state
-        held = s.by_id[book.ids.find(batch.id) + 1]
-        says = np.where(held < 0, s.superseded["say"][np.maximum(-held, 0)], held)
-        late[LATE_CORRECTION] = final = held != 0
-        final[held != 0] = s.tasks["stage"][s.says["task"][says[held != 0]]] == FINAL
+        standing = book.standing(batch.id)
+        late[LATE_CORRECTION] = standing == FINAL
         if in_turn and counts["retired_tasks"] and by_id.any():
             added = np.asarray(pc.is_in(batch.id, batch.id.filter(~batch.retract)))
-            late[UNMATCHED] = by_id & (held == 0) & ~added
+            late[UNMATCHED] = by_id & (standing == ABSENT) & ~added
     return late
 
 

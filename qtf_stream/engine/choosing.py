@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from qtf_stream.engine.claim_book import ClaimBook
-from qtf_stream.engine.sampling import sample_claims
+from qtf_stream.engine.sampling import SAMPLE, sample_claims
 from qtf_stream.model.choices import Choices, choose, choose_for_paper
 
 YOUNG = 100_000  # up to this many claims, refit at each doubling to shed early mistakes
-SAMPLE = 250_000  # the most claims that a review of the choices reads
 TINY = 5_000  # up to this many claims, review at every batch;
 REVIEWS_PER_DOUBLING = 32  # then this often, while the sample is all the claims; then once
 OFFSET_SLACK = 1.25  # a new offset means a refit, so it has to differ by this factor
@@ -15,7 +14,7 @@ OFFSET_SLACK = 1.25  # a new offset means a refit, so it has to differ by this f
 
 class Chooser:
     def __init__(self, book: ClaimBook) -> None:
-        self._store, self._options = book.store, book.options
+        self._book, self._store, self._options = book, book.store, book.options
         self.choices = Choices(bool(book.options.multiplicative))
         self.pinned = False  # evidence has left memory, so the choices can no longer be remade
         self.fitted_claims = 0  # at the last full fit; 0 while there is none to build on
@@ -24,17 +23,17 @@ class Chooser:
 
     def review(self) -> Choices | None:
         """Remake the choices if that is due. Returns them if they call for a refit."""
-        counts, old = self._store.counts, self.choices
         if not self.fitted_claims:
-            return self.choose(SAMPLE)
+            return self.choose()
         if self.pinned:
             return None
+        counts, old = self._book.census(), self.choices
         if 2 * self.fitted_claims <= min(counts["claims"], YOUNG):
-            return self.choose(SAMPLE)
+            return self.choose()
         due = self.rows_to_review <= 0 or self.reviewed_negatives != (counts["negatives"] > 0)
         if not (due and self._options.robust):
             return None
-        new = self.choose(SAMPLE)
+        new = self.choose()
         low, high = sorted((old.offset, new.offset))
         if (new.multiplicative, new.empties) != (
             old.multiplicative,
@@ -44,19 +43,19 @@ class Chooser:
         self.adopt(replace(new, offset=old.offset))
         return None
 
-    def choose(self, about: int | None = None) -> Choices:
+    def choose(self) -> Choices:
         if self.pinned:
             return self.choices
-        options, sample = self._options, sample_claims(self._store, about)
+        options, sample = self._options, sample_claims(self._book)
         if not options.robust:
             return choose_for_paper(sample, bool(options.multiplicative))
-        negatives = int(self._store.counts["negatives"])
+        negatives = int(self._book.census()["negatives"])
         return choose(
             sample, options.multiplicative, options.offset, negatives, bool(options.window)
         )
 
     def adopt(self, choices: Choices) -> None:
-        crowd, counts = self._store.crowd, self._store.counts
+        crowd, counts = self._store.crowd, self._book.census()
         crowd["multiplicative"], crowd["offset"] = choices.multiplicative, choices.offset
         crowd["s0"], crowd["empties"] = choices.s0, choices.empties
         self.choices = choices

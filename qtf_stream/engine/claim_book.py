@@ -10,19 +10,23 @@ from qtf_stream.engine.durations import now
 from qtf_stream.engine.ingest import LAST, Rows, ingest, pairs_are_full
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import REPEATS, Options
+from qtf_stream.engine.peers import Peers, add_counts
 from qtf_stream.engine.state import NONE, Store
+from qtf_stream.engine.threads import in_advance
 from qtf_stream.engine.vocabulary import Vocabulary
 from qtf_stream.engine.worker_step import enrol
-from qtf_stream.model.arrays import Ints
+from qtf_stream.model.arrays import Ints, Row, Table
 
 LEAST_GARBAGE = 1024
+PIECE = 1 << 18  # rows
+ABSENT = -1
 
 
 class ClaimBook:
     """Encodes ids and applies rows to the store. It fits nothing."""
 
-    def __init__(self, options: Options) -> None:
-        self.options, self.store = options, Store()
+    def __init__(self, options: Options, peers: Peers | None = None) -> None:
+        self.options, self.store, self.peers = options, Store(), peers or Peers()
         self.store.crowd["windowed"] = bool(options.window)
         self.places = Vocabulary()
         self.tasks, self.workers, self.ids = Vocabulary(), Vocabulary(), Vocabulary()
@@ -30,33 +34,28 @@ class ClaimBook:
 
     @uninterrupted()
     def apply(self, batch: ClaimBatch) -> None:
-        store, counts = self.store, self.store.counts
-        rows = self._encode(batch)
-        store.reserve(
-            says=int(counts["says"]) + len(batch),
-            workers=self.workers.size,
-            ids=self.ids.size + 1,
-        )
-        enrolled = int(counts["workers"])
-        counts["workers"] = self.workers.size
-        if self.workers.size > enrolled:
-            store.arrays["workers"]["anonymous"][rows.worker[is_empty(batch.worker)]] = True
-            enrol(store.state, enrolled)
-        row = 0
-        while (row := ingest(store.state, rows, row, self._repeats)) < len(batch):
-            store.reserve(superseded=int(counts["superseded"]) + 1)
-            if pairs_are_full(int(counts["pairs"]), pairs := store.arrays["pairs"]):
-                compaction.reindex(store, pairs[pairs != 0])
+        """A large batch goes in pieces, each encoded while the one before is applied."""
+        self.store.reserve(says=int(self.store.counts["says"]) + len(batch))
+        pieces = [batch]
+        if len(batch) > PIECE:
+            pieces = [batch[start : start + PIECE] for start in range(0, len(batch), PIECE)]
+        for rows, anonymous, sizes in in_advance(self._encode, pieces):
+            self._make_room(*sizes)
+            self._note_windows(rows.task, rows.time)
+            self.store.arrays["workers"]["anonymous"][anonymous] = True
+            self._ingest(rows)
 
     def task_slots(self, names: pa.LargeStringArray, times: Ints) -> Ints:
         """Times matter only with windows."""
-        store, window = self.store, self.options.micros.window
-        numbers = times // window if window else None
-        slots = self.tasks.encode(names, numbers)
-        store.reserve(tasks=self.tasks.size, windows=self.tasks.size if window else 0)
-        store.counts["tasks"] = self.tasks.size
-        if window:
-            store.arrays["windows"]["number"][slots] = numbers
+        slots = self.tasks.encode(names, self._window_numbers(times))
+        self._make_room(*self._sizes())
+        self._note_windows(slots, times)
+        return slots
+
+    def worker_slots(self, names: pa.LargeStringArray) -> Ints:
+        slots = self.workers.encode(names)
+        self._make_room(*self._sizes())
+        self.store.arrays["workers"]["anonymous"][slots[is_empty(names)]] = True
         return slots
 
     def place_slots(self, names: pa.LargeStringArray) -> Ints:
@@ -65,6 +64,19 @@ class ClaimBook:
         for name in ("oldest", "newest", "worker", "pool"):
             self.store.arrays["places"][name][before : self.places.size] = NONE
         return slots
+
+    def standing(self, ids: pa.LargeStringArray) -> Ints:
+        """The stage of the task that holds each of these claims, or ABSENT."""
+        s = self.store.state
+        held = s.by_id[self.ids.find(ids) + 1]
+        says = np.where(held < 0, s.superseded["say"][np.maximum(-held, 0)], held)[held != 0]
+        stages = np.full(len(ids), ABSENT, np.int8)
+        stages[held != 0] = s.tasks["stage"][s.says["task"][says]]
+        return stages
+
+    def census(self) -> Row:
+        """The counts, over all shards."""
+        return self.peers.pool(self.store.counts, add_counts)
 
     def task_columns(self, slots: Ints) -> dict[str, pa.Array]:
         """The columns that name these tasks."""
@@ -144,13 +156,13 @@ class ClaimBook:
         return {name: int(counts[name]) for name in names}
 
     def describe(self) -> dict[str, object]:
-        s, counts = self.store.state, self.store.counts
+        s, counts = self.store.state, self.census()
         anonymous, claims = s.workers["anonymous"], s.workers["claims"]
         summary: dict[str, object] = {
-            "claims": int(claims.sum()),
-            "anonymous_claims": int(claims[anonymous].sum()),
+            "claims": self.peers.total(int(claims.sum())),
+            "anonymous_claims": self.peers.total(int(claims[anonymous].sum())),
             "tasks": int(counts["live_tasks"] + counts["retired_tasks"]),
-            "workers": int(np.count_nonzero(claims[~anonymous])),
+            "workers": int(np.count_nonzero((claims + s.workers["elsewhere"])[~anonymous])),
         }
         if self.options.window:
             summary["final_before"] = (
@@ -185,6 +197,12 @@ class ClaimBook:
         return self.frontier if self.options.window else now()
 
     @property
+    def rows(self) -> int:
+        """How many it holds, of all kinds."""
+        kinds = ("says", "superseded", "tasks", "workers")
+        return sum(int(self.store.counts[kind]) for kind in kinds) + self.places.size
+
+    @property
     def nbytes(self) -> int:
         parts = self.store, self.tasks, self.workers, self.ids, self.places
         return sum(part.nbytes for part in parts)
@@ -192,18 +210,50 @@ class ClaimBook:
     def _id_names(self, ids: Ints) -> pa.LargeStringArray:
         return self.ids.names(pa.array(ids - 1, mask=ids == 0))
 
-    def _encode(self, batch: ClaimBatch) -> Rows:
+    def _encode(self, batch: ClaimBatch) -> tuple[Rows, Ints, tuple[int, int, int]]:
+        """Also the anonymous workers, and the sizes reached. It leaves the store alone."""
         if batch.id is None:
             ids = np.zeros(len(batch), np.int32)
         else:
             ids = self.ids.encode(batch.id) + 1
             ids[is_empty(batch.id)] = 0
-        return Rows(
-            self.task_slots(batch.task, batch.time),
+        rows = Rows(
+            self.tasks.encode(batch.task, self._window_numbers(batch.time)),
             self.workers.encode(batch.worker),
             ids,
-            # Numba would compile again for arrays that are read-only or strided.
-            np.require(batch.value, requirements=["C", "W"]),
-            np.require(batch.time, requirements=["C", "W"]),
-            np.require(batch.retract, requirements=["C", "W"]),
+            *map(_read_only, (batch.value, batch.time, batch.retract)),
         )
+        return rows, rows.worker[is_empty(batch.worker)], self._sizes()
+
+    def _sizes(self) -> tuple[int, int, int]:
+        return self.tasks.size, self.workers.size, self.ids.size
+
+    def _make_room(self, tasks: int, workers: int, ids: int) -> None:
+        store, enrolled = self.store, int(self.store.counts["workers"])
+        store.reserve(
+            tasks=tasks, windows=tasks * bool(self.options.window), workers=workers, ids=ids + 1
+        )
+        store.counts["tasks"], store.counts["workers"] = tasks, workers
+        if workers > enrolled:
+            enrol(store.state, enrolled)
+
+    def _window_numbers(self, times: Ints) -> Ints | None:
+        return times // self.options.micros.window if self.options.window else None
+
+    def _note_windows(self, slots: Ints, times: Ints) -> None:
+        if self.options.window:
+            self.store.arrays["windows"]["number"][slots] = self._window_numbers(times)
+
+    def _ingest(self, rows: Rows) -> None:
+        store, counts, row = self.store, self.store.counts, 0
+        while (row := ingest(store.state, rows, row, self._repeats)) < len(rows.task):
+            store.reserve(superseded=int(counts["superseded"]) + 1)
+            if pairs_are_full(int(counts["pairs"]), pairs := store.arrays["pairs"]):
+                compaction.reindex(store, pairs[pairs != 0])
+
+
+def _read_only(column: Table) -> Table:
+    """Numba would compile once for each kind of array, and Arrow's cannot be written."""
+    column = np.ascontiguousarray(column).view()
+    column.flags.writeable = False
+    return column

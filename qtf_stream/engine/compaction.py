@@ -30,9 +30,19 @@ def compact(store: Store) -> Kept:
     kept = Kept(
         (old.tasks["claims"][:tasks] > 0)
         | ((old.truth_rows["claims"] > 0) & (old.tasks["stage"] == OPEN))[:tasks],
-        (old.workers["claims"][:workers] > 0) | (old.ability_rows["claims"][:workers] > 0),
+        (old.workers["claims"] + old.workers["elsewhere"] + old.ability_rows["claims"])[:workers]
+        > 0,
         old.by_id[1:] != 0,
     )
+    if (
+        counts["says"] == counts["claims"] + 1
+        and not counts["garbage"]
+        and all(map(np.all, kept[:2]))
+    ):
+        del old  # so that the arrays can shrink in place
+        windows = tasks if store.crowd["windowed"] else 1
+        store.trim(says=int(counts["says"]), tasks=tasks, windows=windows, workers=workers)
+        return kept._replace(ids=np.ones_like(kept.ids))
     renumbered = {"tasks": _renumber(kept.tasks), "workers": _renumber(kept.workers)}
     counts["tasks"], counts["workers"] = map(np.count_nonzero, kept[:2])
     fresh = {}

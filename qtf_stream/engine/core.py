@@ -1,17 +1,21 @@
 """The engine: claim batches in, changed rows out."""
 
 from collections.abc import Callable
+from functools import partial
 
 import pyarrow as pa
 
 from qtf_stream.claims.batch import KEYS, ClaimBatch, Tables, key_of, last_rows
 from qtf_stream.engine import explaining, fading, fitting, retiring, tables
-from qtf_stream.engine.choosing import SAMPLE, Chooser
+from qtf_stream.engine.choosing import Chooser
 from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.known import Known
 from qtf_stream.engine.options import Options
+from qtf_stream.engine.peers import Peers
 from qtf_stream.engine.queues import length, push_each
+from qtf_stream.engine.sharing import Sharing
+from qtf_stream.engine.sweeping import Sweeper
 from qtf_stream.engine.timeline import Timeline
 from qtf_stream.model.arrays import Ints
 from qtf_stream.model.choices import Choices
@@ -32,8 +36,8 @@ class Core:
 
     retires = True
 
-    def __init__(self, options: Options) -> None:
-        self.options, self.book = options, ClaimBook(options)
+    def __init__(self, options: Options, peers: Peers | None = None) -> None:
+        self.options, self.book = options, ClaimBook(options, peers)
         crowd = self.book.store.crowd
         crowd["robust"], crowd["smooth"] = options.robust, options.smoothing
         crowd["low"], crowd["high"] = options.limits
@@ -44,7 +48,8 @@ class Core:
         self.settled = True
         self.on_final: Callable[[pa.Table], None] | None = None  # is given their explanation
         self._quantiles = quantiles(options.level, options.robust)
-        self._known = Known(options, self._quantiles)
+        self._sharing = Sharing(self.book)
+        self._known = Known(options, self._quantiles, self._sharing)
 
     @property
     def choices(self) -> Choices:
@@ -79,21 +84,22 @@ class Core:
 
     def load(self, batch: ClaimBatch) -> None:
         """Take in rows, and leave the fitting for later."""
-        self.settled &= len(batch) == 0
-        self.chooser.rows_to_review -= len(batch)
+        store, peers = self.book.store, self.book.peers
+        self.settled &= (rows := peers.total(len(batch))) == 0
+        self.chooser.rows_to_review -= rows
+        store.crowd["warm"] = self.chooser.fitted_claims > 0
         with uninterrupted():
             self.book.apply(batch)
-            fading.advance(self.book.store)
+            if self.options.window or self.options.half_life:
+                store.counts["newest"] = peers.most(store.counts["newest"])
+            fading.advance(store)
 
     def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
         """Take in rows, and iterate on what they change. No rows means idle time."""
-        micros = self.options.micros
-        if not (micros.window and micros.half_life and len(batch) > 1) or watermark is None:
-            return self._update(batch, watermark)
+        if len(steps := fading.in_steps(self.book, batch, watermark)) == 1:
+            return self.step(*steps[0])
         with uninterrupted():
-            span = max(micros.half_life, fading.STEPS * micros.window)  # no step within a window
-            steps = fading.in_steps(batch, span, self.book.ids)
-            changes = [self._update(rows, min(later, watermark)) for rows, later in steps]
+            changes = [self.step(*step) for step in steps]
         return merge(changes)
 
     def settle(
@@ -137,7 +143,7 @@ class Core:
             "settled": self.settled,
             "converged": self.converged,
             "iterations": self.iterations,
-            **self._known.describe(self.book.store.state),
+            **self._known.describe(self.book),
         }
 
     @uninterrupted()
@@ -146,7 +152,8 @@ class Core:
         self.timeline.unlink()
         self._known.forget_slots()
 
-    def _update(self, batch: ClaimBatch, watermark: int | None) -> Tables:
+    def step(self, batch: ClaimBatch, watermark: int | None) -> Tables:
+        """`update`, for rows that need no cutting."""
         self.load(batch)
         store, scale = self.book.store, self.choices.multiplicative
         budget = BASE_BUDGET + BUDGET_PER_ROW * len(batch)
@@ -155,15 +162,16 @@ class Core:
         else:
             if self.book.cluttered:
                 self.compact()
-            if self.timeline.altered:
-                altered = self.timeline.link()
-                fitting.solve_new(store)
+            altered = self.timeline.link() if self.timeline.altered else None
+            fitting.solve_new(store, self._sharing)
+            if altered is not None:
                 self.timeline.smooth(altered)
             fitting.catch_up(store, budget, idle=len(batch) == 0)
             if self._known.review(self.book, exact=False):
                 fitting.catch_up(store, budget, idle=False)
         with uninterrupted():
-            if len(ending := self.timeline.ending(watermark)):  # their last chance to be right
+            ending = self.timeline.ending(watermark)
+            if self.timeline.anywhere(len(ending)):  # their last chance to be right
                 self.timeline.smooth(ending)
                 push_each(store.arrays["dirty"], ending)
                 fitting.catch_up(store, budget, idle=False)
@@ -175,35 +183,39 @@ class Core:
         stopping: fitting.Stopping | None = None,
         on_sweep: fitting.OnSweep | None = None,
     ) -> None:
-        store, robust = self.book.store, self.options.robust
+        book, store = self.book, self.book.store
         self.chooser.fitted_claims = 0  # if this is interrupted, the next update starts it again
         self.compact()
         with uninterrupted():
             self.chooser.adopt(choices)
-            fitting.restart(store)
+            fitting.restart(book)
             fading.advance(store)
         windows = self.timeline.link()
+        self._sharing.exchange()
+        converge = partial(fitting.converge, book, self._sharing, Sweeper(store), on_sweep)
         for _ in range(RENEWALS * self.options.smoothing):
-            fitting.converge(store, fitting.GLANCE, on_sweep)
+            converge(fitting.GLANCE)
             self.timeline.smooth(windows)
-        stopping = stopping or (fitting.ROUGH if robust else fitting.ROUGH_PAPER)
-        self.iterations, self.converged = fitting.converge(store, stopping, on_sweep)
-        self._known.review(self.book, exact=True)
+        rough = fitting.ROUGH if self.options.robust else fitting.ROUGH_PAPER
+        self.iterations, self.converged = converge(stopping or rough)
+        self._known.review(book, exact=True)
         fitting.rest(store)
-        self.chooser.fitted_claims = max(int(store.counts["claims"]), self.chooser.pinned)
+        self.chooser.fitted_claims = max(int(book.census()["claims"]), self.chooser.pinned)
 
     def _publish(self, exact: bool, ending: Ints) -> Tables:
         """The rows that have moved or ended. What has ended then leaves memory, if it may."""
-        self.timeline.close(ending)
+        timeline = self.timeline
+        timeline.close(ending)
         changes = tables.report(self.book, self._quantiles, self._known.truths, exact)
         if len(ending) and self.on_final:
             self.on_final(explaining.explain(self.book, ending, fitted=True))
-        if len(ending) and self.retires and (self.chooser.pinned or self.timeline.mature):
+        leaving = self.retires and timeline.anywhere(len(ending))
+        if leaving and (self.chooser.pinned or timeline.mature):
             if not (self.chooser.pinned or self.settled):
-                self._refit(self.chooser.choose(SAMPLE))
+                self._refit(self.chooser.choose())
                 changes = merge([changes, self._publish(False, ending[:0])])
             self.chooser.pinned = True
-            self.timeline.retire()
+            timeline.retire()
             fitting.catch_up(self.book.store, 0, idle=False)
         return changes
 

@@ -6,6 +6,7 @@ Ages are measured from a clock that moves in steps, and each step scales every s
 import numpy as np
 
 from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch
+from qtf_stream.engine.claim_book import ABSENT, ClaimBook
 from qtf_stream.engine.queues import push_all
 from qtf_stream.engine.state import Store
 from qtf_stream.engine.vocabulary import Vocabulary
@@ -23,7 +24,7 @@ def advance(store: Store) -> None:
     before, crowd["clock"] = int(crowd["clock"]), -(-newest // step) * step
     if crowd["clock"] != before:
         share = fade(int(crowd["clock"]) - before, crowd["half_life"])
-        for sums in (s.live, s.frozen, s.deltas):
+        for sums in (s.live, s.frozen, s.remote, s.deltas):
             for name in NAMES:
                 sums[name] *= share
         for name in ("peak_c", "peak_squares"):
@@ -32,19 +33,26 @@ def advance(store: Store) -> None:
 
 
 def in_steps(
-    batch: ClaimBatch, half_life: int, held_ids: Vocabulary
-) -> list[tuple[ClaimBatch, int]]:
-    """Cut a batch wherever all that follows is a step later, each piece with that later time.
+    book: ClaimBook, batch: ClaimBatch, watermark: int | None
+) -> list[tuple[ClaimBatch, int | None]]:
+    """Cut a batch wherever all that follows is a step later, each piece with its watermark.
 
     Then windows can close while their workers are still as they were at the time.
     """
+    micros = book.options.micros
+    if not (micros.window and micros.half_life and len(batch) > 1) or watermark is None:
+        return [(batch, watermark)]
+    step = max(micros.half_life // STEPS, micros.window)
     time = np.where(batch.time == NO_TIME, END_OF_TIME, batch.time)
     if batch.id is not None:  # a correction is as early as the claim that it corrects
         ids = Vocabulary().encode(batch.id)
         np.minimum.at(first := np.full(len(batch), END_OF_TIME), ids, time)
-        time = np.where(held_ids.find(batch.id) < 0, first[ids], NO_TIME)
+        time = np.where(book.standing(batch.id) == ABSENT, first[ids], NO_TIME)
     earliest_left = np.minimum.accumulate(time[::-1])[::-1]
-    cuts = np.flatnonzero(np.diff(earliest_left // max(half_life // STEPS, 1))) + 1
+    cuts = np.flatnonzero(np.diff(earliest_left // step)) + 1
     starts, laters = [0, *cuts], [*earliest_left[cuts], END_OF_TIME]
     stops = [*cuts, len(batch)]
-    return [(batch[a:b], int(later)) for a, b, later in zip(starts, stops, laters, strict=True)]
+    return [
+        (batch[a:b], min(int(later), watermark))
+        for a, b, later in zip(starts, stops, laters, strict=True)
+    ]

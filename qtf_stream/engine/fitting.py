@@ -8,14 +8,16 @@ import numpy as np
 
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine import groups
+from qtf_stream.engine.claim_book import ClaimBook
 from qtf_stream.engine.compaction import regroup
 from qtf_stream.engine.hastening import Extrapolation, Stretching
 from qtf_stream.engine.queues import pending, push_all
-from qtf_stream.engine.state import QUEUES, UNSOLVED, State, Store
-from qtf_stream.engine.task_step import SCRATCH_ROWS, solve_all, solve_dirty
+from qtf_stream.engine.sharing import Sharing
+from qtf_stream.engine.state import QUEUES, State, Store
+from qtf_stream.engine.sweeping import Sweeper
+from qtf_stream.engine.task_step import new_scratch, solve_dirty
 from qtf_stream.engine.waking import wake
 from qtf_stream.engine.worker_step import step_workers
-from qtf_stream.model.arrays import Floats
 
 # The drift, as a share of a worker's noise, that wakes its tasks. A small state can afford the
 # finer; past FINE_CLAIMS it loosens with the square root of the claims.
@@ -23,6 +25,7 @@ FINE_EPS, COARSE_EPS, FINE_CLAIMS = 0.03, 0.08, 250_000
 TASK_TOLERANCE = 0.02  # in standard errors, for a task solved in a stream
 MOST_VISITS = 2_000_000_000  # in one fit,
 ALWAYS_ALLOWED = 200  # unless that is fewer sweeps than this
+NEAR = 5  # tolerances, within which a sweep may well be the last
 
 OnSweep = Callable[[int], None]
 
@@ -33,7 +36,7 @@ class Stopping(NamedTuple):
     plain_sweeps: int  # before any hastening, which should not decide between fixed points
 
 
-ROBUST = Stopping(1e-4, 2000, 8)
+ROBUST = Stopping(1e-4, 2000, 3)
 PAPER = Stopping(1e-6, 5000, 200)
 ROUGH = Stopping(0.005, 50, 8)  # as good as a stream needs
 GLANCE = Stopping(0.005, 3, 3)  # between renewals of the windows' priors
@@ -42,37 +45,39 @@ ROUGH_PAPER = Stopping(0.005, 50, 50)
 
 def catch_up(store: Store, budget: int, idle: bool) -> None:
     """Solve the dirty tasks, then follow the drift until it dies out or the budget is spent."""
-    s, counts, scratch = store.state, store.counts, _scratch(store)
+    s, counts, scratch = store.state, store.counts, new_scratch(store)
     limit = int(counts["visits"]) + budget
     eps = min(FINE_EPS * math.sqrt(max(counts["claims"] / FINE_CLAIMS, 1)), COARSE_EPS)
     while True:
         solve_dirty(s, scratch, TASK_TOLERANCE)
-        step_workers(s, eps)
+        step_workers(s, eps, True)
         if counts["visits"] >= limit or not has_backlog(s, idle):
             return
         wake(s, limit - int(counts["visits"]), idle)
 
 
-def solve_new(store: Store) -> None:
-    """Only the task step, so that dirty windows have estimates to pass on."""
-    solve_dirty(store.state, _scratch(store), TASK_TOLERANCE)
+def solve_new(store: Store, sharing: Sharing) -> None:
+    """Only the task step, so that there is news for other shards and for later windows."""
+    solve_dirty(store.state, new_scratch(store), TASK_TOLERANCE)
+    if sharing.exchange():
+        push_all(store.state.touched, int(store.counts["workers"]))
 
 
 def has_backlog(s: State, idle: bool) -> bool:
     return any(map(pending, [s.urgent, s.waking, s.touched] + [s.deferred] * idle))
 
 
-def restart(store: Store) -> None:
+def restart(book: ClaimBook) -> None:
     """Forget all that was fitted from the claims in a compact store. Frozen evidence stays."""
+    store = book.store
     s, crowd = store.state, store.crowd
     crowd["s2"] = crowd["tau2"] = crowd["s0"]
     s.tasks["changed"] = True
     s.tasks["prior_variance"] = 0.0
-    s.says["weight"] = UNSOLVED
-    if crowd["half_life"] and not store.counts["retired_tasks"]:  # the newest may be retracted
-        store.counts["newest"] = s.details["time"][1:].max(initial=NO_TIME)
-    s.live.fill(0)
-    s.deltas.fill(0)
+    if crowd["half_life"] and not book.census()["retired_tasks"]:  # the newest may be retracted
+        store.counts["newest"] = book.peers.most(s.details["time"][1:].max(initial=NO_TIME))
+    for sums in (s.live, s.remote, s.deltas):
+        sums.fill(0)
 
     seasoned = s.frozen["n"] > 0
     labels = np.where(seasoned, s.workers["group"], -1 - np.arange(len(seasoned)))
@@ -88,29 +93,47 @@ def restart(store: Store) -> None:
         groups.connect(s)
 
 
-def converge(store: Store, stopping: Stopping, on_sweep: OnSweep | None) -> tuple[int, bool]:
-    """Sweep a compact store until no step exceeds the tolerance. Returns (sweeps, converged)."""
-    s, scratch = store.state, _scratch(store)
-    sweeps, step = 0, math.inf
-    hastening = Extrapolation() if store.crowd["robust"] else Stretching()
-    most_sweeps = min(stopping.most_sweeps, max(ALWAYS_ALLOWED, MOST_VISITS // len(s.says)))
-    while step > stopping.tolerance and sweeps < most_sweeps:
-        if sweeps >= stopping.plain_sweeps:
-            hastening.before_sweep(s)
-        s.live.fill(0)
-        s.workers["peak_c"] = s.workers["peak_squares"] = 0.0
+def converge(
+    book: ClaimBook,
+    sharing: Sharing,
+    sweeper: Sweeper,
+    on_sweep: OnSweep | None,
+    stopping: Stopping,
+) -> tuple[int, bool]:
+    """Sweep until no step exceeds the tolerance. Returns (sweeps, converged)."""
+    store, robust = book.store, bool(book.store.crowd["robust"])
+    hastening = Extrapolation() if robust else Stretching(sharing)
+    affordable = max(ALWAYS_ALLOWED, MOST_VISITS // max(int(book.census()["claims"]), 1))
+    most_sweeps = min(stopping.most_sweeps, affordable)
+    step = math.inf
+    for sweeps in range(1, most_sweeps + 1):
+        if sweeps > stopping.plain_sweeps and step > stopping.tolerance:
+            hastening.before_sweep(store.state)
+        last = step <= NEAR * stopping.tolerance or sweeps == most_sweeps
         # There is no use in solving tasks more finely than the workers are known.
-        task_step = solve_all(s, scratch, step)
-        push_all(s.touched, len(s.workers))
-        worker_step = step_workers(s, math.inf)
-        if store.crowd["robust"]:
-            step = max(worker_step, task_step if task_step > step else 0.0)
-        else:
-            step = task_step  # a runaway precision would make any step in bias look large
-        sweeps += 1
+        task_step = sweeper.sweep(step, last)
+        worker_step = _step_every_worker(store, sharing)
+        if robust:
+            step = book.peers.most(max(worker_step, task_step if task_step > step else 0.0))
+        else:  # a runaway precision would make any step in bias look large
+            step = book.peers.most(task_step)
         if on_sweep:
             on_sweep(sweeps)
+        if last and step <= stopping.tolerance:
+            break
     return sweeps, bool(step <= stopping.tolerance)
+
+
+def _step_every_worker(store: Store, sharing: Sharing) -> float:
+    sharing.exchange()
+    s = store.state
+    s.workers["peak_c"] = s.workers["peak_squares"] = 0.0
+    push_all(s.touched, len(s.workers))
+    if not sharing.has_proxies:
+        return step_workers(s, math.inf, True)
+    step = step_workers(s, math.inf, False)
+    sharing.exchange()  # the crowd's step needs the other shards' anonymous workers as they now are
+    return max(step, step_workers(store.state, math.inf, True))
 
 
 def rest(store: Store) -> None:
@@ -125,7 +148,3 @@ def rest(store: Store) -> None:
     s.groups["seen_shift"] = s.groups["shift"]
     s.groups["seen_shared"] = crowd["tau2"] / np.maximum(s.groups["counted"], 1)
     crowd["seen_s2"], crowd["seen_tau2"] = crowd["s2"], crowd["tau2"]
-
-
-def _scratch(store: Store) -> Floats:
-    return np.empty((SCRATCH_ROWS, store.counts["longest"]))

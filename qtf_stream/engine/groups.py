@@ -10,6 +10,7 @@ import math
 from qtf_stream.engine.queues import pending, pop, push
 from qtf_stream.engine.state import State
 from qtf_stream.model import robust
+from qtf_stream.model.arrays import Ints
 from qtf_stream.model.jit import helper, inline, kernel
 from qtf_stream.model.sums import shift_residuals
 
@@ -88,7 +89,7 @@ def wake_members(s: State, leader: int) -> None:
     """Have a group's rows looked at again. A slot that leads no group has no members."""
     w = leader
     for _ in range(s.groups[leader].members):
-        if s.workers[w].claims:
+        if s.workers[w].claims or s.workers[w].elsewhere:
             push(s.touched, w)
             push(s.waking, w)
         w = s.workers[w].next_member
@@ -124,6 +125,7 @@ def _translate(s: State, w: int, by: float) -> None:
     worker.seen_h += by
     shift_residuals(s.live[w], by)
     shift_residuals(s.frozen[w], by)
+    shift_residuals(s.remote[w], by)
     shift_residuals(s.deltas[w], by)
     i = worker.head
     while i:
@@ -159,5 +161,14 @@ def connect(s: State) -> None:
     for i in range(1, s.counts[0].says):
         say = s.says[i]
         one, other = s.workers[say.worker].group, group_of(s, say.task)
+        if one != other:
+            join(s, one, other)
+
+
+@kernel
+def unite(s: State, workers: Ints, mates: Ints) -> None:
+    """Join each worker's group to its mate's."""
+    for k in range(len(workers)):
+        one, other = s.workers[workers[k]].group, s.workers[mates[k]].group
         if one != other:
             join(s, one, other)

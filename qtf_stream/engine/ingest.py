@@ -8,9 +8,10 @@ from qtf_stream.engine.options import REPEATS
 from qtf_stream.engine.says import SCAN_LIMIT, find_say, new_say, seat, vacate
 from qtf_stream.engine.state import State
 from qtf_stream.model.arrays import Bools, Floats, Ints
-from qtf_stream.model.jit import helper, inline, kernel
+from qtf_stream.model.jit import helper, inline, kernel, prefetch
 
 LAST, ALL = REPEATS.index("last"), REPEATS.index("all")
+AHEAD = 8  # rows
 
 
 class Rows(NamedTuple):
@@ -31,6 +32,9 @@ def ingest(s: State, rows: Rows, start: int, repeats: int) -> int:
     for row in range(start, len(rows.task)):
         if counts.superseded == len(s.superseded) or pairs_are_full(counts.pairs, s.pairs):
             return row
+        if row + 2 * AHEAD < len(rows.task):
+            prefetch(s.tasks, rows.task[row + 2 * AHEAD])
+            prefetch(s.says, s.tasks[rows.task[row + AHEAD]].head)
         where = s.by_id[rows.id[row]]
         if rows.retract[row]:
             if not rows.id[row]:

@@ -14,7 +14,8 @@ from qtf_stream.engine.groups import wake_members
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.publishing import estimate, worth_publishing
-from qtf_stream.engine.state import State
+from qtf_stream.engine.sharing import Sharing
+from qtf_stream.engine.state import NONE, State
 from qtf_stream.model.arrays import Bools, Floats, Ints, Row, Table, record
 from qtf_stream.model.calibration import CALIBRATION, Evidence, calibrate, half_width, shared_error
 from qtf_stream.model.jit import kernel
@@ -27,8 +28,8 @@ EVIDENCE = record(**dict.fromkeys(Evidence._fields[:-1], "f8"), group="i8")
 
 
 class Known:
-    def __init__(self, options: Options, quantiles: Floats) -> None:
-        self._key = AnswerKey(options)
+    def __init__(self, options: Options, quantiles: Floats, sharing: Sharing) -> None:
+        self._key, self._sharing = AnswerKey(options), sharing
         self.truths, self._level, self._quantiles = self._key.truths, options.level, quantiles
         self._slots: Ints = np.zeros(0, np.int64)  # of the tasks that have answers,
         self._searched = 0  # among so many
@@ -42,39 +43,44 @@ class Known:
     @uninterrupted()
     def review(self, book: ClaimBook, exact: bool) -> bool:
         """Calibrate again if that is due, and adopt what has moved. Returns whether any has."""
-        visits = int(book.store.counts["visits"])
         if not len(self.truths):
             return False
-        slots, s = self._locate(book), book.store.state
-        if visits < self._due and not exact:
+        slots, s, peers = self._locate(book), book.store.state, book.peers
+        visits = int(book.census()["visits"])
+        if peers.most(visits < self._due) and not exact:
             return False
-        self._due = visits + VISITS_PER_ANSWER * (len(slots) - FREE_ANSWERS)
+        self._due = visits + VISITS_PER_ANSWER * (peers.total(len(slots)) - FREE_ANSWERS)
         rows = np.empty(len(slots), EVIDENCE)
         rows = rows[: _gather(s, slots, self.truths, self._quantiles, rows)]
-        leaders, rows["group"] = np.unique(rows["group"], return_inverse=True)
-        orphans, self._leaders = np.setdiff1d(self._leaders, leaders), leaders
+        rows["group"] = self._sharing.labels(rows["group"])
+        rows = peers.pool(rows, np.concatenate)
+        labels, rows["group"] = np.unique(rows["group"], return_inverse=True)
+        leaders = self._sharing.leaders(labels)
+        orphans, self._leaders = np.setdiff1d(self._leaders, leaders), leaders[leaders != NONE]
         s.group_biases[orphans] = 0
         moved = [orphans]
         if len(rows):
             seen = Evidence(*(rows[name].copy() for name in Evidence._fields))
             crowd, groups = calibrate(seen, s.crowd[0].s0, self._level, self._quantiles[0])
-            moved += self._adopt(s, seen, crowd, groups, exact)
+            moved += self._adopt(s, seen, crowd, groups, leaders, exact)
         elif s.calibration[0] != np.zeros(1, CALIBRATION)[0]:
             s.calibration[0] = 0
             moved.append(np.arange(book.store.counts["workers"]))
         _report_again(s, waking := np.unique(np.concatenate(moved)))
         return len(waking) > 0
 
-    def describe(self, s: State) -> dict[str, object]:
+    def describe(self, book: ClaimBook) -> dict[str, object]:
         """For the summary of a run. The bias and slope are on the model's scale."""
         if not len(self.truths):
             return {}
+        s = book.store.state
+        answered = int(np.count_nonzero(s.tasks["claims"][s.tasks["answer"] > 0]))
         crowd, groups = s.calibration[0], s.group_biases[s.group_biases["trust"] > 0]
         errors, _ = shared_error(crowd, groups.view(np.recarray), crowd.centre, 0.0)
         return {
             "known": {
                 "answers": len(self.truths),
-                "with_claims": int(np.count_nonzero(s.tasks["claims"][s.tasks["answer"] > 0])),
+                "with_claims": book.peers.total(answered),
                 "bias": float(np.mean(errors) if len(errors) else crowd.bias),
                 "slope": float(crowd.slope),
                 "scale": "multiplicative" if s.crowd[0].multiplicative else "additive",
@@ -93,7 +99,7 @@ class Known:
         return self._slots
 
     def _adopt(
-        self, s: State, seen: Evidence, crowd: Row, groups: Table, exact: bool
+        self, s: State, seen: Evidence, crowd: Row, groups: Table, leaders: Ints, exact: bool
     ) -> list[Ints]:
         """Take on the parts that would move a row. Returns the groups whose rows they might."""
 
@@ -105,14 +111,15 @@ class Known:
             shift, growth = np.abs(new[0] - old[0]), np.abs(new[1] - old[1])
             return np.asarray(worth_publishing(shift, shift + growth, 0.0 if exact else new[1]))
 
-        untrusted = np.zeros_like(groups)
+        untrusted, here = np.zeros_like(groups), leaders != NONE
         if moved(interval(s.calibration[0], untrusted), interval(crowd, untrusted)).any():
-            s.calibration[0], s.group_biases[self._leaders] = crowd, groups
+            s.calibration[0], s.group_biases[self._leaders] = crowd, groups[here]
             return [np.arange(s.counts[0].workers)]
-        held = s.group_biases[self._leaders].view(np.recarray)
+        held = groups.copy()
+        held[here] = s.group_biases[self._leaders]
         stale = seen.group[moved(interval(s.calibration[0], held), interval(crowd, groups))]
-        s.group_biases[self._leaders[stale]] = groups[stale]
-        return [self._leaders[stale]]
+        s.group_biases[leaders[stale]] = groups[stale]
+        return [leaders[stale]]
 
 
 @kernel

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.claims.batch import Tables
 from qtf_stream.engine import fading
 from qtf_stream.engine.core import Core
-from qtf_stream.engine.groups import tally
+from qtf_stream.engine.groups import unite
 from qtf_stream.engine.state import NONE
 from qtf_stream.model.choices import Choices
 from qtf_stream.model.smoothing import FILTERS, RATES
@@ -29,7 +29,10 @@ def capture(core: Core) -> tuple[dict[str, Any], Tables]:
     book, s, counts = core.book, core.book.store.state, core.book.store.counts
     says = s.says[1 : counts["says"]]
     held = np.bincount(says["worker"][~np.isnan(says["value"])], minlength=len(s.workers))
-    slots = np.flatnonzero(s.workers["claims"] > held)
+    places = s.places[: book.places.size]
+    wanted = np.append(s.workers["claims"] > held, False)  # the extra one is for NONE itself
+    wanted[places["worker"]] = True  # on a shard, its past may be another's
+    slots = np.flatnonzero(wanted[:-1])
     workers, sums = s.workers[slots], s.frozen[slots].view(np.recarray)
     shift = s.groups["shift"][workers["group"]]
     shift_residuals(sums, -shift)
@@ -41,9 +44,8 @@ def capture(core: Core) -> tuple[dict[str, Any], Tables]:
         **{name: workers[name].copy() for name in ("vh", "lam")},
         **{name: sums[name].copy() for name in NAMES},
     }
-    row = np.full(len(s.workers) + 1, NONE)  # the extra one is for NONE itself
+    row = np.full(len(s.workers) + 1, NONE)
     row[slots] = np.arange(len(slots))
-    places = s.places[: book.places.size]
     past_places = {
         "place": book.places.names(np.arange(len(places))),
         **{name: row[places[name]] for name in ("worker", "pool")},
@@ -71,18 +73,16 @@ def restore(core: Core, facts: dict[str, Any], tables: Tables) -> None:
     book.store.crowd["s2"] = book.store.crowd["tau2"] = core.choices.s0
     slots = np.zeros(0, np.int32)
     if workers := tables.get("past_workers"):
-        names = workers["worker"].combine_chunks()
-        slots = book.workers.encode(names)
-        book.apply(ClaimBatch.empty())  # makes room for them
+        slots = book.worker_slots(workers["worker"].combine_chunks())
         s = book.store.state
-        s.workers["anonymous"][slots] = np.asarray(names) == ""
-        for name in ("claims", "h", "vh", "lam"):
+        for name in ("h", "vh", "lam"):
             s.workers[name][slots] = workers[name]
+        # Shards save a row each for a worker that they share.
+        np.add.at(s.workers["claims"], slots, np.asarray(workers["claims"]))
         for name in NAMES:
-            s.frozen[name][slots] = workers[name]
+            np.add.at(s.frozen[name], slots, np.asarray(workers[name]))
         _, leaders, groups = np.unique(workers["group"], return_index=True, return_inverse=True)
-        s.workers["group"][slots] = slots[leaders[groups]]
-        tally(s)
+        unite(s, slots.astype(np.int64), slots[leaders[groups]].astype(np.int64))
     if places := tables.get("past_places"):
         at = book.place_slots(places["place"].combine_chunks())
         rows = book.store.arrays["places"]

@@ -89,19 +89,20 @@ def report_abilities(s: State, exact: bool, slots: Ints) -> int:
     while pending(s.unreported_workers):
         w = pop(s.unreported_workers)
         worker, row = s.workers[w], s.ability_rows[w]
-        if worker.anonymous or worker.claims == row.claims == 0:
+        claims = worker.claims + worker.elsewhere
+        if worker.anonymous or claims == row.claims == 0:
             continue
         error, _ = shared_error(calibration, s.group_biases[worker.group], calibration.centre, 0.0)
         bias = worker.h - s.groups[worker.group].shift + error
-        share = 0.0 if exact else ABILITY_SHARE / math.sqrt(max(worker.claims, 1))
+        share = 0.0 if exact else ABILITY_SHARE / math.sqrt(max(claims, 1))
         if (
-            worker.claims != row.claims
+            claims != row.claims
             or worker.flag != row.flag
             or multiplicative != row.multiplicative
             or abs(bias - row.bias) * math.sqrt(worker.lam) > share
             or abs(worker.lam - row.precision) > share * math.sqrt(2) * worker.lam
         ):
-            row.bias, row.precision, row.claims = bias, worker.lam, worker.claims
+            row.bias, row.precision, row.claims = bias, worker.lam, claims
             row.multiplicative, row.flag, slots[count] = multiplicative, worker.flag, w
             count += 1
     return count

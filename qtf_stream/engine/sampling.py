@@ -4,24 +4,31 @@ import math
 
 import numpy as np
 
-from qtf_stream.engine.state import State, Store
+from qtf_stream.engine.claim_book import ClaimBook
+from qtf_stream.engine.state import State
 from qtf_stream.model.arrays import Floats, Ints
 from qtf_stream.model.choices import Sample
 from qtf_stream.model.jit import kernel
 
+SAMPLE = 250_000  # claims, about
+FEWEST_TASKS = 2_000
 
-def sample_claims(store: Store, about: int | None = None) -> Sample:
-    """Every claim, or the claims of enough randomly drawn tasks to make about so many."""
-    s, claims = store.state, int(store.counts["claims"])
-    tasks = np.arange(store.counts["tasks"])
-    if about is not None and claims > about:
-        size = math.ceil(len(tasks) * about / claims)
-        tasks = np.random.default_rng(0).choice(len(tasks), size, replace=False)
+
+def sample_claims(book: ClaimBook) -> Sample:
+    """Tasks are drawn by their names, so the order of their arrival cannot matter."""
+    s, counts = book.store.state, book.census()
+    share = max(SAMPLE / max(counts["claims"], 1), FEWEST_TASKS / max(counts["live_tasks"], 1))
+    tasks = np.arange(book.tasks.size)
+    if share < 1:
+        tasks = np.flatnonzero(book.tasks.digests() < share * 2**32)
     sizes = s.tasks["claims"][tasks]
-    starts = np.concatenate(([0], np.cumsum(sizes[sizes > 0], dtype=np.int64)))
-    values = np.empty(starts[-1])
-    _gather(s, tasks, values)
-    return Sample(values, starts)
+    _gather(s, tasks, values := np.empty(sizes.sum()))
+    return book.peers.pool((values, sizes[sizes > 0]), _to_sample)
+
+
+def _to_sample(parts: list[tuple[Floats, Ints]]) -> Sample:
+    values, sizes = map(np.concatenate, zip(*parts, strict=True))
+    return Sample(values, np.concatenate(([0], np.cumsum(sizes, dtype=np.int64))))
 
 
 @kernel

@@ -31,7 +31,7 @@ def find_say(s: State, task: int, worker: int) -> int:
 def new_say(s: State, t: int, w: int) -> int:
     """A vacant say, on its task's and its worker's lists."""
     counts, task, worker = s.counts[0], s.tasks[t], s.workers[w]
-    if task.head and s.crowd[0].robust:
+    if task.head and s.crowd[0].robust and s.crowd[0].warm:
         other = s.workers[s.says[task.head].worker].group
         if other != worker.group:
             join(s, worker.group, other)
@@ -89,10 +89,11 @@ def count_say(s: State, i: int, sign: int) -> None:
 def _mark_changed(s: State, i: int, sign: int) -> None:
     say = s.says[i]
     s.workers[say.worker].claims += sign
-    s.tasks[say.task].changed = True
-    stir(s, say.task)
-    push(s.unreported_tasks, say.task)
-    push(s.touched, say.worker)
+    if s.crowd[0].warm:
+        s.tasks[say.task].changed = True
+        stir(s, say.task)
+        push(s.unreported_tasks, say.task)
+        push(s.touched, say.worker)
     if s.crowd[0].windowed:
         push(s.altered, say.task)
 

@@ -5,12 +5,13 @@ their task and a list for their worker. Row 0 of `says` and `superseded` is neve
 that a zero link ends a list and an array grown with zeros is valid.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from qtf_stream.claims.batch import NO_TIME
-from qtf_stream.engine.growth import reserve, table_size
+from qtf_stream.engine.growth import reserve, resize, table_size
 from qtf_stream.engine.queues import HEADER
 from qtf_stream.model.arrays import Ints, Row, Table, record
 from qtf_stream.model.calibration import CALIBRATION, GROUP_BIAS
@@ -90,6 +91,7 @@ WORKER = record(
     peak_c="f8",  # the largest that its live c has been: a measure of the rounding in it
     peak_squares="f8",  # likewise, of yy + rr
     claims="i8",
+    elsewhere="i8",  # its claims on other shards
     head="i4",
     cursor="i4",  # the next say to wake, if the budget ran out halfway
     group="i4",  # the slot of one member
@@ -112,6 +114,7 @@ GROUP = record(
 CROWD = record(
     robust="?",
     multiplicative="?",
+    warm="?",  # there is a fit to build on, so it matters what a claim makes dirty
     empties="?",
     windowed="?",
     smooth="?",
@@ -176,6 +179,7 @@ class State(NamedTuple):
     group_biases: Table
     live: Table  # a worker's sums over the tasks in memory,
     frozen: Table  # over those that have left it,
+    remote: Table  # over those of other shards,
     deltas: Table  # and the changes to `live` that the worker step has yet to add
     crowd: Table
     calibration: Table
@@ -201,7 +205,7 @@ ROWS: dict[str, dict[str, np.dtype[np.generic]]] = {
     "places": {"places": PLACE, "latest_rows": TRUTH_ROW},
     "workers": {"workers": WORKER, "ability_rows": ABILITY_ROW, "groups": GROUP}
     | {"group_biases": GROUP_BIAS}
-    | dict.fromkeys(("live", "frozen", "deltas"), SUMS),
+    | dict.fromkeys(("live", "frozen", "remote", "deltas"), SUMS),
 }
 QUEUES = {
     "tasks": ("dirty", "deferred", "unreported_tasks"),
@@ -240,12 +244,20 @@ class Store:
         return State(**self.arrays)
 
     def reserve(self, **rows: int) -> None:
-        for kind, size in rows.items():
-            for name in ROWS[kind]:
-                reserve(self.arrays, name, size)
-            for name in QUEUES.get(kind, ()):
-                reserve(self.arrays, name, size + HEADER)
+        for name, size in _lengths(rows):
+            reserve(self.arrays, name, size)
+
+    def trim(self, **rows: int) -> None:
+        for name, size in _lengths(rows):
+            if size < len(self.arrays[name]):
+                resize(self.arrays, name, size)
 
     @property
     def nbytes(self) -> int:
         return sum(int(array.nbytes) for array in self.arrays.values())
+
+
+def _lengths(rows: dict[str, int]) -> Iterator[tuple[str, int]]:
+    for kind, size in rows.items():
+        yield from ((name, size) for name in ROWS[kind])
+        yield from ((name, size + HEADER) for name in QUEUES.get(kind, ()))

@@ -5,101 +5,110 @@ can be solved anywhere and in any order.
 """
 
 import math
+from typing import Any
+
+import numpy as np
 
 from qtf_stream.engine.chains import belief
 from qtf_stream.engine.queues import pending, pop, push
-from qtf_stream.engine.state import UNSOLVED, State
+from qtf_stream.engine.state import UNSOLVED, State, Store
 from qtf_stream.model import paper, robust
 from qtf_stream.model.arrays import Floats, Row
 from qtf_stream.model.jit import inline, kernel
 from qtf_stream.model.medians import median
 from qtf_stream.model.scales import to_scale
-from qtf_stream.model.sums import add_claim, fade
+from qtf_stream.model.sums import add_claim, add_moments, fade
 
-SCRATCH_ROWS = 6  # each as long as the longest task
+# The rows of a scratch array, each as long as the longest task.
+Y, CORRECTED, LAM, VH, WEIGHT, WORK = ROWS = range(6)
 MOST_REFINEMENTS = 30
 REWEIGHINGS = 2  # of the claims, once a prior has moved their truth
 
 
+def new_scratch(store: Store) -> Floats:
+    return np.empty((len(ROWS), store.counts["longest"]))
+
+
 @kernel
 def solve_dirty(s: State, scratch: Floats, tolerance: float) -> None:
+    crowd = s.crowd[0]
     while pending(s.dirty):
         t = pop(s.dirty)
-        _solve(s, t, scratch, tolerance, True)
         push(s.unreported_tasks, t)
+        task = s.tasks[t]
+        s.counts[0].visits += task.claims
+        i, k, zeros = task.head, 0, 0
+        while i:
+            say = s.says[i]
+            if not math.isnan(say.value):
+                y = to_scale(say.value, crowd.multiplicative, crowd.offset)
+                take_claim(scratch, k, y, s.workers[say.worker])
+                if say.weight != UNSOLVED:
+                    _add_scaled_terms(s, s.deltas[say.worker], -1.0, i, y)
+                zeros += say.value == 0
+                k += 1
+            i = say.next_in_task
+        note_zeros(task, zeros, crowd)
 
-
-@kernel
-def solve_all(s: State, scratch: Floats, tolerance: float) -> float:
-    """Solve every task, making `deltas` the whole of the live sums. Returns the largest step."""
-    largest = 0.0
-    for t in range(s.counts[0].tasks):
-        largest = max(largest, _solve(s, t, scratch, tolerance, False))
-    return largest
+        _, difficulty = solve(s, t, scratch, tolerance)
+        i, k = task.head, 0
+        while i:
+            say = s.says[i]
+            if not math.isnan(say.value):
+                say.weight = UNSOLVED if task.empty else scratch[WEIGHT, k] * difficulty
+                if not task.empty:
+                    _add_scaled_terms(s, s.deltas[say.worker], 1.0, i, scratch[Y, k])
+                push(s.touched, say.worker)
+                k += 1
+            i = say.next_in_task
 
 
 @inline
-def add_terms(s: State, sums: Row, sign: float, i: int) -> None:
-    """Add, or take back, what a say last contributed."""
-    crowd = s.crowd[0]
-    _add_scaled_terms(
-        s, sums, sign, i, to_scale(s.says[i].value, crowd.multiplicative, crowd.offset)
-    )
+def take_claim(scratch: Floats, k: Any, y: float, worker: Row) -> None:
+    scratch[Y, k], scratch[CORRECTED, k] = y, y - worker.h
+    scratch[LAM, k], scratch[VH, k] = worker.lam, worker.vh
 
 
 @inline
-def _add_scaled_terms(s: State, sums: Row, sign: float, i: int, y: float) -> None:
-    say, crowd = s.says[i], s.crowd[0]
-    task = s.tasks[say.task]
-    if crowd.half_life:
-        sign *= fade(crowd.clock - s.details[i].time, crowd.half_life)
-    add_claim(sums, sign, say.weight, y, y - task.z, task.v if crowd.robust else 0.0)
+def note_zeros(task: Row, zeros: int, crowd: Row) -> None:
+    task.empty = crowd.empties and 2 * zeros > task.claims
 
 
 @inline
-def _solve(s: State, t: int, scratch: Floats, tolerance: float, withdraw: bool) -> float:
-    """Returns the last step: in standard errors or, for the paper's methods, in sqrt(s0)."""
+def solve(s: State, t: int, scratch: Floats, tolerance: float) -> tuple[float, float]:
+    """Solve a task whose claims are in `scratch`, and leave their weights there.
+
+    Returns the last step, in standard errors or, for the paper's methods, in sqrt(s0); and
+    the difficulty that the weights are to be multiplied by.
+    """
     task, crowd = s.tasks[t], s.crowd[0]
     m = task.claims
-    y, corrected, lam = scratch[0, :m], scratch[1, :m], scratch[2, :m]
-    vh, weight, work = scratch[3, :m], scratch[4, :m], scratch[5, :m]
+    corrected, lam, vh = scratch[CORRECTED, :m], scratch[LAM, :m], scratch[VH, :m]
+    weight, work = scratch[WEIGHT, :m], scratch[WORK, :m]
     restart, task.changed, task.stirs = task.changed, False, 0
-    if m == 0:
-        return 0.0
-    s.counts[0].visits += m
-
-    i, k, zeros = task.head, 0, 0
-    while i:
-        say = s.says[i]
-        if not math.isnan(say.value):
-            worker = s.workers[say.worker]
-            y[k] = to_scale(say.value, crowd.multiplicative, crowd.offset)
-            corrected[k], lam[k], vh[k] = y[k] - worker.h, worker.lam, worker.vh
-            work[k] = corrected[k] if crowd.robust else y[k]
-            if withdraw and say.weight != UNSOLVED:
-                _add_scaled_terms(s, s.deltas[say.worker], -1.0, i, y[k])
-            zeros += say.value == 0
-            k += 1
-        i = say.next_in_task
-
     step, difficulty = 0.0, 1.0
-    task.empty = crowd.empties and 2 * zeros > m
+    if m == 0:
+        return step, difficulty
+    for k in range(m * restart):
+        work[k] = corrected[k] if crowd.robust else scratch[Y, k]
+
     if task.empty:  # nobody miscounts nothing
         task.z, task.v = to_scale(0.0, crowd.multiplicative, crowd.offset), 1 / lam.sum()
     elif crowd.robust:
+        z, v, g = task.z, task.v, task.g
         if restart:  # heavy tails make several optima, and the median picks the majority's
-            task.z, task.v, task.g = median(work), 0.0, 1.0
+            z, v, g = median(work), 0.0, 1.0
         elif crowd.smooth:
-            task.z, task.v = s.windows[t].own_z, s.windows[t].own_v
+            z, v = s.windows[t].own_z, s.windows[t].own_v
         for _ in range(MOST_REFINEMENTS):
-            z, v, task.g = robust.refine_truth(corrected, lam, vh, weight, task.z, task.v, task.g)
-            step = max(abs(z - task.z) / math.sqrt(v), abs(v - task.v) / (4 * v))
-            task.z, task.v = z, v
+            old_z, old_v = z, v
+            z, v, g = robust.refine_truth(corrected, lam, vh, weight, z, v, g)
+            step = max(abs(z - old_z) * math.sqrt(v), abs(v - old_v) / 4) / v
             if step <= tolerance:
                 break
-        difficulty = task.g
+        task.z, task.v, task.g, difficulty = z, v, g, g
         if crowd.smooth:
-            s.windows[t].own_z, s.windows[t].own_v = task.z, task.v
+            s.windows[t].own_z, s.windows[t].own_v = z, v
             if task.prior_variance:
                 task.z, variance = belief(task, s.windows[t])
                 task.v = variance / robust.INTERVAL_INFLATION
@@ -113,16 +122,28 @@ def _solve(s: State, t: int, scratch: Floats, tolerance: float, withdraw: bool) 
         z, task.v = paper.truth(corrected, lam, task.prior_mean, task.prior_variance)
         step = math.inf if restart else abs(z - task.z) / math.sqrt(crowd.s0)
         task.z = z
+        weight[:] = 1.0
+    return step, difficulty
 
-    i, k = task.head, 0
-    while i:
-        say = s.says[i]
-        if not math.isnan(say.value):
-            say.weight = UNSOLVED
-            if not task.empty:
-                say.weight = weight[k] * difficulty if crowd.robust else 1.0
-                _add_scaled_terms(s, s.deltas[say.worker], 1.0, i, y[k])
-            push(s.touched, say.worker)
-            k += 1
-        i = say.next_in_task
-    return step
+
+@inline
+def add_terms(s: State, sums: Row, sign: float, i: int) -> None:
+    """Add, or take back, what a say last contributed."""
+    crowd = s.crowd[0]
+    y = to_scale(s.says[i].value, crowd.multiplicative, crowd.offset)
+    _add_scaled_terms(s, sums, sign, i, y)
+
+
+@inline
+def freshness(s: State, i: int) -> float:
+    """How much is left of a say as evidence about its worker."""
+    crowd = s.crowd[0]
+    return fade(crowd.clock - s.details[i].time, crowd.half_life) if crowd.half_life else 1.0
+
+
+@inline
+def _add_scaled_terms(s: State, sums: Row, sign: float, i: int, y: float) -> None:
+    say = s.says[i]
+    task, sign = s.tasks[say.task], sign * freshness(s, i)
+    add_claim(sums, sign, say.weight, y - task.z, task.v if s.crowd[0].robust else 0.0)
+    add_moments(sums, sign, y, y - task.z)

@@ -8,7 +8,7 @@ from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.queues import drain, pending, push_all, push_each
 from qtf_stream.engine.state import CLOSING, FINAL, NONE, OPEN
 from qtf_stream.model.arrays import Ints
-from qtf_stream.model.smoothing import choose_rates
+from qtf_stream.model.smoothing import choose_rates, learn_prior
 
 LESSONS_PER_TURNOVER = 16  # the rates are learnt again when this share of the windows has changed
 ANSWERED_WINDOWS = 1000  # of those with known answers, the newest stay in memory to calibrate
@@ -23,7 +23,11 @@ class Timeline:
 
     @property
     def altered(self) -> bool:
-        return pending(self._store.arrays["altered"])
+        return self.anywhere(pending(self._store.arrays["altered"]))
+
+    def anywhere(self, here: object) -> bool:
+        """Whether something is so of the windows of any shard."""
+        return bool(self._book.options.window and self._book.peers.most(bool(here)))
 
     @uninterrupted()
     def link(self) -> Ints:
@@ -51,14 +55,16 @@ class Timeline:
     def smooth(self, slots: Ints) -> None:
         """Renew the priors from these windows on, having learnt the rates if that is due."""
         s, counts = self._store.state, self._store.counts
-        if not (len(slots) and self._store.crowd["smooth"]):
+        if not self._store.crowd["smooth"]:
             return
         counts["unlearnt"] += len(slots)
-        if counts["unlearnt"] * LESSONS_PER_TURNOVER >= counts["live_tasks"]:
+        census = self._book.census()
+        if census["unlearnt"] * LESSONS_PER_TURNOVER >= max(census["live_tasks"], 1):
             counts["unlearnt"] = 0
             places = np.unique(s.windows["place"][s.windows["linked"]])
             chains.score(s, trials := s.places[places])
-            s.places["rate"][places], s.crowd["rate"] = choose_rates(trials["scores"])
+            prior = self._book.peers.pool(trials["scores"], learn_prior)
+            s.places["rate"][places], s.crowd["rate"] = choose_rates(trials["scores"], prior)
         slots = self._in_order(slots)
         _, firsts = np.unique(s.windows["place"][slots], return_index=True)
         chains.carry(s, slots[firsts])
@@ -82,8 +88,8 @@ class Timeline:
     @property
     def mature(self) -> bool:
         """Whether there are claims enough to make the choices for good."""
-        tasks = np.count_nonzero(self._store.arrays["tasks"]["claims"] >= 3)
-        return bool(tasks >= MATURE_TASKS or self._store.counts["claims"] >= MATURE_CLAIMS)
+        tasks = self._book.peers.total(np.count_nonzero(self._store.arrays["tasks"]["claims"] >= 3))
+        return bool(tasks >= MATURE_TASKS or self._book.census()["claims"] >= MATURE_CLAIMS)
 
     @uninterrupted()
     def retire(self) -> None:

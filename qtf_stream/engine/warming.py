@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import END_OF_TIME, TEXT, ClaimBatch
 from qtf_stream.engine.core import Core
+from qtf_stream.engine.groups import unite
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.waking import wake
 
@@ -19,4 +20,5 @@ def warm_up(options: Options | None = None) -> None:
     core.explain("0")
     core.chooser.pinned = True  # so that the windows retire
     core.update(ClaimBatch.empty(), END_OF_TIME)
+    unite(core.book.store.state, rows[:0], rows[:0])
     wake(core.book.store.state, 0, False)

@@ -17,12 +17,14 @@ CANCELLATION = 1e-9  # a sum that falls to this share of its peak is mostly roun
 
 
 @kernel
-def step_workers(s: State, eps: float) -> float:
+def step_workers(s: State, eps: float, and_crowd: bool) -> float:
     """Queue for waking those that drift by more than eps. Returns the largest step."""
     largest = 0.0
     while pending(s.touched):
         w = pop(s.touched)
         worker, live = s.workers[w], s.live[w]
+        if worker.anonymous and worker.elsewhere:  # a proxy
+            continue
         worker.peak_c = max(worker.peak_c, live.c)
         worker.peak_squares = max(worker.peak_squares, live.yy + live.rr)
         add_sums(live, s.deltas[w])
@@ -41,7 +43,7 @@ def step_workers(s: State, eps: float) -> float:
         largest = max(largest, drift(worker, h, lam))
         note_drift(s, w, eps)
         push(s.unreported_workers, w)
-    return max(largest, recentre(s, eps))
+    return max(largest, recentre(s, eps)) if and_crowd else largest
 
 
 @kernel
@@ -62,6 +64,7 @@ def _estimate(s: State, w: int) -> bool:
     sums = s.deltas[w]  # free between steps
     add_sums(sums, s.live[w])
     add_sums(sums, s.frozen[w])
+    add_sums(sums, s.remote[w])
     evidence = bool(sums.n > 0)
     if crowd.robust:
         shift = s.groups[worker.group].shift

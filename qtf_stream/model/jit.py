@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import register_jitable
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic, overload, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,6 +38,28 @@ def helper(function: F) -> F:
 def inline(function: F) -> F:
     """A helper that is called once a claim, and so is worth inlining."""
     return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def prefetch(array: Any, index: Any) -> None:
+    """Start loading array[index] into the cache. Any index is safe, and from Python it is idle."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, __: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        at = builder.gep(data, [context.cast(builder, values[1], index, numba.intp)])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [builder.bitcast(at, cgutils.voidptr_t), *for_reading_data])
+
+    return numba.void(array, index), generate
+
+
+@overload(prefetch, jit_options=_OPTIONS | {"forceinline": True})
+def _compile_prefetch(array, index):  # type: ignore[no-untyped-def]  # Numba compares signatures
+    return lambda array, index: _prefetch(array, index)
 
 
 @cache

@@ -61,13 +61,20 @@ def score(filters: Row, windows: int, z: float, noise: float, claims: int, s0: f
         filters.scores[k] += math.log(max(likelihood, 1e-300)) - filters.scores[k] / MEMORY
 
 
-def choose_rates(scores: Floats) -> tuple[Floats, float]:
-    """Each place's rate, and that of a new place. One with little history follows the others."""
-    likelihood = np.exp(scores - scores.max(axis=1, keepdims=True))
-    prior = np.full(len(RATES), 1 / len(RATES))
+def learn_prior(scores: list[Floats]) -> Floats:
+    """How common each rate is among the places that have these scores."""
+    prior, places = np.full(len(RATES), 1 / len(RATES)), np.concatenate(scores)
     for _ in range(POOLINGS):
-        posterior = likelihood * prior
-        posterior /= posterior.sum(axis=1, keepdims=True)
-        prior = (posterior.sum(axis=0) + 1 / len(RATES)) / (len(scores) + 1)
+        prior = (_posterior(places, prior).sum(axis=0) + 1 / len(RATES)) / (len(places) + 1)
+    return prior
+
+
+def choose_rates(scores: Floats, prior: Floats) -> tuple[Floats, float]:
+    """Each place's rate, and that of a new place. One with little history follows the others."""
     logs = np.log(RATES)
-    return np.exp((posterior * logs).sum(axis=1)), math.exp(prior @ logs)
+    return np.exp((_posterior(scores, prior) * logs).sum(axis=1)), math.exp(prior @ logs)
+
+
+def _posterior(scores: Floats, prior: Floats) -> Floats:
+    posterior = np.exp(scores - scores.max(axis=1, keepdims=True)) * prior
+    return np.asarray(posterior / posterior.sum(axis=1, keepdims=True))

@@ -4,7 +4,7 @@ With r = y - z a claim's residual, w its weight and v the variance of its task's
 
     n = sum 1      a = sum w      b = sum w r      c = sum w (r^2 + v)
 
-The others are the plain sums of y, r and their products, from which a worker is flagged.
+The moments are the plain sums of y, r and their products, from which a worker is flagged.
 """
 
 from typing import Any
@@ -17,12 +17,16 @@ SUMS = record(**dict.fromkeys(NAMES, "f8"))
 
 
 @inline
-def add_claim(sums: Row, sign: float, weight: float, y: float, r: float, v: float) -> None:
+def add_claim(sums: Row, sign: float, weight: float, r: float, v: float) -> None:
     """Add one claim's terms, or with sign -1 take them back. A faded claim has a smaller sign."""
     sums.n += sign
     sums.a += sign * weight
     sums.b += sign * weight * r
     sums.c += sign * weight * (r * r + v)
+
+
+@inline
+def add_moments(sums: Row, sign: float, y: float, r: float) -> None:
     sums.y += sign * y
     sums.yy += sign * y * y
     sums.r += sign * r

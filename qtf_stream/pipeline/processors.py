@@ -17,7 +17,7 @@ class BatchFit(Core):
 
     busy = retires = False
 
-    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
+    def step(self, batch: ClaimBatch, watermark: int | None) -> Tables:
         self.load(batch)
         return {}
 

@@ -30,6 +30,7 @@ from qtf_stream.state.journal import Journal
 from qtf_stream.state.shelf import UNSORTED, Shelf
 
 OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they add up to `read`
+STAMPS = 100_000  # are made for a table, and used over and over
 FLUSH_SECONDS = 2.0  # between flushes, at least,
 FLUSH_SHARE = 0.1  # and they take at most this share of the time
 
@@ -187,7 +188,9 @@ def stamp(changes: Tables, epoch: int, revision: int) -> Tables:
     stamped = dict(changes)
     for name in changes.keys() & KEYS:
         for column, number in (("epoch", epoch), ("revision", revision)):
-            numbers = pa.array(np.full(len(changes[name]), number))
+            whole, rest = divmod(len(changes[name]), STAMPS)
+            run = pa.array(np.full(min(len(changes[name]), STAMPS), number))
+            numbers = pa.chunked_array([run] * whole + [run[:rest]])
             stamped[name] = stamped[name].append_column(column, numbers)
     return stamped
 

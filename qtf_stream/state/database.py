@@ -109,6 +109,19 @@ class Database:
         keys = self._keys(f"{_among(names)} AND revision > ? ORDER BY id", *names, after)
         return map(self._read, keys)
 
+    def runs(self, name: str, after: int) -> Iterator[pa.Table]:
+        """The same rows, with small parts put together."""
+        run: list[pa.Table] = []
+        rows = 0
+        for _, _, table in self.parts([name], after):
+            if run and (rows >= PART_ROWS or table.schema != run[0].schema):
+                yield pa.concat_tables(run)
+                run, rows = [], 0
+            run.append(table)
+            rows += len(table)
+        if run:
+            yield pa.concat_tables(run)
+
     def by_time(self, name: str) -> Iterator[pa.Table]:
         return (self._read(key)[2] for key in self._keys("name = ? ORDER BY time, id", name))
 

@@ -38,7 +38,7 @@ def forget(journal: Journal, worker: str) -> Erased:
         if not (named or rejects or waiting):
             raise InputError(f"the state has no worker called {worker!r}; check the spelling")
         journal.header.unscrubbed = True
-        journal.supersede()
+        journal.supersede(deleting=True)
     journal.scrub()
     return Erased(claims + waiting, rejects, len(changes["truths"]) if changes else 0)
 

@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import KEYS, TIME, ClaimBatch, Tables, key_of, last_rows, schema_of
 from qtf_stream.claims.errors import InputError
-from qtf_stream.engine import image, past
+from qtf_stream.engine import past
 from qtf_stream.engine.core import Core
+from qtf_stream.engine.memory import CoreMemory, Memory
 from qtf_stream.engine.options import Options
 from qtf_stream.state import snapshot
 from qtf_stream.state.database import FILE, Database, Part, pack
@@ -32,10 +33,12 @@ SNAPSHOT_SHARE = 0.05  # and they take at most this share of the time
 
 
 class Journal:
-    _core: Core  # from `engine` or `replace`
+    _memory: Memory  # from `rebuild` or `replace`
 
-    def __init__(self, folder: Path, create: bool = True) -> None:
-        self.folder, self.db = folder, Database(folder, create)
+    def __init__(self, folder: Path | None, create: bool = True) -> None:
+        """With no folder it is temporary, and there only for a cluster to go back to."""
+        self.db, self.temporary = Database(folder, create), folder is None
+        self.folder = self.db.folder
         try:
             saved = self.db.facts("header")
             if not (saved or create):
@@ -58,7 +61,7 @@ class Journal:
 
     def discard(self) -> None:
         self.close()
-        for name in (FILE, snapshot.FILE):
+        for name in () if self.temporary else (FILE, snapshot.FILE):
             (self.folder / name).unlink(missing_ok=True)
 
     def know(self, answers: Mapping[Any, float]) -> None:
@@ -75,18 +78,26 @@ class Journal:
 
     def engine(self) -> Core:
         """The engine as it was at the last commit."""
-        header, db = self.header, self.db
-        core = self._core = Core(self.options())
+        core, header = Core(self.options()), self.header
         usable = range(header.compacted, header.revision + 1)
-        after = snapshot.read_snapshot(self.folder, core, header.epoch, usable)
-        self._snapshot_revision = after
-        if not after and (facts := db.facts("past")):
-            past.restore(core, facts, {name: self._whole(name, 0) for name in past.TABLES})
-        for _, _, claims in db.parts(["claims"], after):
-            core.load(ClaimBatch.from_arrow(claims))
-        finals = (rows for _, _, rows in db.parts([FINALS], after))
-        image.republish(core, self._last_rows(after), finals, header.frontier)
+        self._snapshot_revision = snapshot.read_snapshot(self.folder, core, header.epoch, usable)
+        self.rebuild(CoreMemory(core), self._snapshot_revision)
         return core
+
+    def rebuild(self, memory: Memory, after: int = 0) -> None:
+        """Bring an engine from a revision, or from nothing, to the last commit."""
+        self._memory, db = memory, self.db
+        if not after and (facts := db.facts("past")):
+            memory.restore_past(facts, {name: self._whole(name) for name in past.TABLES})
+        for claims in db.runs("claims", after):
+            memory.load(ClaimBatch.from_arrow(claims))
+        for name in KEYS:
+            for rows in db.runs(name, after):
+                memory.republish(name, self._last_of(name, rows))
+        for _, _, rows in db.parts([FINALS], after):
+            memory.recall_finals(rows)
+        if self.header.frontier is not None:
+            memory.close_before(self.header.frontier)
 
     def stage(self, batch: ClaimBatch) -> None:
         """Make these the next commit's claims. They are compressed while the engine works."""
@@ -94,7 +105,7 @@ class Journal:
 
     def commit(self, changes: Tables, positions: dict[str, Any]) -> None:
         """Store the header with one revision's claims, changes and positions: all or none."""
-        revision, clock = self.header.revision, self._core.book.clock
+        revision, clock = self.header.revision, self._memory.book.clock
         with self.db.transaction():
             changes = self.shelf.keep(revision, changes)
             parts: dict[str, Iterable[Part]] = {name: pack(rows) for name, rows in changes.items()}
@@ -123,7 +134,7 @@ class Journal:
 
     def results(self) -> Tables:
         """The last published rows, apart from the shelf's. They need no engine."""
-        return as_results(self._last_rows(0))
+        return as_results(self._last_rows())
 
     def start_snapshot(self) -> None:
         """Write one in the background. The engine may only be read until `maintain` returns."""
@@ -131,7 +142,7 @@ class Journal:
 
     def maintain(self, destinations: Iterable[str], horizon: int | None) -> None:
         """Note that these destinations are up to date. Expire, compact and snapshot where due."""
-        header, book = self.header, self._core.book
+        header, book = self.header, self._memory.book
         delivered = header.delivered | dict.fromkeys(destinations, header.revision)
         if delivered != header.delivered:
             header.delivered = delivered
@@ -142,15 +153,12 @@ class Journal:
         if horizon is not None:
             self.db.expire("rejects", horizon, book.clock)
             stale = bool(book.options.window) and self.db.any_before("claims", horizon)
-        held = sum(
-            int(book.store.counts[name]) for name in ("says", "superseded", "tasks", "workers")
-        )
         if header.unscrubbed:
             self._rewrite()
             self.scrub()
             header.unscrubbed = False
             self.commit({}, {})
-        elif stale or self._weight > 3 * (held + book.places.size) + SLACK:
+        elif stale or self._weight > 3 * book.rows + SLACK:
             self._rewrite()
             self._snapshot()
             self.db.shrink()
@@ -164,9 +172,9 @@ class Journal:
         stale = ["positions", "shelf", FINALS, UNSORTED] + ["rejects"] * (
             header.epoch != self.header.epoch
         )
-        before = self._last_rows(0, core.book.frontier) if header.delivered else None
+        before = self._last_rows(core.book.frontier) if header.delivered else None
         header.revision = max(header.revision, self.header.revision) + 1
-        self._core, self.header, self.positions = core, header, positions
+        self._memory, self.header, self.positions = CoreMemory(core), header, positions
         with self.db.transaction():
             self.db.drop(stale)
             self.shelf.copy(shelf, header.revision)
@@ -175,15 +183,15 @@ class Journal:
         self._snapshot()
         self.db.shrink()
 
-    def supersede(self) -> None:
+    def supersede(self, deleting: bool) -> None:
         """Make the engine, which was changed outside a run, the next revision."""
-        before = self._last_rows(0)
+        before = self._last_rows() if deleting else None
         self.header.revision += 1
         self._rewrite(before)
 
     def scrub(self) -> None:
         """Leave no bytes of what has been deleted."""
-        self._core.compact()
+        self._memory.compact()
         self._snapshot_revision = 0
         for stale in self.folder.glob(f"{snapshot.FILE}*"):
             stale.unlink()
@@ -192,10 +200,10 @@ class Journal:
 
     def _rewrite(self, before: Tables | None = None) -> None:
         """Replace the log by what the engine holds, and the deletions since the rows `before`."""
-        core, header = self._core, self.header
-        header.compacted, header.frontier = header.revision, core.book.frontier
-        results, (facts, tables) = core.results(), past.capture(core)
-        tables |= {"claims": core.book.history().to_arrow(), **as_changes(results)}
+        (facts, tables), book, header = self._memory.contents(), self._memory.book, self.header
+        header.compacted, header.frontier = header.revision, book.frontier
+        results = {name: tables[name] for name in KEYS}
+        tables |= as_changes(results)
         with self.db.transaction():
             self.db.drop([*COMPACTED, "past"])
             self._weight = 0
@@ -203,31 +211,33 @@ class Journal:
                 *tables.items(),
                 *(deletions(before, results) if before else {}).items(),
             ]:
-                self._weight += self.db.append(name, header.revision, pack(rows), core.book.clock)
+                self._weight += self.db.append(name, header.revision, pack(rows), book.clock)
             self.db.put_facts("past", facts)
             self.db.put_facts("positions", self.positions)
             self.db.put_facts("header", {"header": asdict(header)})
 
     def _snapshot(self) -> None:
-        started, header = time.monotonic(), self.header
-        if header.revision != self._snapshot_revision:
-            snapshot.write_snapshot(self.folder, self._core, header.epoch, header.revision)
+        started, header, memory = time.monotonic(), self.header, self._memory
+        if isinstance(memory, CoreMemory) and header.revision != self._snapshot_revision:
+            snapshot.write_snapshot(self.folder, memory.core, header.epoch, header.revision)
             self._snapshot_revision = header.revision
         pause = (time.monotonic() - started) / SNAPSHOT_SHARE
         self._snapshot_due = time.monotonic() + max(SNAPSHOT_SECONDS, pause)
 
-    def _whole(self, name: str, after: int) -> pa.Table | None:
-        parts = [table for _, _, table in self.db.parts([name], after)]
+    def _whole(self, name: str) -> pa.Table | None:
+        parts = [table for _, _, table in self.db.parts([name], 0)]
         return pa.concat_tables(parts) if parts else None
 
-    def _last_rows(self, after: int, frontier: int | None = None) -> Tables:
-        """For each open key published after a revision, its last row, which may be a deletion."""
+    def _last_rows(self, frontier: int | None = None) -> Tables:
         windowed = bool(self.header.settings.get("window"))
-        tables = {}
-        for name in KEYS:
-            rows = self._whole(name, after) or schema_of(name, windowed).empty_table()
-            tables[name] = last_rows(rows, key_of(name, rows.column_names))
-        return tables | {"truths": self._still_open(tables["truths"], frontier)}
+        tables = {
+            name: self._whole(name) or schema_of(name, windowed).empty_table() for name in KEYS
+        }
+        return {name: self._last_of(name, rows, frontier) for name, rows in tables.items()}
+
+    def _last_of(self, name: str, rows: pa.Table, frontier: int | None = None) -> pa.Table:
+        """For each open key, its last row, which may be a deletion."""
+        return self._still_open(last_rows(rows, key_of(name, rows.column_names)), frontier)
 
     def _still_open(self, truths: pa.Table, frontier: int | None = None) -> pa.Table:
         """Without the rows of windows that are final, which the shelf has."""

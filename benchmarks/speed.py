@@ -1,0 +1,151 @@
+"""`fit`, `run` and start-up against a median and other peers. Prints Markdown tables.
+
+    python -m benchmarks.speed [fit] [shuffled] [sureal] [run] [start]
+
+Exits 1 if a target is missed.
+"""
+
+import io
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
+
+import qtf_stream as qtf
+from benchmarks.plain import robust_m
+from benchmarks.timing import QTF, claims, report
+
+SIZE, SUREAL_SIZE, ROUNDS = 10_000_000, 10_000, 5
+PANDAS = (
+    "import pandas as pd; claims = pd.read_parquet('{}');"
+    "claims.groupby('task').value.median().to_frame().to_parquet('median.parquet')"
+)
+
+
+def race(rounds=ROUNDS, **runners):
+    """Each one's median time. They take turns, so that the machine's moods fall on all alike."""
+    times = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, run in runners.items():
+            started = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - started)
+    return SimpleNamespace(**{name: np.median(seconds) for name, seconds in times.items()})
+
+
+def command(*arguments, cwd):
+    return lambda: subprocess.run(arguments, cwd=cwd, check=True, capture_output=True)
+
+
+def ratio(what, ours, theirs, most=None):
+    figure = f"{ours / theirs:.3g} ({ours:.3g} s against {theirs:.3g} s)"
+    return report(
+        what, figure, f"at most {most}" if most else "", ours <= (most or np.inf) * theirs
+    )
+
+
+def untimed(size):
+    return claims(size).drop_columns("time")
+
+
+def against_medians(frame, title):
+    polars = pl.from_pandas(frame)
+    took = race(
+        ours=lambda: qtf.fit(frame, "robust-m"),
+        pandas=lambda: frame.groupby("task").value.median(),
+        polars=lambda: polars.group_by("task").agg(pl.col("value").median()),
+    )
+    met = ratio(f"{title}, over pandas' median", took.ours, took.pandas, 3)
+    return met & ratio(f"{title}, over Polars' median", took.ours, took.polars), took.ours
+
+
+def fit(_):
+    frame, found = untimed(SIZE).to_pandas(), []
+    met, ours = against_medians(frame, "`fit`")
+    theirs = race(1, plain=lambda: found.extend(robust_m(frame))).plain
+    (plain, sweeps), result = found, qtf.fit(frame, "robust-m")
+    gaps = (result.truths.truth - plain.truth).abs() / (plain.upper - plain.lower)
+    figure = f"{theirs / ours:.3g} ({theirs:.3g} s in {sweeps} sweeps, against {result.iterations})"
+    met &= report("The NumPy version, over `fit`", figure, "at least 5", theirs >= 5 * ours)
+    gap = gaps.quantile(0.99)
+    return met & report(
+        "Their gap, in interval widths: p99", f"{gap:.3%}", "at most 1%", gap <= 0.01
+    )
+
+
+def shuffled(_):
+    frame = untimed(SIZE).to_pandas().sample(frac=1, random_state=0, ignore_index=True)
+    return against_medians(frame, "`fit` on shuffled rows")[0]
+
+
+def sureal(_):
+    """It holds a cell for every task and worker, so it cannot be run at full size."""
+    from sureal.dataset_reader import RawDatasetReader
+    from sureal.subjective_model import SubjectMLEModelProjectionSolver
+
+    frame = untimed(SUREAL_SIZE).to_pandas()
+
+    def solve():
+        scores = np.log(frame.pivot(index="task", columns="worker", values="value").to_numpy())
+        videos = [
+            {"content_id": 0, "asset_id": k, "os": list(row), "path": ""}
+            for k, row in enumerate(scores)
+        ]
+        sources = [{"content_id": 0, "content_name": "all", "path": ""}]
+        reader = RawDatasetReader(SimpleNamespace(ref_videos=sources, dis_videos=videos))
+        with redirect_stdout(io.StringIO()):
+            SubjectMLEModelProjectionSolver(reader).run_modeling()
+
+    theirs, ours = race(1, solve=solve).solve, race(fit=lambda: qtf.fit(frame, "robust-m")).fit
+    return ratio(f"`sureal` over `fit`, on {SUREAL_SIZE:,} claims", theirs, ours)
+
+
+def run(folder):
+    for name, size in (("large", SIZE), ("small", SIZE // 10)):
+        pq.write_table(untimed(size), folder / f"{name}.parquet")
+    took = race(
+        3,
+        large=command(*QTF, "run", "large.parquet", "--out", "out", cwd=folder),
+        small=command(*QTF, "run", "small.parquet", "--out", "out", cwd=folder),
+        pandas=command(sys.executable, "-c", PANDAS.format("large.parquet"), cwd=folder),
+    )
+    met = ratio("`qtf run` over pandas, from Parquet to Parquet", took.large, took.pandas, 6)
+    return met & ratio(
+        "Its time a million claims: at 10M over 1M", took.large / 10, took.small, 1.5
+    )
+
+
+def start(folder):
+    took = race(
+        11,
+        help=command(*QTF, "--help", cwd=folder),
+        numpy=command(sys.executable, "-c", "import numpy", cwd=folder),
+    )
+    met = ratio("`qtf --help` over `import numpy`", took.help, took.numpy, 3)
+    demo = command(*QTF, "demo", cwd=folder)
+    _, again = demo(), b"Compiling" in demo().stderr
+    return met & report(
+        "A second run compiles", "kernels" if again else "nothing", "nothing", not again
+    )
+
+
+def main(names):
+    print("| Measure | Result | Target |\n|---|--:|--:|")
+    qtf.fit(pd.DataFrame({"task": ["a"], "worker": ["b"], "value": [1]}))  # loads the kernels
+    parts = [
+        part for part in (fit, shuffled, sureal, run, start) if part.__name__ in names or not names
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        return int(not all([part(Path(scratch)) for part in parts]))  # noqa: C419
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

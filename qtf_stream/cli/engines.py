@@ -1,0 +1,43 @@
+"""Making the engine that the flags ask for: new or restored, here or on a cluster."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from qtf_stream.cli.console import plural, progress_bar, say
+from qtf_stream.cli.flags import Flags, to_mapping
+from qtf_stream.engine.core import Core
+from qtf_stream.engine.options import Options
+from qtf_stream.engine.warming import warm_up
+from qtf_stream.pipeline.protocols import Explainer
+from qtf_stream.state.journal import Journal
+
+
+def open_engine(
+    stack: ExitStack, options: Options, flags: Flags, kind: type[Core] = Core
+) -> tuple[Explainer, Journal | None]:
+    """A cluster always has a journal, to go back to when it loses a worker."""
+    state, address = flags.get("state"), flags["cluster"]
+    if not state and address is None:
+        return kind(options), None
+    journal = stack.enter_context(closing(Journal(Path(state).expanduser() if state else None)))
+    width = journal.header.settings.get("target_width", options.target_width)
+    journal.header.insist_on(options.settings | to_mapping(flags).meaning(), journal.folder)
+    if flags["known"] is not None:
+        journal.know(options.known)
+    engine = journal.engine() if address is None else _cluster(stack, journal, flags, kind)
+    if width != options.target_width:  # so that every destination gets each row's new `done`
+        journal.supersede(deleting=False)
+    return engine, journal
+
+
+def _cluster(stack: ExitStack, journal: Journal, flags: Flags, kind: type[Core]) -> Explainer:
+    from qtf_stream.cluster.hosts import connected
+    from qtf_stream.cluster.processor import Cluster
+    from qtf_stream.cluster.shards import Shards
+
+    hosts = stack.enter_context(connected(flags["cluster"], flags["timeout"]))
+    with progress_bar(beside_stdout=False):
+        warm_up(journal.options())  # once, and not in every local worker
+    cluster = Cluster(Shards(hosts, journal, kind))
+    say(f"Running on {plural(len(hosts.addresses), 'shard')}.")
+    return cluster

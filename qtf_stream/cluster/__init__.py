@@ -1,0 +1,1 @@
+"""Shards on Dask: the same engine on each, in step, behind one processor."""
