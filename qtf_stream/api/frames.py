@@ -1,6 +1,7 @@
 """DataFrames to records, and Arrow tables to DataFrames."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,24 +10,29 @@ import pandas as pd
 import pyarrow as pa
 
 from qtf_stream.claims.answers import Answers, to_answers
+from qtf_stream.claims.arrays import is_numeric
 from qtf_stream.claims.columns import from_objects
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.mapping import Mapping, find_field
-from qtf_stream.claims.reader import Reader
+from qtf_stream.claims.reader import NO_REJECTS, Reader
 from qtf_stream.claims.records import Records, Rows, TableRecords, dump_record
 from qtf_stream.engine.admission import admit
 from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.protocols import Processor
 
 SOURCE = "claims"
+PIECE = 1 << 18  # rows
 STR: Any = pd.StringDtype("pyarrow", na_value=float("nan"))
 
 
 class FrameRecords(Records):
-    def __init__(self, frame: pd.DataFrame, source: str) -> None:
-        super().__init__(source, "row", range(len(frame)))
+    def __init__(self, frame: pd.DataFrame, source: str, positions: Sequence[int] | Rows) -> None:
+        super().__init__(source, "row", positions)
         self._frame = frame
         self._fields = [str(name) for name in frame.columns.tolist()]
+
+    def __getitem__(self, rows: slice) -> "FrameRecords":
+        return FrameRecords(self._frame.iloc[rows], self.source, self.positions[rows])
 
     @property
     def fields(self) -> list[str]:
@@ -49,7 +55,10 @@ class FrameRecords(Records):
         return [dump_record(self._fields, row) for row in cells.to_numpy().tolist()]
 
 
-def open_claims(claims: Any) -> tuple[Reader, Records]:
+WholeRecords = FrameRecords | TableRecords
+
+
+def open_claims(claims: Any) -> tuple[Reader, WholeRecords]:
     """A user's table as records, with a reader that knows its columns."""
     records = _records(claims, SOURCE, ["task", "worker", "value"])
     # In `task, worker, value, id` the last is the claim's identity. No flag can say so here.
@@ -72,20 +81,39 @@ def to_options(known: Any, **others: Any) -> Options:
 def load(processor: Processor, claims: Any, hint: str) -> pa.Table:
     """Give a batch processor all of its claims. Returns the rejects, with a warning of any."""
     reader, records = open_claims(claims)
-    screen = partial(admit, processor.book, in_turn=True)
-    batch, rejects = reader.claims(records, processor.accepts_negative, screen)
+    screen, found = partial(admit, processor.book, in_turn=True), [NO_REJECTS]
+    store, pieces = processor.book.store, _pieces(records)
+    for number, piece in enumerate(pieces):
+        if number == 1:  # room that is never used costs nothing, and growing by steps is slow
+            store.reserve(says=len(records) + 1, tasks=int(store.counts["tasks"]) * len(pieces))
+        batch, rejects = reader.claims(piece, processor.accepts_negative, screen)
+        processor.update(batch)
+        found.append(rejects)
+    rejects = pa.concat_tables(found)
     if len(rejects):
         reasons = "; ".join(reader.explain_rejects())
-        if not len(batch):
+        if len(rejects) == reader.read:
             raise InputError(f"every row was rejected. {reasons}")
         warnings.warn(f"some rows were left out{hint}. {reasons}", stacklevel=3)
-    processor.update(batch)
     return rejects
 
 
-def _records(table: Any, name: str, columns: list[str]) -> Records:
+def _pieces(records: WholeRecords) -> list[Records]:
+    """They spare memory. But how a number or a date is spelt is judged by its whole column."""
+    if len(records) <= PIECE:
+        return [records]
+    head = records[:0]
+    value, time = (head.lookup(Mapping().names(role)) for role in ("value", "time"))
+    typed = value is not None and is_numeric(value.type)
+    if not (typed and (time is None or pa.types.is_temporal(time.type))):
+        return [records]
+    return [records[start : start + PIECE] for start in range(0, len(records), PIECE)]
+
+
+def _records(table: Any, name: str, columns: list[str]) -> WholeRecords:
     if isinstance(table, pd.DataFrame):
-        return FrameRecords(pd.DataFrame(columns=columns) if table.shape == (0, 0) else table, name)
+        frame = pd.DataFrame(columns=columns) if table.shape == (0, 0) else table
+        return FrameRecords(frame, name, range(len(frame)))
     if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pd.Series):
         table = pa.table(table)
         return TableRecords(table, name, range(len(table)))

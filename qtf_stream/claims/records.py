@@ -109,6 +109,9 @@ class TableRecords(Records):
             rows = np.flatnonzero(np.isin(positions, list(misfits)))
             self.faults = dict.fromkeys(rows.tolist(), fault)
 
+    def __getitem__(self, rows: slice) -> "TableRecords":
+        return TableRecords(self._table[rows], self.source, self.positions[rows], self._misfits)
+
     @property
     def fields(self) -> list[str]:
         return list(self._table.column_names)

@@ -18,7 +18,7 @@ from qtf_stream.engine.worker_step import enrol
 from qtf_stream.model.arrays import Ints, Row, Table
 
 LEAST_GARBAGE = 1024
-PIECE = 1 << 18  # rows
+PIECE = 1 << 16  # rows
 ABSENT = -1
 
 

@@ -4,6 +4,7 @@ The claims are first laid side by side, on the model's scale. The tasks are cut 
 with sums of its own, and those are added in order.
 """
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,15 +12,14 @@ import numpy as np
 
 from qtf_stream.engine.state import UNSOLVED, State, Store
 from qtf_stream.engine.task_step import (
-    WEIGHT,
+    Scratch,
     freshness,
     new_scratch,
     note_zeros,
     solve,
-    take_claim,
 )
 from qtf_stream.engine.threads import in_parallel
-from qtf_stream.model.arrays import Floats, Ints, Table
+from qtf_stream.model.arrays import Floats, Ints, Slots, Table
 from qtf_stream.model.jit import kernel, prefetch
 from qtf_stream.model.scales import to_scale
 from qtf_stream.model.sums import add_claim, add_moments
@@ -34,8 +34,8 @@ class Layout(NamedTuple):
     """Task t has the claims from starts[t] to starts[t + 1]."""
 
     starts: Ints
-    say: Table
-    worker: Table
+    say: Slots
+    by: Slots
     y: Floats
 
 
@@ -45,8 +45,8 @@ class Sweeper:
     def __init__(self, store: Store) -> None:
         self._store, s, claims = store, store.state, int(store.counts["claims"])
         starts = np.zeros(len(s.tasks) + 1, np.int32)
-        say, worker = np.empty((2, claims), np.uint32)
-        layout = self._layout = Layout(starts, say, worker, np.empty(claims))
+        say, by = np.empty((2, claims), np.uint32)
+        layout = self._layout = Layout(starts, say, by, np.empty(claims))
         _sort_says(s, layout)
         lanes = claims // max(LANE_CLAIMS, LANE_CLAIMS_PER_WORKER * len(s.workers))
         goals = np.linspace(0, claims, min(lanes, MOST_LANES), endpoint=False, dtype=np.int32)
@@ -93,7 +93,7 @@ def _lay_out(s: State, layout: Layout, first: int, stop: int) -> None:
         for k in range(layout.starts[t], layout.starts[t + 1]):
             prefetch(s.says, layout.say[min(k + AHEAD, len(layout.say) - 1)])
             say = s.says[layout.say[k]]
-            layout.worker[k] = say.worker
+            layout.by[k] = say.worker
             layout.y[k] = to_scale(say.value, crowd.multiplicative, crowd.offset)
             zeros += say.value == 0
             say.weight = UNSOLVED
@@ -106,27 +106,24 @@ def _sweep(
     layout: Layout,
     first: int,
     stop: int,
-    scratch: Floats,
+    scratch: Scratch,
     tolerance: float,
     last: bool,
     sums: Table,
 ) -> float:
     largest, robust = 0.0, s.crowd[0].robust
     for t in range(first, stop):
-        # Unsigned indices spare Numba a test for negative ones.
-        task, start, end = s.tasks[t], np.uint64(layout.starts[t]), np.uint64(layout.starts[t + 1])
-        for k in range(start, end):
-            take_claim(scratch, k - start, layout.y[k], s.workers[layout.worker[k]])
-        step, difficulty = solve(s, t, scratch, tolerance)
+        task, start, end = s.tasks[t], layout.starts[t], layout.starts[t + 1]
+        y, by, says = layout.y[start:end], layout.by[start:end], layout.say[start:end]
+        step, difficulty = solve(s, t, y, by, scratch, tolerance)
         largest, z, v = max(largest, step), task.z, task.v if robust else 0.0
         if task.empty:
             continue
-        for k in range(start, end):
-            weight, share = scratch[WEIGHT, k - start] * difficulty, freshness(s, layout.say[k])
-            add_claim(sums[layout.worker[k]], share, weight, layout.y[k] - z, v)
-        for k in range(start, end if last else start):
-            prefetch(s.says, layout.say[min(np.int64(k) + AHEAD, len(layout.say) - 1)])
-            y, i = layout.y[k], layout.say[k]
-            add_moments(sums[layout.worker[k]], freshness(s, i), y, y - z)
-            s.says[i].weight = scratch[WEIGHT, k - start] * difficulty
-    return largest
+        for k in range(len(y)):
+            weight = scratch.weight[k] * difficulty
+            add_claim(sums[by[k]], freshness(s, says[k]), weight, y[k] - z, v)
+        for k in range(len(y) * last):
+            prefetch(s.says, layout.say[min(start + k + AHEAD, len(layout.say) - 1)])
+            add_moments(sums[by[k]], freshness(s, says[k]), y[k], y[k] - z)
+            s.says[says[k]].weight = scratch.weight[k] * difficulty
+    return math.sqrt(largest)

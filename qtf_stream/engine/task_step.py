@@ -5,7 +5,7 @@ can be solved anywhere and in any order.
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,24 +13,32 @@ from qtf_stream.engine.chains import belief
 from qtf_stream.engine.queues import pending, pop, push
 from qtf_stream.engine.state import UNSOLVED, State, Store
 from qtf_stream.model import paper, robust
-from qtf_stream.model.arrays import Floats, Row
+from qtf_stream.model.arrays import Floats, Row, Slots
 from qtf_stream.model.jit import inline, kernel
 from qtf_stream.model.medians import median
 from qtf_stream.model.scales import to_scale
 from qtf_stream.model.sums import add_claim, add_moments, fade
 
-# The rows of a scratch array, each as long as the longest task.
-Y, CORRECTED, LAM, VH, WEIGHT, WORK = ROWS = range(6)
 MOST_REFINEMENTS = 30
 REWEIGHINGS = 2  # of the claims, once a prior has moved their truth
 
 
-def new_scratch(store: Store) -> Floats:
-    return np.empty((len(ROWS), store.counts["longest"]))
+class Scratch(NamedTuple):
+    """Each has a cell for every claim of the longest task."""
+
+    y: Floats
+    by: Slots
+    weight: Floats
+    work: Floats
+
+
+def new_scratch(store: Store) -> Scratch:
+    size = int(store.counts["longest"])
+    return Scratch(np.empty(size), np.empty(size, np.uint32), np.empty(size), np.empty(size))
 
 
 @kernel
-def solve_dirty(s: State, scratch: Floats, tolerance: float) -> None:
+def solve_dirty(s: State, scratch: Scratch, tolerance: float) -> None:
     crowd = s.crowd[0]
     while pending(s.dirty):
         t = pop(s.dirty)
@@ -42,7 +50,7 @@ def solve_dirty(s: State, scratch: Floats, tolerance: float) -> None:
             say = s.says[i]
             if not math.isnan(say.value):
                 y = to_scale(say.value, crowd.multiplicative, crowd.offset)
-                take_claim(scratch, k, y, s.workers[say.worker])
+                scratch.y[k], scratch.by[k] = y, say.worker
                 if say.weight != UNSOLVED:
                     _add_scaled_terms(s, s.deltas[say.worker], -1.0, i, y)
                 zeros += say.value == 0
@@ -50,23 +58,17 @@ def solve_dirty(s: State, scratch: Floats, tolerance: float) -> None:
             i = say.next_in_task
         note_zeros(task, zeros, crowd)
 
-        _, difficulty = solve(s, t, scratch, tolerance)
+        _, difficulty = solve(s, t, scratch.y[:k], scratch.by[:k], scratch, tolerance)
         i, k = task.head, 0
         while i:
             say = s.says[i]
             if not math.isnan(say.value):
-                say.weight = UNSOLVED if task.empty else scratch[WEIGHT, k] * difficulty
+                say.weight = UNSOLVED if task.empty else scratch.weight[k] * difficulty
                 if not task.empty:
-                    _add_scaled_terms(s, s.deltas[say.worker], 1.0, i, scratch[Y, k])
+                    _add_scaled_terms(s, s.deltas[say.worker], 1.0, i, scratch.y[k])
                 push(s.touched, say.worker)
                 k += 1
             i = say.next_in_task
-
-
-@inline
-def take_claim(scratch: Floats, k: Any, y: float, worker: Row) -> None:
-    scratch[Y, k], scratch[CORRECTED, k] = y, y - worker.h
-    scratch[LAM, k], scratch[VH, k] = worker.lam, worker.vh
 
 
 @inline
@@ -75,36 +77,39 @@ def note_zeros(task: Row, zeros: int, crowd: Row) -> None:
 
 
 @inline
-def solve(s: State, t: int, scratch: Floats, tolerance: float) -> tuple[float, float]:
-    """Solve a task whose claims are in `scratch`, and leave their weights there.
+def solve(
+    s: State, t: int, y: Floats, by: Slots, scratch: Scratch, tolerance: float
+) -> tuple[float, float]:
+    """Solve a task from its claims y by these workers, and leave their weights in `scratch`.
 
-    Returns the last step, in standard errors or, for the paper's methods, in sqrt(s0); and
-    the difficulty that the weights are to be multiplied by.
+    Returns the square of the last step, in standard errors or, for the paper's methods, in
+    sqrt(s0); and the difficulty that the weights are to be multiplied by.
     """
-    task, crowd = s.tasks[t], s.crowd[0]
-    m = task.claims
-    corrected, lam, vh = scratch[CORRECTED, :m], scratch[LAM, :m], scratch[VH, :m]
-    weight, work = scratch[WEIGHT, :m], scratch[WORK, :m]
+    task, crowd, weight, m = s.tasks[t], s.crowd[0], scratch.weight, len(y)
     restart, task.changed, task.stirs = task.changed, False, 0
     step, difficulty = 0.0, 1.0
     if m == 0:
         return step, difficulty
     for k in range(m * restart):
-        work[k] = corrected[k] if crowd.robust else scratch[Y, k]
+        scratch.work[k] = y[k] - (s.workers[by[k]].h if crowd.robust else 0.0)
 
     if task.empty:  # nobody miscounts nothing
-        task.z, task.v = to_scale(0.0, crowd.multiplicative, crowd.offset), 1 / lam.sum()
+        precision = 0.0
+        for w in by:
+            precision += s.workers[w].lam
+        task.z, task.v = to_scale(0.0, crowd.multiplicative, crowd.offset), 1 / precision
     elif crowd.robust:
         z, v, g = task.z, task.v, task.g
         if restart:  # heavy tails make several optima, and the median picks the majority's
-            z, v, g = median(work), 0.0, 1.0
+            z, v, g = median(scratch.work[:m]), 0.0, 1.0
         elif crowd.smooth:
             z, v = s.windows[t].own_z, s.windows[t].own_v
         for _ in range(MOST_REFINEMENTS):
             old_z, old_v = z, v
-            z, v, g = robust.refine_truth(corrected, lam, vh, weight, z, v, g)
-            step = max(abs(z - old_z) * math.sqrt(v), abs(v - old_v) / 4) / v
-            if step <= tolerance:
+            z, v, g = robust.refine_truth(y, by, s.workers, weight, z, v, g)
+            precision = 1 / v
+            step = max((z - old_z) ** 2 * precision, ((v - old_v) * precision / 4) ** 2)
+            if step <= tolerance**2:
                 break
         task.z, task.v, task.g, difficulty = z, v, g, g
         if crowd.smooth:
@@ -114,15 +119,15 @@ def solve(s: State, t: int, scratch: Floats, tolerance: float) -> tuple[float, f
                 task.v = variance / robust.INTERVAL_INFLATION
                 for _ in range(REWEIGHINGS):
                     difficulty = robust.refine_truth(
-                        corrected, lam, vh, weight, task.z, task.v, difficulty
+                        y, by, s.workers, weight, task.z, task.v, difficulty
                     )[2]
     else:
         if restart:
-            task.prior_mean, task.prior_variance = paper.truth_prior(work, weight)
-        z, task.v = paper.truth(corrected, lam, task.prior_mean, task.prior_variance)
-        step = math.inf if restart else abs(z - task.z) / math.sqrt(crowd.s0)
+            task.prior_mean, task.prior_variance = paper.truth_prior(scratch.work[:m], weight[:m])
+        z, task.v = paper.truth(y, by, s.workers, task.prior_mean, task.prior_variance)
+        step = math.inf if restart else (z - task.z) ** 2 / crowd.s0
         task.z = z
-        weight[:] = 1.0
+        weight[:m] = 1.0
     return step, difficulty
 
 

@@ -14,8 +14,8 @@ from numba.extending import intrinsic, overload, register_jitable
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Compiled code never allocates, so it can skip reference counting, which would otherwise
-# cost two atomic operations for each array in each call.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+# cost two atomic operations for each array in each call. It may fuse a multiply and an add.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def kernel(function: F) -> F:

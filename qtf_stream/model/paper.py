@@ -5,7 +5,7 @@ The two differ only in scale: equations 12-14 are equations 6-8 on logarithms.
 
 import numpy as np
 
-from qtf_stream.model.arrays import Floats, Row
+from qtf_stream.model.arrays import Floats, Row, Slots, Table
 from qtf_stream.model.jit import helper, inline
 from qtf_stream.model.medians import median, pairwise_scale
 from qtf_stream.model.sums import squared_error
@@ -22,15 +22,18 @@ def truth_prior(y: Floats, work: Floats) -> tuple[float, float]:
 
 
 @inline
-def truth(corrected: Floats, lam: Floats, mu: float, prior_variance: float) -> tuple[float, float]:
-    """Equation 8 for claims y - h, and the variance that its denominator implies.
+def truth(
+    y: Floats, by: Slots, workers: Table, mu: float, prior_variance: float
+) -> tuple[float, float]:
+    """Equation 8 for claims y by these workers, and the variance that its denominator implies.
 
     It is multiplied through by 1 / nu, so that S = 0 gives its limit, the median.
     """
     pull = precision = 0.0
-    for i in range(len(corrected)):
-        pull += lam[i] * (corrected[i] - mu)
-        precision += lam[i]
+    for i in range(len(y)):
+        worker = workers[by[i]]
+        pull += worker.lam * (y[i] - worker.h - mu)
+        precision += worker.lam
     variance = prior_variance / (1 + prior_variance * precision)
     return mu + variance * pull, variance
 

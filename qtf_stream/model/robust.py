@@ -7,7 +7,7 @@ crowd's, whose noise variance is s2 and whose biases have variance tau2.
 
 from typing import Any
 
-from qtf_stream.model.arrays import Floats, Row
+from qtf_stream.model.arrays import Floats, Row, Slots, Table
 from qtf_stream.model.jit import helper, inline
 from qtf_stream.model.sums import squared_error
 
@@ -37,20 +37,21 @@ def surprise(error: float, lam: float, doubt: float) -> float:
 
 @inline
 def refine_truth(
-    corrected: Floats, lam: Floats, vh: Floats, weight: Floats, z: float, v: float, g: float
+    y: Floats, by: Slots, workers: Table, weight: Floats, z: float, v: float, g: float
 ) -> tuple[float, float, float]:
-    """One EM step for a task with claims y - h. Writes each claim's tail weight u to `weight`."""
+    """One EM step for a task with claims y by these workers. Writes their tail weights u."""
     pull = precision = misfit = 0.0
-    for i in range(len(corrected)):
-        error = corrected[i] - z
-        squared = surprise(error, lam[i], v + vh[i])
-        u = tail_weight(g * squared)
-        weight[i] = u
+    for i in range(len(y)):
+        worker = workers[by[i]]
+        error = y[i] - worker.h - z
+        squared = surprise(error, worker.lam, v + worker.vh)
+        u = weight[i] = tail_weight(g * squared)
         misfit += u * squared
-        precision += u * lam[i]
-        pull += u * lam[i] * error
-    g = max((DIFFICULTY_PRIOR + len(corrected)) / (DIFFICULTY_PRIOR + misfit), LEAST_G)
-    return z + pull / precision, 1 / (g * precision), g
+        precision += u * worker.lam
+        pull += u * worker.lam * error
+    g = max((DIFFICULTY_PRIOR + len(y)) / (DIFFICULTY_PRIOR + misfit), LEAST_G)
+    v = 1 / (g * precision)
+    return z + v * g * pull, v, g
 
 
 @helper
