@@ -163,7 +163,7 @@ class Core:
             if self.book.cluttered:
                 self.compact()
             altered = self.timeline.link() if self.timeline.altered else None
-            fitting.solve_new(store, self._sharing)
+            budget -= fitting.solve_new(store, self._sharing)
             if altered is not None:
                 self.timeline.smooth(altered)
             fitting.catch_up(store, budget, idle=len(batch) == 0)

@@ -56,11 +56,13 @@ def catch_up(store: Store, budget: int, idle: bool) -> None:
         wake(s, limit - int(counts["visits"]), idle)
 
 
-def solve_new(store: Store, sharing: Sharing) -> None:
-    """Only the task step, so that there is news for other shards and for later windows."""
+def solve_new(store: Store, sharing: Sharing) -> int:
+    """Only the task step, as news for other shards and later windows. Returns its visits."""
+    before = int(store.counts["visits"])
     solve_dirty(store.state, new_scratch(store), TASK_TOLERANCE)
     if sharing.exchange():
         push_all(store.state.touched, int(store.counts["workers"]))
+    return int(store.counts["visits"]) - before
 
 
 def has_backlog(s: State, idle: bool) -> bool:
