@@ -35,7 +35,7 @@ class Hosts:
         """Replace the shards by empty ones, on the workers that are there now."""
         client, self._actors, self._futures = self._client, [], []
         deadline = time.monotonic() + self._timeout
-        while len(addresses := self._present()) < max(self._local, 1):
+        while len(addresses := self._roll_call()) < max(self._local, 1):
             if time.monotonic() > deadline:
                 raise ConnectionError(
                     f"the Dask cluster has had too few workers for {self._timeout:g} s; "
@@ -43,7 +43,6 @@ class Hosts:
                 )
             time.sleep(0.1)
         self.addresses = addresses
-        self._insist_on_our_version()
         if self._local and hasattr(os, "setpgid"):  # Ctrl-C is for the coordinator alone
             client.run(os.setpgid, 0, 0, workers=addresses, on_error="ignore")
         self._futures = [
@@ -69,34 +68,37 @@ class Hosts:
             try:
                 return result(GLANCE_SECONDS)
             except TimeoutError as error:
-                if set(self.addresses) - set(self._present()):
+                if set(self.addresses) - set(_of_scheduler(self._client.nthreads)):
                     raise LostError from error
             except Exception as error:  # it has many ways to say that a worker went
                 raise LostError(repr(error)) from error
 
-    def _present(self) -> list[str]:
-        try:
-            return sorted(self._client.nthreads())
-        except Exception as error:
-            raise ConnectionError(
-                f"the Dask scheduler has gone ({error}); with --state, run again to carry on"
-            ) from error
+    def _roll_call(self) -> list[str]:
+        """The workers that answer. The scheduler may still list one that has just died."""
 
-    def _insist_on_our_version(self) -> None:
         def their_digest() -> str:  # being local, it is sent by value, and runs anywhere
             from qtf_stream.model import jit
 
             return jit.source_digest()
 
-        found = self._client.run(their_digest, workers=self.addresses, on_error="return")
-        for address, digest in found.items():
-            if isinstance(digest, OSError):
-                raise LostError(repr(digest))
-            if digest != source_digest():
+        found = _of_scheduler(lambda: self._client.run(their_digest, on_error="return"))
+        living = sorted(at for at, digest in found.items() if not isinstance(digest, OSError))
+        for address in living:
+            if found[address] != source_digest():
                 raise InputError(
                     f"the Dask worker at {address} does not have this version of qtf-stream; "
                     "install it on every worker"
                 )
+        return living
+
+
+def _of_scheduler(question: Callable[[], Any]) -> Any:
+    try:
+        return question()
+    except Exception as error:
+        raise ConnectionError(
+            f"the Dask scheduler has gone ({error}); with --state, run again to carry on"
+        ) from error
 
 
 @contextmanager
