@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -47,6 +48,23 @@ def test_a_destination_gets_each_change_once_and_a_new_one_catches_up(folder):
     first = qtf_command(*RUN, "--out", "-", cwd=folder).stdout
     assert '"task":"task-000"' in first and '"task":"task-999"' in first
     assert qtf_command(*RUN, "--out", "-", cwd=folder).stdout == ""
+
+
+def test_a_restored_backup_outranks_what_was_lost_under_a_new_epoch(folder):
+    shutil.copytree(folder / "state", folder / "backup")
+    sent = qtf_command(*RUN, "--out", "-", "--batch-size", 100, cwd=folder).stdout
+    shutil.rmtree(folder / "state")
+    (folder / "backup").rename(folder / "state")
+    changed = CLAIMS.assign(value=CLAIMS.value + 50 * (CLAIMS.index >= 3000))
+    changed[3000:].to_parquet(folder / "in/b.parquet")
+    sent += qtf_command(*RUN, "--out", "-", "--new-epoch", cwd=folder).stdout
+
+    rows = pd.DataFrame(map(json.loads, sent.splitlines())).query("table == 'truths'")
+    believed = rows.sort_values(["epoch", "revision"]).groupby("task").truth.last()
+    assert believed.tolist() == pytest.approx(qtf.fit(changed).truths.truth.tolist())
+    again = qtf_command(*RUN, "--out", "-", cwd=folder)
+    assert again.stdout == "" and "Rebuilding" not in again.stderr
+    assert "add --state" in qtf_command(*RUN[:2], *RUN[4:], "--new-epoch", code=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,8 @@ def open_engine(
     engine = journal.engine() if address is None else _cluster(stack, journal, flags, kind)
     if width != options.target_width:  # so that every destination gets each row's new `done`
         journal.supersede(deleting=False)
+    if flags.get("new_epoch"):
+        journal.start_epoch()
     return engine, journal
 
 

@@ -181,6 +181,11 @@ keeping = _together(
         "--finalize", is_flag=True, help="With --state, close every window when the input ends."
     ),
     click.option(
+        "--new-epoch",
+        is_flag=True,
+        help="After restoring a backup of --state: send everything again, outranking older rows.",
+    ),
+    click.option(
         "--retain",
         metavar="LENGTH",
         help="How long to keep final rows, rejects and updates/.  [default: for ever]",

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
+from qtf_stream.claims.errors import InputError
 from qtf_stream.cli.engines import open_engine
 from qtf_stream.cli.flags import Flags
 from qtf_stream.cli.serving import served
@@ -16,6 +17,8 @@ from qtf_stream.pipeline.protocols import Observer
 def stream(
     options: Options, flags: Flags, plan: Plan | None = None, observer: Observer | None = None
 ) -> None:
+    if flags["new_epoch"] and not flags["state"]:
+        raise InputError("--new-epoch is for a restored state; add --state")
     options, manner = options.for_stream(), to_manner(flags)
     files = not (manner.follow or any(place == STDIO or is_url(place) for place in flags["source"]))
     plan = replace(

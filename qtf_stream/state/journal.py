@@ -189,6 +189,14 @@ class Journal:
         self.header.revision += 1
         self._rewrite(before)
 
+    def start_epoch(self) -> None:
+        """A restored state repeats revisions, so its rows need a higher epoch to be believed."""
+        header = self.header
+        header.epoch, header.delivered = max(Header().epoch, header.epoch + 1), {}
+        self.commit({}, {})
+        self._snapshot_revision = 0  # it names the old epoch
+        self._snapshot()
+
     def scrub(self) -> None:
         """Leave no bytes of what has been deleted."""
         self._memory.compact()
