@@ -1,0 +1,144 @@
+"""Put today's interface and state format on record, for later versions to honour.
+
+python -m tests.release
+"""
+
+import inspect
+import json
+import os
+import shutil
+import tarfile
+import tempfile
+from contextlib import chdir
+from dataclasses import fields, is_dataclass
+from functools import partial
+from pathlib import Path
+
+import click
+import pandas as pd
+
+import qtf_stream as qtf
+from qtf_stream.cli.main import qtf as commands
+from qtf_stream.evaluation.city import city
+from qtf_stream.evaluation.simulator import Crowd
+from qtf_stream.service.routes import ROUTES
+from qtf_stream.state import snapshot
+from qtf_stream.state.database import FORMAT
+from tests.processes import assign, qtf_command
+from tests.support import frame, simulated
+
+RELEASED = Path(__file__).with_name("released")
+EARLY_DEPARTURES = {"qtf_stream.engine.timeline.MATURE_CLAIMS": 300}  # keeps the archive small
+
+
+def interface():
+    return {*_python(), *_flags(), *_routes(), *_columns()}
+
+
+def _python():
+    for name in qtf.__all__:
+        thing = getattr(qtf, name)
+        yield f"python {name}"
+        if inspect.isfunction(thing) or thing is qtf.Engine:
+            yield from _arguments(name, thing)
+        members = [field.name for field in fields(thing)] if is_dataclass(thing) else vars(thing)
+        for member in (member for member in members if not member.startswith("_")):
+            yield f"python {name}.{member}"
+            if callable(method := getattr(thing, member, None)):
+                yield from _arguments(f"{name}.{member}", method)
+
+
+def _arguments(name, function):
+    for place, one in enumerate(inspect.signature(function).parameters.values()):
+        default = "" if one.default is one.empty else f"={one.default!r}"
+        if one.name != "self":
+            position = "" if one.kind is one.KEYWORD_ONLY else f" at {place}"
+            yield f"python {name}({one.name}{default}){position}"
+
+
+def _flags():
+    for name, command in commands.commands.items():
+        for param in command.params:
+            flags = " ".join(param.opts + param.secondary_opts)
+            yield f"qtf {name} {flags}"
+            if isinstance(param.type, click.Choice) and (param.name != "method" or name == "fit"):
+                yield from (f"qtf {name} {flags} {choice}" for choice in param.type.choices)
+
+
+def _routes():
+    for path, route in ROUTES.items():
+        yield f"GET {path}"
+        yield from (f"GET {path}?{name}" for name in route.parameters)
+
+
+def _columns():
+    claims = frame([("t", "a", 1, "2024-01-01T00:00:00Z")], "time")
+    changes = qtf.Engine(window="1h", target_width=1).update(claims)
+    for name in ("truths", "abilities", "rejects"):
+        yield from (f"column {name}.{column}" for column in getattr(changes, name))
+
+
+def _plain():
+    """With corrections, retractions, superseded and anonymous claims, rejects and answers."""
+    claims, truth = simulated(tasks=60, workers=10)
+    claims = claims.assign(id=claims.index, op="add").astype({"value": object})
+    claims.loc[::23, "worker"], claims.loc[5::97, "value"] = "", "lots"
+    again = claims[:200:11].assign(id=lambda c: c.id + 1000, value=300)
+    rows = [claims[:200], again, claims[:200:17].assign(value=9), claims[:200:29].assign(op="undo")]
+    later = [claims[200:], claims[:20], again[:5].assign(op="undo")]
+    truth[:10].rename("truth").to_csv("known.csv")
+    return (
+        pd.concat(rows),
+        pd.concat(later),
+        ["--retract-when", "op=undo"],
+        ["--known", "known.csv"],
+    )
+
+
+def _windowed():
+    """Long enough for windows to have left memory, and the log to have been compacted."""
+    claims = city(Crowd(4, 20, 5), 60).claims.to_pandas().sort_values("time")
+    flags = ["--window", "5min", "--grace", "1min", "--bounds", "0,100", "--half-life", "8h"]
+    return claims[:-200], claims[-200:], [*flags, "--retain", "3h", "--batch-size", "100"], []
+
+
+def _save(scenario, path):
+    """`then` has what the state holds, and `later` what came of giving it `next.csv`."""
+    first, second, flags, once = scenario()
+    command = ["run", "in", "--state", "state", "--id", "id", "--target-width", "20", *flags]
+    Path("command.json").write_text(json.dumps(command))
+    Path("in").mkdir()
+    for name, rows in (("in/first.csv", first), ("next.csv", second)):
+        rows.to_csv(name, index=False)
+        os.utime(name, (1_700_000_000, 1_700_000_000))  # a date that an archive keeps exactly
+
+    run = partial(qtf_command, cwd=Path.cwd())
+    run(*command, *once, "--out", "first", rig=(assign, EARLY_DEPARTURES))
+    Path("state", snapshot.FILE).unlink()  # only the code that wrote it would read it
+    run("export", "--state", "state", "--out", "then")
+    run("export", "--state", "state", "--claims", "--out", "then")
+    with tarfile.open(path, "w:gz") as archive:
+        for name in ("command.json", "in", "next.csv", "state", "then"):
+            archive.add(name, filter=_ownerless)
+        shutil.move("next.csv", "in")
+        run(*command, "--out", "later")
+        archive.add("later", filter=_ownerless)
+
+
+def _ownerless(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main():
+    RELEASED.mkdir(exist_ok=True)
+    record = RELEASED / "interface.txt"
+    lines = interface() | set(record.read_text().splitlines() if record.exists() else ())
+    record.write_text("".join(f"{line}\n" for line in sorted(lines)))
+    for scenario in (_plain, _windowed):
+        if not (path := RELEASED / f"v{FORMAT}-{scenario.__name__[1:]}.tar.gz").exists():
+            with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+                _save(scenario, path)
+
+
+if __name__ == "__main__":
+    main()
