@@ -1,6 +1,7 @@
 PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
+BENCHMARKS ?= accuracy methods baselines paper windows speed incremental service serving cluster
 
 .PHONY: demo broker kernels test lint benchmark screenshot check-wheel
 
@@ -22,9 +23,9 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-benchmark: .venv/runtime
-	set -e; for name in accuracy methods baselines paper windows incremental service serving; do \
-	$(BIN)/python -m benchmarks.$$name; done
+# One that misses a target fails the whole, but the rest still run.
+benchmark: kernels
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $${missed:-0}
 
 screenshot: kernels
 	$(BIN)/python -m tests.screenshot

@@ -21,7 +21,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.service import QTF, claims, report, timed
+from benchmarks.service import timed
+from benchmarks.timing import QTF, claims, report
 
 HISTORY, FRESH = 5_000_000, 3_000_000  # claims, at 5 a task
 CLIENTS, ROUNDS = 20, 3

@@ -1,0 +1,151 @@
+"""`qtf run` on four Dask workers, against one process. Prints Markdown tables.
+
+    python -m benchmarks.cluster
+
+Exits 1 if a target is missed.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import psutil
+import pyarrow.parquet as pq
+from distributed import Client, LocalCluster
+
+import qtf_stream as qtf
+from benchmarks.timing import QTF, claims, report
+
+SHARDS, SIZE, BATCH = 4, 10_000_000, 500_000
+FEW, SMALL_BATCH = 100_000, 1000
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu: float
+    memory: int  # the peak, without mapped files, which the system can take back
+    log: str
+
+
+def run(folder, source, name, *flags, watch=lambda: None):
+    """Under `--repeats all`, a claim that was taken twice would show."""
+    command = [*QTF, "run", f"{source}.parquet", "--repeats", "all", "--batch-size", str(BATCH)]
+    command += ["--state", f"{name}/state", "--out", name, *map(str, flags)]
+    started, cpu, memory = time.perf_counter(), 0.0, 0
+    with psutil.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                held, cpu = process.memory_info(), sum(process.cpu_times()[:2])
+                memory = max(memory, held.rss - held.shared)
+            watch()
+            time.sleep(0.05)
+        log = process.stderr.read()
+    if process.returncode:
+        raise SystemExit(log)
+    return Cost(time.perf_counter() - started, cpu, memory, log)
+
+
+def size_of(state):
+    with suppress(FileNotFoundError):
+        return sum(file.stat().st_size for file in state.glob("state.sqlite*"))
+    return 0
+
+
+def killer(client, state, at):
+    """Kills a worker once the log has reached a size."""
+    victims = list(client.run(os.getpid).values())[:1]
+    return lambda: victims and size_of(state) > at and os.kill(victims.pop(), signal.SIGKILL)
+
+
+def difference(folder, name):
+    """From one process: the largest gap in interval widths, and the claims lost or doubled."""
+    ours, theirs = (
+        pd.read_parquet(folder / one / "truths.parquet").set_index("task") for one in (name, "one")
+    )
+    gaps = (ours.truth - theirs.truth).abs() / (theirs.upper - theirs.lower)
+    return gaps.max(), int(ours.claims.sub(theirs.claims, fill_value=0).abs().sum())
+
+
+def costs(folder, client, on_dask):
+    print("| Run | Claims | Time | Its own CPU | The shards' CPU | Its own memory |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, size, flags in (
+        ("one", SIZE, []),
+        ("less", SIZE // 10, on_dask),
+        ("many", SIZE, on_dask),
+    ):
+        before = sum(client.run(time.process_time).values())
+        cost = run(folder, size, name, *flags)
+        theirs = f"{sum(client.run(time.process_time).values()) - before:.0f} s" if flags else ""
+        title = f"{SHARDS} shards" if flags else "One process"
+        print(
+            f"| {title} | {size:,} | {cost.seconds:.0f} s | {cost.cpu:.1f} s | {theirs} | "
+            f"{cost.memory / 1e6:,.0f} MB |",
+            flush=True,
+        )
+
+
+def checks(folder, client, on_dask, start_up):
+    print("\n| Measure | Result | Target |\n|---|--:|--:|")
+    gap, amiss = difference(folder, "many")
+    met = report(
+        "Largest gap to one process", f"{gap:.1g}", "at most 0.01", gap <= 0.01 and not amiss
+    )
+
+    shards = json.loads((folder / "many/summary.json").read_text())["shards"]
+    most = max(shard["bytes"] for shard in shards)
+    whole = qtf.Engine.load(folder / "one/state")._core.book.nbytes
+    figure = f"{most / whole:.0%} ({most / 1e6:.0f} MB of {whole / 1e6:.0f} MB)"
+    met &= report(
+        "The largest shard's share of its state", figure, "at most 35%", most <= 0.35 * whole
+    )
+
+    slow = run(folder, FEW, "small", *on_dask, "--batch-size", SMALL_BATCH)
+    each = (slow.seconds - start_up.seconds) / (FEW / SMALL_BATCH - 1)
+    report("The fixed cost of a batch", f"{1e3 * each:.0f} ms", "", True)
+
+    watch = killer(client, folder / "killed/state", size_of(folder / "many/state") // 3)
+    killed = run(folder, SIZE, "killed", *on_dask, watch=watch)
+    gap, amiss = difference(folder, "killed")
+    figure = f"{amiss} (largest gap {gap:.1g}, in {killed.seconds:.0f} s)"
+    whole = "was lost" in killed.log and not amiss and gap <= 0.01
+    return met & report(
+        "Claims lost or doubled when a worker is killed mid-stream", figure, "0", whole
+    )
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        LocalCluster(
+            n_workers=SHARDS,
+            threads_per_worker=1,
+            memory_limit=0,
+            local_directory=scratch,
+            silence_logs="CRITICAL",
+            host="127.0.0.1",
+            protocol="tcp",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        folder, on_dask = Path(scratch), ["--cluster", cluster.scheduler_address]
+        for size in (FEW, SIZE // 10, SIZE):
+            pq.write_table(claims(size), folder / f"{size}.parquet")
+        run(folder, FEW, "warm", *on_dask)  # the workers load their kernels
+        start_up = run(folder, FEW, "whole", *on_dask)
+        costs(folder, client, on_dask)
+        return int(not checks(folder, client, on_dask, start_up))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
