@@ -1,18 +1,21 @@
 """`fit`, `run` and start-up against a median and other peers. Prints Markdown tables.
 
-    python -m benchmarks.speed [fit] [shuffled] [sureal] [run] [start]
+    python -m benchmarks.speed [fit] [profile] [shuffled] [sureal] [run] [start]
 
 Exits 1 if a target is missed.
 """
 
 import io
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
+from pkgutil import resolve_name
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -24,6 +27,12 @@ from benchmarks.plain import robust_m
 from benchmarks.timing import QTF, claims, report
 
 SIZE, SUREAL_SIZE, ROUNDS = 10_000_000, 10_000, 5
+STAGES = {
+    "validating, encoding ids and storing claims": "qtf_stream.api.batch.load",
+    "laying them out by task": "qtf_stream.engine.sweeping.Sweeper.__init__",
+    "the sweeps": "qtf_stream.engine.fitting.converge",
+    "intervals and tables": "qtf_stream.engine.tables.report",
+}
 PANDAS = (
     "import pandas as pd; claims = pd.read_parquet('{}');"
     "claims.groupby('task').value.median().to_frame().to_parquet('median.parquet')"
@@ -46,7 +55,8 @@ def command(*arguments, cwd):
 
 
 def ratio(what, ours, theirs, most=None):
-    figure = f"{ours / theirs:.3g} ({ours:.3g} s against {theirs:.3g} s)"
+    times = f"{ours / theirs:,.{2 if ours < 100 * theirs else 0}f}"
+    figure = f"{times} ({ours:.3g} s against {theirs:.3g} s)"
     return report(
         what, figure, f"at most {most}" if most else "", ours <= (most or np.inf) * theirs
     )
@@ -56,22 +66,23 @@ def untimed(size):
     return claims(size).drop_columns("time")
 
 
-def against_medians(frame, title):
+def against_medians(frame, title, **others):
     polars = pl.from_pandas(frame)
     took = race(
         ours=lambda: qtf.fit(frame, "robust-m"),
         pandas=lambda: frame.groupby("task").value.median(),
         polars=lambda: polars.group_by("task").agg(pl.col("value").median()),
+        **others,
     )
     met = ratio(f"{title}, over pandas' median", took.ours, took.pandas, 3)
-    return met & ratio(f"{title}, over Polars' median", took.ours, took.polars), took.ours
+    return met & ratio(f"{title}, over Polars' median", took.ours, took.polars), took
 
 
 def fit(_):
     frame, found = untimed(SIZE).to_pandas(), []
-    met, ours = against_medians(frame, "`fit`")
-    theirs = race(1, plain=lambda: found.extend(robust_m(frame))).plain
-    (plain, sweeps), result = found, qtf.fit(frame, "robust-m")
+    met, took = against_medians(frame, "`fit`", plain=lambda: found.append(robust_m(frame)))
+    ours, theirs = took.ours, took.plain
+    (plain, sweeps), result = found[0], qtf.fit(frame, "robust-m")
     gaps = (result.truths.truth - plain.truth).abs() / (plain.upper - plain.lower)
     figure = f"{theirs / ours:.3g} ({theirs:.3g} s in {sweeps} sweeps, against {result.iterations})"
     met &= report("The NumPy version, over `fit`", figure, "at least 5", theirs >= 5 * ours)
@@ -79,6 +90,29 @@ def fit(_):
     return met & report(
         "Their gap, in interval widths: p99", f"{gap:.3%}", "at most 1%", gap <= 0.01
     )
+
+
+def profile(_):
+    """Where `fit`'s time goes. The system's part is mostly the first touch of fresh memory."""
+    frame, spent = untimed(SIZE).to_pandas(), {title: np.zeros(2) for title in STAGES}
+
+    def clocked(title, function):
+        def wrapper(*arguments):
+            before = np.array([time.perf_counter(), os.times().system])
+            result = function(*arguments)
+            spent[title] += (time.perf_counter(), os.times().system) - before
+            return result
+
+        return wrapper
+
+    with ExitStack() as stack:
+        for title, name in STAGES.items():
+            stack.enter_context(patch(name, clocked(title, resolve_name(name))))
+        race(ours=lambda: qtf.fit(frame, "robust-m"), pause=lambda: time.sleep(3))
+    for title, (wall, system) in spent.items():
+        figure = f"{wall / ROUNDS:.2f} s ({system / ROUNDS:.2f} s of system CPU)"
+        report(f"In `fit`: {title}", figure, "", True)
+    return True
 
 
 def shuffled(_):
@@ -101,7 +135,7 @@ def sureal(_):
         ]
         sources = [{"content_id": 0, "content_name": "all", "path": ""}]
         reader = RawDatasetReader(SimpleNamespace(ref_videos=sources, dis_videos=videos))
-        with redirect_stdout(io.StringIO()):
+        with redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
             SubjectMLEModelProjectionSolver(reader).run_modeling()
 
     theirs, ours = race(1, solve=solve).solve, race(fit=lambda: qtf.fit(frame, "robust-m")).fit
@@ -140,9 +174,8 @@ def start(folder):
 def main(names):
     print("| Measure | Result | Target |\n|---|--:|--:|")
     qtf.fit(pd.DataFrame({"task": ["a"], "worker": ["b"], "value": [1]}))  # loads the kernels
-    parts = [
-        part for part in (fit, shuffled, sureal, run, start) if part.__name__ in names or not names
-    ]
+    parts = fit, profile, shuffled, sureal, run, start
+    parts = [part for part in parts if part.__name__ in names or not names]
     with tempfile.TemporaryDirectory() as scratch:
         return int(not all([part(Path(scratch)) for part in parts]))  # noqa: C419
 
