@@ -27,6 +27,16 @@ def test_kernels_release_the_gil_and_are_cached():
     assert [k.__name__ for k in kernels if len(k.signatures) > 1] == []
 
 
+def test_warming_up_leaves_no_kernel_for_a_service_to_wait_for():
+    code = (
+        "import gc, numba, qtf_stream.engine.warming as warming; warming.warm_up();"
+        "kind = numba.core.registry.CPUDispatcher;"
+        "print([k.__name__ for k in gc.get_objects() if type(k) is kind"
+        " and k.__module__.startswith('qtf_stream') and not k.signatures])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
 def test_a_changed_helper_is_not_run_from_the_cache(tmp_path):
     shutil.copytree(ROOT / "qtf_stream", tmp_path / "qtf_stream", ignore=lambda *_: ["__pycache__"])
     code = (

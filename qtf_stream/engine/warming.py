@@ -18,6 +18,7 @@ def warm_up(options: Options | None = None) -> None:
     names = pa.array(rows).cast(TEXT)
     core.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
     core.explain("0")
+    core.forget("1")  # which compacts, too
     core.chooser.pinned = True  # so that the windows retire
     core.update(ClaimBatch.empty(), END_OF_TIME)
     unite(core.book.store.state, rows[:0], rows[:0])
