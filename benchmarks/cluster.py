@@ -31,8 +31,14 @@ FEW, SMALL_BATCH = 100_000, 1000
 class Cost(NamedTuple):
     seconds: float
     cpu: float
-    memory: int  # the peak, without mapped files, which the system can take back
+    memory: int  # the peak
     log: str
+
+
+def memory_of(process):
+    """Without mapped files, which the system can take back."""
+    held = process.memory_info()
+    return held.rss - held.shared
 
 
 def run(folder, source, name, *flags, watch=lambda: None):
@@ -43,8 +49,7 @@ def run(folder, source, name, *flags, watch=lambda: None):
     with psutil.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                held, cpu = process.memory_info(), sum(process.cpu_times()[:2])
-                memory = max(memory, held.rss - held.shared)
+                memory, cpu = max(memory, memory_of(process)), sum(process.cpu_times()[:2])
             watch()
             time.sleep(0.05)
         log = process.stderr.read()
@@ -75,20 +80,22 @@ def difference(folder, name):
 
 
 def costs(folder, client, on_dask):
-    print("| Run | Claims | Time | Its own CPU | The shards' CPU | Its own memory |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Run | Claims | Time | CPU | Memory | All shards' CPU | A shard's memory |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    workers, seen = list(map(psutil.Process, client.run(os.getpid).values())), []
     for name, size, flags in (
         ("one", SIZE, []),
-        ("less", SIZE // 10, on_dask),
+        ("less", SIZE // 4, on_dask),
         ("many", SIZE, on_dask),
     ):
         before = sum(client.run(time.process_time).values())
-        cost = run(folder, size, name, *flags)
-        theirs = f"{sum(client.run(time.process_time).values()) - before:.0f} s" if flags else ""
+        cost = run(folder, size, name, *flags, watch=lambda: seen.extend(map(memory_of, workers)))
+        cpu = sum(client.run(time.process_time).values()) - before
+        theirs = f"{cpu:.1f} s | {max(seen) / 1e6:,.0f} MB" if flags else "|"
         title = f"{SHARDS} shards" if flags else "One process"
         print(
-            f"| {title} | {size:,} | {cost.seconds:.0f} s | {cost.cpu:.1f} s | {theirs} | "
-            f"{cost.memory / 1e6:,.0f} MB |",
+            f"| {title} | {size:,} | {cost.seconds:.0f} s | {cost.cpu:.1f} s | "
+            f"{cost.memory / 1e6:,.0f} MB | {theirs} |",
             flush=True,
         )
 
@@ -139,7 +146,7 @@ def main():
         Client(cluster) as client,
     ):
         folder, on_dask = Path(scratch), ["--cluster", cluster.scheduler_address]
-        for size in (FEW, SIZE // 10, SIZE):
+        for size in (FEW, SIZE // 4, SIZE):
             pq.write_table(claims(size), folder / f"{size}.parquet")
         run(folder, FEW, "warm", *on_dask)  # the workers load their kernels
         start_up = run(folder, FEW, "whole", *on_dask)

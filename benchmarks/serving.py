@@ -24,8 +24,8 @@ import pyarrow.parquet as pq
 from benchmarks.service import timed
 from benchmarks.timing import QTF, claims, report
 
-HISTORY, FRESH = 5_000_000, 3_000_000  # claims, at 5 a task
-CLIENTS, ROUNDS = 20, 3
+HISTORY, FRESH = 5_000_000, 5_000_000  # claims, at 5 a task
+CLIENTS, ROUNDS = 20, 7
 RUN = ["run", "inbox", "--out", "out", "--target-width", "100"]
 TASK_ORDERS = ["task", "-truth", "truth", "-updated", "claims"]  # the dashboard's menus
 WORKER_ORDERS = ["-claims", "-precision", "precision", "-bias", "bias", "worker"]
@@ -104,9 +104,9 @@ def main():
         pq.write_table(rows[HISTORY:], folder / "fresh.parquet")
         tasks = rows["task"][: HISTORY : HISTORY // CLIENTS].to_pylist()
         timed(*RUN, "--state", "state", cwd=folder)
-        # In turns, and the best time of each counts: the machine's own speed wanders.
+        # In turns, so that the machine's moods fall on both alike.
         rounds = [(ingest(folder, []), ingest(folder, tasks)) for _ in range(ROUNDS)]
-    alone, polled = (min(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True))
+    alone, polled = np.median([[seconds for seconds, _ in pair] for pair in rounds], axis=0)
     statuses, delays = np.concatenate([answers for _, (_, answers) in rounds]).T
     median, p99 = 1e3 * np.quantile(delays, [0.5, 0.99])
     loss, answered = 1 - alone / polled, statuses == 200

@@ -1,8 +1,10 @@
 """Shards on a real Dask cluster of separate processes give what one process gives."""
 
+import gc
 import json
 import os
 import signal
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -129,6 +131,34 @@ def test_each_shard_holds_about_its_share(tmp_path, on_dask):
     assert len(shards) == SHARDS and sum(shard["claims"] for shard in shards) == len(claims)
     assert max(shard["bytes"] for shard in shards) <= 0.35 * engine._core.book.nbytes
     assert read(tmp_path / "out", "truths").claims.sum() == len(claims)
+
+
+def weigh_messages():
+    """In the coordinator: before each round, print the bytes still held from earlier ones."""
+
+    def wrap(ask):
+        def wrapper(hosts, messages):
+            tracemalloc.start()
+            print(tracemalloc.get_traced_memory()[0], flush=True)
+            return ask(hosts, messages)
+
+        return wrapper
+
+    gc.disable()  # large batches make few objects, so in a real run it seldom comes
+    patch("qtf_stream.cluster.hosts.Hosts.ask", wrap)
+
+
+def test_the_coordinator_keeps_no_claims(tmp_path, on_dask):
+    claims, _ = simulated(tasks=800, workers=20)
+    claims.assign(task=claims.task.str.pad(9000, fillchar="x")).to_parquet(
+        tmp_path / "claims.parquet"
+    )
+    flags = ["--batch-size", 200, "--out", "out"]
+    run = qtf_command(
+        "fit", "claims.parquet", *on_dask, *flags, cwd=tmp_path, rig=(weigh_messages,)
+    )
+    assert summary_of(tmp_path / "out")["claims"] == len(claims)
+    assert max(map(int, run.stdout.split())) < 9000 * len(claims) / 2
 
 
 def day(windows):

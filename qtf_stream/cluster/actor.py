@@ -69,8 +69,8 @@ class Actor:
         self._shard.on_sweep = lambda sweeps: setattr(relay, "sweeps", sweeps)
         weakref.finalize(self, relay.down.put, None)  # or a paused call would hold the memory
 
-    def answer(self, blob: bytes) -> bytes:
-        message, relay = pickle.loads(blob), self._relay
+    def answer(self, envelope: list[bytes]) -> bytes:
+        message, relay = pickle.loads(envelope[0]), self._relay
         if isinstance(message, Pooled):
             relay.down.put(message)
         else:

@@ -53,11 +53,14 @@ class Hosts:
 
     def ask(self, messages: Mapping[int, object]) -> list[Any]:
         """Send each of these shards its message, all at once. Returns their replies."""
+        envelopes = {shard: [pickle.dumps(message)] for shard, message in messages.items()}
         try:
-            calls = [self._actors[k].answer(pickle.dumps(m)) for k, m in messages.items()]
+            calls = [self._actors[shard].answer(one) for shard, one in envelopes.items()]
         except RuntimeError as error:  # Dask has noticed already
             raise LostError from error
         replies = [pickle.loads(self._wait(call.result)) for call in calls]
+        for envelope in envelopes.values():  # Dask keeps each until a full garbage collection
+            envelope.clear()
         for reply in replies:
             if isinstance(reply, Exception):
                 raise reply
