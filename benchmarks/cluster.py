@@ -119,7 +119,10 @@ def checks(folder, client, on_dask, start_up):
     each = (slow.seconds - start_up.seconds) / (FEW / SMALL_BATCH - 1)
     report("The fixed cost of a batch", f"{1e3 * each:.0f} ms", "", True)
 
-    watch = killer(client, folder / "killed/state", size_of(folder / "many/state") // 3)
+    logged = size_of(folder / "many/state")
+    report("The coordinator's log", f"{logged / SIZE:.0f} bytes a claim", "", True)
+
+    watch = killer(client, folder / "killed/state", logged // 3)
     killed = run(folder, SIZE, "killed", *on_dask, watch=watch)
     gap, amiss = difference(folder, "killed")
     figure = f"{amiss} (largest gap {gap:.1g}, in {killed.seconds:.0f} s)"
