@@ -13,13 +13,14 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from benchmarks.timing import QTF, claims, report
+from benchmarks.timing import QTF, ROUNDS, claims, race, report
 from tests.broker import Broker
 from tests.topics import consume, new_topic
 
@@ -119,14 +120,18 @@ def latency(broker, folder):
 
 def durability(folder):
     pq.write_table(claims(HISTORY), folder / "history.parquet")
-    run = ["run", "history.parquet", "--out", "out"]
-    # Each runs twice, in turns, and its better time counts: the machine's own speed wanders.
-    pairs = [(timed(*run, cwd=folder), timed(*run, "--state", s, cwd=folder)) for s in ("d", "c")]
-    plain, durable = np.min(pairs, axis=0)
-    size = sum(file.stat().st_size for file in (folder / "c").iterdir()) / HISTORY
-    restart = timed(*run, "--state", "c", cwd=folder)
-    (folder / "c/snapshot.bin").unlink()
-    rebuild = timed(*run, "--state", "c", cwd=folder)
+    run = partial(timed, "run", "history.parquet", "--out", "out", cwd=folder)
+    states = [f"state-{k}" for k in range(ROUNDS)]
+    fresh, again = iter(states), iter(states)
+    took = race(
+        plain=run,
+        durable=lambda: run("--state", next(fresh)),
+        restart=lambda: run("--state", next(again)),
+    )
+    plain, durable, restart, state = took.plain, took.durable, took.restart, folder / states[0]
+    size = sum(file.stat().st_size for file in state.iterdir()) / HISTORY
+    (state / "snapshot.bin").unlink()
+    rebuild = run("--state", state)
     rows = [
         (
             f"Slowing by `--state`, on {HISTORY:,} claims from Parquet",

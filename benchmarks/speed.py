@@ -24,9 +24,9 @@ import pyarrow.parquet as pq
 
 import qtf_stream as qtf
 from benchmarks.plain import robust_m
-from benchmarks.timing import QTF, claims, report
+from benchmarks.timing import QTF, ROUNDS, claims, race, report
 
-SIZE, SUREAL_SIZE, ROUNDS = 10_000_000, 10_000, 5
+SIZE, SUREAL_SIZE = 10_000_000, 10_000
 STAGES = {
     "validating, encoding ids and storing claims": "qtf_stream.api.batch.load",
     "laying them out by task": "qtf_stream.engine.sweeping.Sweeper.__init__",
@@ -37,17 +37,6 @@ PANDAS = (
     "import pandas as pd; claims = pd.read_parquet('{}');"
     "claims.groupby('task').value.median().to_frame().to_parquet('median.parquet')"
 )
-
-
-def race(rounds=ROUNDS, **runners):
-    """Each one's median time. They take turns, so that the machine's moods fall on all alike."""
-    times = {name: [] for name in runners}
-    for _ in range(rounds):
-        for name, run in runners.items():
-            started = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - started)
-    return SimpleNamespace(**{name: np.median(seconds) for name, seconds in times.items()})
 
 
 def command(*arguments, cwd):

@@ -1,15 +1,31 @@
 """What the benchmarks of time share."""
 
 import sys
+import time
+from types import SimpleNamespace
+
+import numpy as np
 
 from qtf_stream.evaluation.simulator import Crowd, counts
 
 QTF = [sys.executable, "-m", "qtf_stream"]
+ROUNDS = 5
 
 
 def claims(size):
     """5 a task, from 1,000 workers, with text ids."""
     return counts(Crowd(size // 5, 1000)).claims
+
+
+def race(rounds=ROUNDS, **runners):
+    """Each one's median time. They take turns, so that the machine's moods fall on all alike."""
+    times = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, run in runners.items():
+            started = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - started)
+    return SimpleNamespace(**{name: np.median(seconds) for name, seconds in times.items()})
 
 
 def report(what, figure, target, met):
