@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from qtf_stream.claims.printing import printable
 
-COMPILING = "Compiling kernels. Only the first run does this, and it takes a minute or so."
+COMPILING = "Compiling kernels, which are then kept. All of them together take a minute or so."
 
 
 def say(*lines: str) -> None:
