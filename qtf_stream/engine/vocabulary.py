@@ -1,14 +1,17 @@
 """Text ids to dense integers, with no Python object for each."""
 
 import secrets
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from qtf_stream.engine.growth import reserve, table_size
-from qtf_stream.model.arrays import Bools, Bytes, Ints, Slots, Table, record
+from qtf_stream.model.arrays import Bools, Bytes, Ints, Table, record
 from qtf_stream.model.jit import inline, kernel, prefetch
+
+Codes: TypeAlias = NDArray[np.uint32]
 
 CELL = record(hash="u4", entry="i4")  # entry is slot + 1; 0 is empty
 CHUNK = 1 << 16  # room is reserved as if every key were new, so large batches go in pieces
@@ -61,7 +64,7 @@ class Vocabulary:
     def names(self, slots: Ints) -> pa.LargeStringArray:
         return self._all_names().take(slots)
 
-    def digests(self) -> Slots:
+    def digests(self) -> Codes:
         return digest(self._all_names(), self.arrays["windows"][: self.size])
 
     def windows(self, slots: Ints) -> Ints | None:
@@ -103,7 +106,7 @@ class Vocabulary:
         return _encode(keys, codes, known, self.size, self.arrays["cells"], add, slots)
 
 
-def digest(names: pa.LargeStringArray, windows: Ints | None = None) -> Slots:
+def digest(names: pa.LargeStringArray, windows: Ints | None = None) -> Codes:
     """A 32-bit hash of each key, which is the same in every process."""
     _hash(_to_keys(names, windows), 0, codes := np.empty(len(names), np.uint32))
     return codes
@@ -148,7 +151,7 @@ def _word(text: Bytes, start: int, length: int) -> np.uint64:
 
 
 @kernel
-def _hash(keys: Keys, seed: int, codes: Slots) -> None:
+def _hash(keys: Keys, seed: int, codes: Codes) -> None:
     for i in range(len(codes)):
         start, length = keys.ends[i], keys.ends[i + 1] - keys.ends[i]
         bits = np.uint64(seed) + np.uint64(length)
@@ -163,7 +166,7 @@ def _hash(keys: Keys, seed: int, codes: Slots) -> None:
 
 @kernel
 def _encode(
-    keys: Keys, codes: Slots, known: Keys, size: int, cells: Table, add: bool, slots: Ints
+    keys: Keys, codes: Codes, known: Keys, size: int, cells: Table, add: bool, slots: Ints
 ) -> int:
     mask, large = len(cells) - 1, size > CHUNK
     for i in range(len(slots)):
