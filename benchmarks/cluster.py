@@ -19,10 +19,11 @@ from typing import NamedTuple
 import pandas as pd
 import psutil
 import pyarrow.parquet as pq
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import qtf_stream as qtf
 from benchmarks.timing import QTF, claims, report
+from qtf_stream.cluster.hosts import local_cluster
 
 SHARDS, SIZE, BATCH = 4, 10_000_000, 500_000
 FEW, SMALL_BATCH = 100_000, 1000
@@ -135,20 +136,10 @@ def checks(folder, client, on_dask, start_up):
 def main():
     with (
         tempfile.TemporaryDirectory() as scratch,
-        LocalCluster(
-            n_workers=SHARDS,
-            threads_per_worker=1,
-            memory_limit=0,
-            local_directory=scratch,
-            silence_logs="CRITICAL",
-            host="127.0.0.1",
-            protocol="tcp",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        ) as cluster,
-        Client(cluster) as client,
+        local_cluster(SHARDS) as address,
+        Client(address) as client,
     ):
-        folder, on_dask = Path(scratch), ["--cluster", cluster.scheduler_address]
+        folder, on_dask = Path(scratch), ["--cluster", address]
         for size in (FEW, SIZE // 4, SIZE):
             pq.write_table(claims(size), folder / f"{size}.parquet")
         run(folder, FEW, "warm", *on_dask)  # the workers load their kernels

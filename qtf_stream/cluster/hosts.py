@@ -115,7 +115,6 @@ def connected(address: str, timeout: float) -> Iterator[Hosts]:
             "or a Dask scheduler's address, such as tcp://scheduler:8786"
         )
     try:
-        import dask
         import distributed
     except ImportError as error:
         raise InputError(
@@ -125,21 +124,7 @@ def connected(address: str, timeout: float) -> Iterator[Hosts]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we report what matters
     with ExitStack() as stack:
         if local:
-            # Profiling would take the GIL from the shards a hundred times a second.
-            stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
-            cluster = distributed.LocalCluster(
-                n_workers=count,
-                threads_per_worker=1,
-                processes=True,
-                memory_limit=0,
-                local_directory=stack.enter_context(tempfile.TemporaryDirectory()),
-                silence_logs=logging.CRITICAL,
-                host="127.0.0.1",
-                protocol="tcp",
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            )
-            address = stack.enter_context(cluster).scheduler_address
+            address = stack.enter_context(local_cluster(count))
         try:
             client = distributed.Client(address, timeout=timeout, direct_to_workers=True)
         except (OSError, ValueError) as error:
@@ -147,3 +132,29 @@ def connected(address: str, timeout: float) -> Iterator[Hosts]:
                 f"no Dask scheduler answered at {address} ({error}); check --cluster"
             ) from error
         yield Hosts(stack.enter_context(client), count, timeout)
+
+
+@contextmanager
+def local_cluster(count: int) -> Iterator[str]:
+    """Start this many worker processes, all on loopback. Yields the scheduler's address."""
+    import dask
+    import distributed
+
+    with (
+        # Profiling would take the GIL from the shards a hundred times a second.
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        tempfile.TemporaryDirectory() as scratch,
+        distributed.LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            processes=True,
+            memory_limit=0,
+            local_directory=scratch,
+            silence_logs=logging.CRITICAL,
+            host="127.0.0.1",
+            protocol="tcp",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+    ):
+        yield cluster.scheduler_address
