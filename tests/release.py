@@ -24,10 +24,13 @@ from qtf_stream.evaluation.simulator import Crowd
 from qtf_stream.service.routes import ROUTES
 from qtf_stream.state import snapshot
 from qtf_stream.state.database import FORMAT
+from tests.broker import Broker
 from tests.processes import assign, qtf_command
-from tests.support import frame, simulated
+from tests.support import ROOT, frame, simulated
+from tests.topics import new_topic, produce
 
-RELEASED = Path(__file__).with_name("released")
+RELEASED = ROOT / "tests" / "released"
+TOPIC = "released-claims"
 EARLY_DEPARTURES = {"qtf_stream.engine.timeline.MATURE_CLAIMS": 300}  # keeps the archive small
 
 
@@ -102,6 +105,11 @@ def _windowed():
     return claims[:-200], claims[-200:], [*flags, "--retain", "3h", "--batch-size", "100"], []
 
 
+def _snapshot():
+    """As `_windowed`, and its snapshot is kept. A later version must pass over it unharmed."""
+    return _windowed()
+
+
 def _save(scenario, path):
     """`then` has what the state holds, and `later` what came of giving it `next.csv`."""
     first, second, flags, once = scenario()
@@ -114,7 +122,8 @@ def _save(scenario, path):
 
     run = partial(qtf_command, cwd=Path.cwd())
     run(*command, *once, "--out", "first", rig=(assign, EARLY_DEPARTURES))
-    Path("state", snapshot.FILE).unlink()  # only the code that wrote it would read it
+    if scenario is not _snapshot:
+        Path("state", snapshot.FILE).unlink()  # only the code that wrote it would read it
     run("export", "--state", "state", "--out", "then")
     run("export", "--state", "state", "--claims", "--out", "then")
     with tarfile.open(path, "w:gz") as archive:
@@ -125,19 +134,60 @@ def _save(scenario, path):
         archive.add("later", filter=_ownerless)
 
 
+def _save_from_kafka(scenario, path):
+    """As `_save`, with a snapshot, and with the claims in two partitions of a topic."""
+    first, second, flags, once = scenario()
+    command = ["run", "TOPIC", "--state", "state", "--id", "id", *flags]
+    Path("command.json").write_text(json.dumps(command))
+    for name, rows in (("first.jsonl", first), ("next.jsonl", second)):
+        rows.to_json(name, orient="records", lines=True, date_format="iso")
+    Path("broker").mkdir()
+    broker = Broker(Path("broker").absolute())
+    broker.start()
+    try:
+        command[1] = broker.url(new_topic(broker, 2, TOPIC))
+        run = partial(qtf_command, cwd=Path.cwd())
+        send_lines(broker, Path("first.jsonl"))
+        run(*command, *once, "--out", "first")
+        run("export", "--state", "state", "--out", "then")
+        run("export", "--state", "state", "--claims", "--out", "then")
+        with tarfile.open(path, "w:gz") as archive:
+            for name in ("command.json", "first.jsonl", "next.jsonl", "state", "then"):
+                archive.add(name, filter=_ownerless)
+            send_lines(broker, Path("next.jsonl"))
+            run(*command, "--out", "later")
+            archive.add("later", filter=_ownerless)
+    finally:
+        broker.kill()
+
+
+def send_lines(broker, path):
+    """A claim's id picks its partition, so that every broker gives the lines the same offsets."""
+    lines = path.read_bytes().splitlines()
+    for partition in (0, 1):
+        own = [line for line in lines if json.loads(line)["id"] % 2 == partition]
+        produce(broker, TOPIC, own, partition=partition)
+
+
 def _ownerless(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main():
-    RELEASED.mkdir(exist_ok=True)
     record = RELEASED / "interface.txt"
     lines = interface() | set(record.read_text().splitlines() if record.exists() else ())
     record.write_text("".join(f"{line}\n" for line in sorted(lines)))
-    for scenario in (_plain, _windowed):
-        if not (path := RELEASED / f"v{FORMAT}-{scenario.__name__[1:]}.tar.gz").exists():
+    archives = {
+        f"v{FORMAT}-plain.tar.gz": partial(_save, _plain),
+        f"v{FORMAT}-windowed.tar.gz": partial(_save, _windowed),
+        f"v{FORMAT}-snapshot.tar.gz": partial(_save, _snapshot),
+        f"kafka/v{FORMAT}-plain.tar.gz": partial(_save_from_kafka, _plain),
+    }
+    for name, save in archives.items():
+        if not (path := RELEASED / name).exists():
+            path.parent.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-                _save(scenario, path)
+                save(path)
 
 
 if __name__ == "__main__":

@@ -4,18 +4,23 @@ Nothing in `released/` may be changed or removed. `python -m tests.release` adds
 """
 
 import json
+import sqlite3
 import tarfile
+from contextlib import closing
 
 import pandas as pd
 import pytest
+from crc32c import crc32c
 
 import qtf_stream as qtf
 from qtf_stream.state.database import FORMAT
 from tests.processes import qtf_command
-from tests.release import RELEASED, interface
+from tests.release import RELEASED, TOPIC, interface, send_lines
 from tests.support import assert_same, gaps, rms, summary_of
+from tests.topics import new_topic
 
-STATES = sorted(RELEASED.glob("*.tar.gz"))
+FROM_FILES = sorted(RELEASED.glob("*.tar.gz"))
+FROM_KAFKA = sorted(RELEASED.glob("kafka/*.tar.gz"))
 
 
 def test_the_interface_has_lost_nothing_and_is_all_on_record():
@@ -29,10 +34,17 @@ def test_the_package_shows_only_its_api():
 
 
 def test_there_is_a_state_in_every_format():
-    assert {path.name.partition("-")[0] for path in STATES} == {f"v{n + 1}" for n in range(FORMAT)}
+    for states in (FROM_FILES, FROM_KAFKA):
+        versions = {path.name.partition("-")[0] for path in states}
+        assert versions == {f"v{n + 1}" for n in range(FORMAT)}
 
 
-@pytest.fixture(params=STATES, ids=lambda path: path.name)
+def each_of(states):
+    names = [str(path.relative_to(RELEASED)) for path in states]
+    return pytest.mark.parametrize("saved", states, ids=names, indirect=True)
+
+
+@pytest.fixture
 def saved(request, tmp_path):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
@@ -46,6 +58,7 @@ def table(folder, name="truths"):
     return rows
 
 
+@each_of(FROM_FILES + FROM_KAFKA)
 def test_a_released_state_opens_whole(saved):
     qtf_command("export", "--state", "state", "--out", "now", cwd=saved)
     qtf_command("export", "--state", "state", "--claims", "--out", "now", cwd=saved)
@@ -57,9 +70,40 @@ def test_a_released_state_opens_whole(saved):
     assert_same(qtf.Engine.load(saved / "state").abilities()[then.columns], then)
 
 
+@each_of(FROM_FILES)
 def test_a_run_carries_on_from_it_as_that_release_did(saved):
     (saved / "next.csv").rename(saved / "in/next.csv")
     qtf_command(*json.loads((saved / "command.json").read_text()), "--out", "now", cwd=saved)
+    assert_as_released(saved)
+
+
+@each_of(FROM_KAFKA)
+def test_a_run_carries_on_from_its_offsets(saved, broker):
+    command = json.loads((saved / "command.json").read_text())
+    command[1] = broker.url(new_topic(broker, 2, TOPIC))
+    for name in ("first.jsonl", "next.jsonl"):
+        send_lines(broker, saved / name)
+    refused = qtf_command(*command, "--out", "now", cwd=saved, code=2)
+    assert "it has been recreated" in refused.stderr
+
+    with closing(broker.admin()) as admin:
+        adopt_topic_id(saved / "state", str(admin.describe_topics([TOPIC])[0]["topic_id"]))
+        qtf_command(*command, "--out", "now", cwd=saved)
+        admin.delete_topics([TOPIC])
+    assert_as_released(saved)
+
+
+def adopt_topic_id(state, topic_id):
+    """A broker chooses its topics' ids, so the state has to be told that this is the same topic."""
+    key = f"kafka:{TOPIC}"
+    with closing(sqlite3.connect(state / "state.sqlite")) as sql, sql:
+        (text,) = sql.execute("SELECT json FROM facts WHERE key = ?", [key]).fetchone()
+        text = json.dumps(json.loads(text) | {"id": topic_id})
+        row = text, crc32c(f"{key}{text}".encode()), key
+        sql.execute("UPDATE facts SET json = ?, checksum = ? WHERE key = ?", row)
+
+
+def assert_as_released(saved):
     ours, theirs = summary_of(saved / "now"), summary_of(saved / "later")
     for name in ("this_run", "reasons"):
         assert ours[name].items() >= theirs[name].items()
