@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
+import pytest
 from numba.core.dispatcher import Dispatcher
 
 import qtf_stream as qtf
@@ -51,6 +53,26 @@ def test_a_changed_helper_is_not_run_from_the_cache(tmp_path):
     helper = tmp_path / "qtf_stream/model/scales.py"
     helper.write_text(helper.read_text().replace("1e-4", "1e-2"))
     assert zero_becomes() == 1e-2
+
+
+@pytest.mark.parametrize(
+    ("file", "recompiles"),
+    [("engine/a/b/new.py", True), ("model/a/new.py", True), ("state/new.py", False)],
+)
+def test_the_source_digest_covers_subfolders(tmp_path, file, recompiles):
+    """Kernels follow the model and the engine. Snapshots and shards follow the whole package."""
+    shutil.copytree(ROOT / "qtf_stream", tmp_path / "qtf_stream", ignore=lambda *_: ["__pycache__"])
+    code = (
+        "from qtf_stream.model.jit import source_digest;"
+        "from qtf_stream.model.choices import _rescale;"
+        "print(source_digest(), _rescale.__qualname__)"
+    )
+    digests = partial(subprocess.check_output, [sys.executable, "-B", "-c", code], cwd=tmp_path)
+    package, kernel = digests().split()
+    (path := tmp_path / "qtf_stream" / file).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("CHANGED = True")
+    new_package, new_kernel = digests().split()
+    assert (new_package != package, new_kernel != kernel) == (True, recompiles)
 
 
 def a_little_of_everything():

@@ -11,6 +11,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
+import qtf_stream
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Compiled code never allocates, so it can skip reference counting, which would otherwise
@@ -22,7 +24,7 @@ def kernel(function: F) -> F:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
     # Numba names a cache after the function and watches only that function's file, so it would
     # run stale code after an upgrade that changed a helper in another.
-    function.__qualname__ += f"_{source_digest()}"
+    function.__qualname__ += f"_{source_digest('model', 'engine')}"
     try:
         compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
@@ -63,8 +65,8 @@ def _compile_prefetch(array, index):  # type: ignore[no-untyped-def]  # Numba co
 
 
 @cache
-def source_digest() -> str:
-    """Changes whenever the kernels, or the arrays that they work on, might have."""
-    package = Path(__file__).parents[1]
-    paths = sorted([*package.glob("model/*.py"), *package.glob("engine/*.py")])
+def source_digest(*folders: str) -> str:
+    """A hash of the source under these folders of the package or, by default, of all of it."""
+    package = Path(qtf_stream.__file__).parent
+    paths = sorted(path for name in folders or ["."] for path in (package / name).rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
