@@ -12,7 +12,7 @@ broker: .venv/runtime
 	exec $(BIN)/python -m tests.broker $(PORT)
 
 kernels: .venv/dev
-	$(BIN)/python -c "from qtf_stream.engine.warming import warm_up; warm_up()"
+	$(BIN)/python -c "from qtf_stream.engine.warmup import warm_up; warm_up()"
 
 test: kernels
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -8,7 +8,7 @@ import pandas as pd
 
 import qtf_stream as qtf
 from benchmarks.data import real_sets
-from qtf_stream.evaluation.simulator import Crowd, counts
+from qtf_stream.evaluation.simulation.simulator import Crowd, counts
 
 SEEDS = range(20)
 BATCHES = (3, 23, 170)

@@ -14,7 +14,7 @@ import pandas as pd
 
 import qtf_stream as qtf
 from qtf_stream.engine.options import BASELINES
-from qtf_stream.evaluation.simulator import Crowd, counts
+from qtf_stream.evaluation.simulation.simulator import Crowd, counts
 
 CLAIMS_PER_TASK = 5
 WORKERS = 1000

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import qtf_stream as qtf
-from qtf_stream.evaluation.simulator import Crowd, counts
+from qtf_stream.evaluation.simulation.simulator import Crowd, counts
 
 CLAIMS_PER_TASK = 5
 UPDATE = 1000

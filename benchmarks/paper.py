@@ -14,8 +14,8 @@ import pandas as pd
 
 import qtf_stream as qtf
 from benchmarks.data import DATA
-from qtf_stream.evaluation import plots
-from qtf_stream.evaluation.simulator import Crowd, counts
+from qtf_stream.evaluation.report import plots
+from qtf_stream.evaluation.simulation.simulator import Crowd, counts
 
 SEEDS = range(5)
 NUMERIC = ("median", "gtm", "tbp", "qtf-a", "qtf-m")

@@ -22,7 +22,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from benchmarks.timing import QTF, ROUNDS, claims, race, report
 from tests.broker import Broker
-from tests.topics import consume, new_topic
+from tests.support.topics import consume, new_topic
 
 THROUGHPUT_CLAIMS = 1_000_000
 RATE, LATENCY_SECONDS = 1000, 60

@@ -29,9 +29,9 @@ from benchmarks.timing import QTF, ROUNDS, claims, race, report
 SIZE, SUREAL_SIZE = 10_000_000, 10_000
 STAGES = {
     "validating, encoding ids and storing claims": "qtf_stream.api.batch.load",
-    "laying them out by task": "qtf_stream.engine.sweeping.Sweeper.__init__",
-    "the sweeps": "qtf_stream.engine.fitting.converge",
-    "intervals and tables": "qtf_stream.engine.tables.report",
+    "laying them out by task": "qtf_stream.engine.solver.sweep.Sweeper.__init__",
+    "the sweeps": "qtf_stream.engine.solver.iterate.converge",
+    "intervals and tables": "qtf_stream.engine.results.tables.report",
 }
 PANDAS = (
     "import pandas as pd; claims = pd.read_parquet('{}');"

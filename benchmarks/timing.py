@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from qtf_stream.evaluation.simulator import Crowd, counts
+from qtf_stream.evaluation.simulation.simulator import Crowd, counts
 
 QTF = [sys.executable, "-m", "qtf_stream"]
 ROUNDS = 5

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import qtf_stream as qtf
-from qtf_stream.evaluation.city import CROWD, city
+from qtf_stream.evaluation.simulation.city import CROWD, city
 
 SEEDS = range(5)
 LIVE = {"window": "5min", "grace": "1min", "bounds": (0, 100)}

@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from hypothesis import HealthCheck, settings
 
-from qtf_stream.engine.warming import warm_up
+from qtf_stream.engine.warmup import warm_up
 from tests.broker import HOST, Broker, free_port, missing_tools
-from tests.processes import RUNNING
 from tests.support import ROOT, unavailable
+from tests.support.processes import RUNNING
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

@@ -1,6 +1,6 @@
 """Records every row that each driver publishes for two small simulated inputs.
 
-A restructuring must reproduce these rows. After a deliberate change to the model, record them again:
+A restructuring must reproduce these rows. After a deliberate change to the model, record again:
 
 python -m tests.recording
 """
@@ -13,10 +13,10 @@ from pathlib import Path
 import pandas as pd
 
 import qtf_stream as qtf
-from qtf_stream.evaluation.city import city
-from qtf_stream.evaluation.simulator import Crowd
-from tests.processes import qtf_command
+from qtf_stream.evaluation.simulation.city import city
+from qtf_stream.evaluation.simulation.simulator import Crowd
 from tests.support import ROOT, simulated
+from tests.support.processes import qtf_command
 
 RECORDED = ROOT / "tests" / "recorded"
 INPUTS = RECORDED / "inputs"  # kept as files, because NumPy's random streams may change

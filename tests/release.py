@@ -19,19 +19,21 @@ import pandas as pd
 
 import qtf_stream as qtf
 from qtf_stream.cli.main import qtf as commands
-from qtf_stream.evaluation.city import city
-from qtf_stream.evaluation.simulator import Crowd
-from qtf_stream.service.routes import ROUTES
+from qtf_stream.evaluation.simulation.city import city
+from qtf_stream.evaluation.simulation.simulator import Crowd
+from qtf_stream.service.http.routes import ROUTES
 from qtf_stream.state import snapshot
 from qtf_stream.state.database import FORMAT
 from tests.broker import Broker
-from tests.processes import assign, qtf_command
 from tests.support import ROOT, frame, simulated
-from tests.topics import new_topic, produce
+from tests.support.processes import assign, qtf_command
+from tests.support.topics import new_topic, produce
 
 RELEASED = ROOT / "tests" / "released"
 TOPIC = "released-claims"
-EARLY_DEPARTURES = {"qtf_stream.engine.timeline.MATURE_CLAIMS": 300}  # keeps the archive small
+EARLY_EVICTION = {
+    "qtf_stream.engine.windows.lifecycle.MATURE_CLAIMS": 300
+}  # keeps the archive small
 
 
 def interface():
@@ -121,7 +123,7 @@ def _save(scenario, path):
         os.utime(name, (1_700_000_000, 1_700_000_000))  # a date that an archive keeps exactly
 
     run = partial(qtf_command, cwd=Path.cwd())
-    run(*command, *once, "--out", "first", rig=(assign, EARLY_DEPARTURES))
+    run(*command, *once, "--out", "first", rig=(assign, EARLY_EVICTION))
     if scenario is not _snapshot:
         Path("state", snapshot.FILE).unlink()  # only the code that wrote it would read it
     run("export", "--state", "state", "--out", "then")

@@ -5,8 +5,8 @@ from io import BytesIO
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.browser import chromium, serve
 from tests.support import ROOT
+from tests.support.browser import chromium, serve
 
 WIDTH = 1280
 

@@ -14,10 +14,10 @@ from crc32c import crc32c
 
 import qtf_stream as qtf
 from qtf_stream.state.database import FORMAT
-from tests.processes import qtf_command
 from tests.release import RELEASED, TOPIC, interface, send_lines
 from tests.support import assert_same, gaps, rms, summary_of
-from tests.topics import new_topic
+from tests.support.processes import qtf_command
+from tests.support.topics import new_topic
 
 FROM_FILES = sorted(RELEASED.glob("*.tar.gz"))
 FROM_KAFKA = sorted(RELEASED.glob("kafka/*.tar.gz"))

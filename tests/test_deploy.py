@@ -18,9 +18,9 @@ import pytest
 import yaml
 
 from tests.broker import HOST, free_port
-from tests.processes import Run, qtf_command
 from tests.support import ROOT, tool
-from tests.topics import last_per_key, new_topic
+from tests.support.processes import Run, qtf_command
+from tests.support.topics import last_per_key, new_topic
 
 DEPLOY = ROOT / "deploy"
 PAGE = (ROOT / "docs/operations.md").read_text()

@@ -7,12 +7,12 @@ from queue import Empty, Queue
 from select import select
 from threading import Thread
 
-from qtf_connectors.cut import Cut
-from qtf_connectors.formats import read_records
-from qtf_connectors.writers import for_terminal, json_lines, write_csv
+from qtf_connectors.formats.detect import read_records
+from qtf_connectors.formats.options import Cut
+from qtf_connectors.formats.writers import for_terminal, json_lines, write_csv
 from qtf_stream.claims.batch import Tables
-from qtf_stream.claims.mapping import Mapping as FieldMapping
-from qtf_stream.claims.records import Records
+from qtf_stream.claims.records.base import Records
+from qtf_stream.claims.records.mapping import Mapping as FieldMapping
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from qtf_stream.api.frames import load, to_frame, to_options
 from qtf_stream.baselines.batch import batch_fit
-from qtf_stream.engine.decisions import decide
 from qtf_stream.engine.options import Duration
+from qtf_stream.engine.results.decisions import decide
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from qtf_stream.api.frames import load, open_answers, to_options
 from qtf_stream.engine.options import Options
-from qtf_stream.evaluation import wording
 from qtf_stream.evaluation.comparison import Plan, compare
-from qtf_stream.evaluation.destination import check_writable
 from qtf_stream.evaluation.protocol import Pool, Protocol
+from qtf_stream.evaluation.report import wording
+from qtf_stream.evaluation.report.destination import check_writable
 from qtf_stream.pipeline.processors import ClaimList
 
 
@@ -76,7 +76,7 @@ def evaluate(
         Pool.gather(listing.results()["claims"], answers, protocol, options.known), plan
     )
     if report is not None:
-        from qtf_stream.evaluation.report import write_report
+        from qtf_stream.evaluation.report.page import write_report
 
         write_report(path, comparison, f"{len(comparison.pool.claims):,} claims")
     table = comparison.table

@@ -9,15 +9,15 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.claims.answers import Answers, to_answers
-from qtf_stream.claims.arrays import is_numeric
-from qtf_stream.claims.columns import from_objects
+from qtf_stream.claims.cells.arrays import is_numeric
+from qtf_stream.claims.cells.columns import from_objects
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.mapping import Mapping, find_field
 from qtf_stream.claims.reader import NO_REJECTS, Reader
-from qtf_stream.claims.records import Records, Rows, TableRecords, dump_record
-from qtf_stream.engine.admission import admit
+from qtf_stream.claims.records.base import Records, Rows, TableRecords, dump_record
+from qtf_stream.claims.records.mapping import Mapping, find_field
+from qtf_stream.claims.side_tables import Answers, to_answers
 from qtf_stream.engine.options import Options
+from qtf_stream.engine.screening import admit
 from qtf_stream.pipeline.protocols import Processor
 
 SOURCE = "claims"

@@ -12,16 +12,16 @@ import pyarrow as pa
 from qtf_stream.api.frames import open_claims, to_frame, to_options
 from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
 from qtf_stream.claims.reader import NO_REJECTS
-from qtf_stream.engine import tables
-from qtf_stream.engine.admission import admit
-from qtf_stream.engine.core import Core
-from qtf_stream.engine.decisions import decide
 from qtf_stream.engine.durations import now, to_micros
+from qtf_stream.engine.estimator import Core
 from qtf_stream.engine.options import Duration
-from qtf_stream.model.arrays import Bools
+from qtf_stream.engine.results import tables
+from qtf_stream.engine.results.decisions import decide
+from qtf_stream.engine.screening import admit
+from qtf_stream.model.numeric.arrays import Bools
 from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
-from qtf_stream.state.shelf import Shelf
+from qtf_stream.state.spill import Shelf
 
 
 class Changes:

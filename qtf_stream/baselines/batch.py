@@ -9,10 +9,10 @@ import pyarrow as pa
 from qtf_stream.baselines.claims import Claims
 from qtf_stream.baselines.fitting import Estimate, Sweeps
 from qtf_stream.claims.batch import CHANGES, TEXT, Tables, schema_of
-from qtf_stream.engine.answer_key import AnswerKey
 from qtf_stream.engine.options import BASELINES, Options
-from qtf_stream.model.arrays import Ints
+from qtf_stream.engine.solver.answer_index import AnswerKey
 from qtf_stream.model.intervals import quantiles
+from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.pipeline.processors import BatchFit, ClaimList, FitInOrder, OnSweep
 from qtf_stream.pipeline.protocols import Processor
 from qtf_stream.state.rows import as_results
@@ -31,7 +31,7 @@ class BaselineFit(ClaimList):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._method: Method = import_module(f"{__package__}.{options.method}").fit
+        self._method: Method = import_module(f"{__package__}.methods.{options.method}").fit
         self._sweeps, self._answered = Sweeps(), 0
         self._changes: Tables | None = None
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from qtf_stream.model.arrays import Bools, Floats, Ints
+from qtf_stream.model.numeric.arrays import Bools, Floats, Ints
 
 TOLERANCE = 1e-6  # of the claims' RMS about their medians
 

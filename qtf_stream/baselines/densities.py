@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from qtf_stream.model.arrays import Floats, Ints
-from qtf_stream.model.jit import helper, kernel
+from qtf_stream.model.numeric.arrays import Floats, Ints
+from qtf_stream.model.numeric.jit import helper, kernel
 
 TERMS = 24
 REACH = 7.0  # a box further off than this adds less than 1e-18

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from qtf_stream.model.arrays import Floats
+from qtf_stream.model.numeric.arrays import Floats
 
 LIMIT = 100
 

@@ -1,5 +1,24 @@
-"""The error that a user's mistake raises."""
+"""Errors and warnings about the input, whose text may not be safe to show."""
+
+import logging
+import re
+from functools import lru_cache
 
 
 class InputError(ValueError):
     """The options, or the input as a whole, cannot be used. The message says what to do."""
+
+
+# What moves a terminal's cursor, starts a line of a log, or reverses the text after it.
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text on one line, with its control characters spelt out."""
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+@lru_cache(1024)
+def say_once(message: str) -> None:
+    """A file comes in many batches, and is read again as it grows."""
+    logging.getLogger("qtf").warning("%s", message)

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
-from qtf_stream.claims.mapping import Mapping, Needed, missing_field
-from qtf_stream.claims.paths import fold, starts_at
-from qtf_stream.claims.records import Records
+from qtf_stream.claims.records.base import Records
+from qtf_stream.claims.records.mapping import Mapping, Needed, missing_field
+from qtf_stream.claims.records.paths import fold, starts_at
 
 PATIENCE = 200  # rows with no schema in which a field may be absent before it is called missing
 MOST_PATHS_KEPT = 1000

@@ -6,12 +6,12 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.arrays import Mask
 from qtf_stream.claims.batch import REJECTS, ClaimBatch, Screen
+from qtf_stream.claims.cells.arrays import Mask
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.mapping import Mapping
 from qtf_stream.claims.presence import Presence
-from qtf_stream.claims.records import Records
+from qtf_stream.claims.records.base import Records
+from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.claims.validation import Verdict, validate
 
 NO_REJECTS = REJECTS.empty_table()

@@ -7,19 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims import arrays, columns
-from qtf_stream.claims.arrays import Floats, Mask
 from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch
-from qtf_stream.claims.conventions import Choose
-from qtf_stream.claims.dates import to_zone
+from qtf_stream.claims.cells import arrays, columns
+from qtf_stream.claims.cells.arrays import Floats, Mask
+from qtf_stream.claims.cells.conventions import Choose
+from qtf_stream.claims.cells.dates import to_zone
+from qtf_stream.claims.cells.numbers import read_numbers
+from qtf_stream.claims.cells.times import Times, are_day_numbers, read_times
+from qtf_stream.claims.errors import say_once
+from qtf_stream.claims.inference import DOUBTS, chooser, refusal
 from qtf_stream.claims.limits import LARGEST_VALUE, LONGEST_NAME
-from qtf_stream.claims.mapping import Mapping
-from qtf_stream.claims.numerals import read_numbers
-from qtf_stream.claims.printing import say_once
-from qtf_stream.claims.records import Records
-from qtf_stream.claims.shaping import column_of, holds, shape
-from qtf_stream.claims.surveying import DOUBTS, chooser, refusal
-from qtf_stream.claims.times import Times, are_day_numbers, read_times
+from qtf_stream.claims.records.base import Records
+from qtf_stream.claims.records.mapping import Mapping
+from qtf_stream.claims.records.reshape import column_of, holds, shape
 
 TOTALS = r"(?i)^((grand |sub-?)?totals?|sum|average|mean|median):?$"
 BAD_TIME = "time is neither a date nor an epoch time; pass --time '' to do without it"

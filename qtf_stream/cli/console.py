@@ -10,7 +10,7 @@ from numba.core import event
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from qtf_stream.claims.printing import printable
+from qtf_stream.claims.errors import printable
 
 COMPILING = "Compiling kernels, which are then kept. All of them together take a minute or so."
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from qtf_stream.cli.console import plural, progress_bar, say
 from qtf_stream.cli.flags import Flags, to_mapping
-from qtf_stream.engine.core import Core
+from qtf_stream.engine.estimator import Core
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.warming import warm_up
+from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.protocols import Explainer
 from qtf_stream.state.journal import Journal
 

@@ -2,14 +2,14 @@
 
 import tomllib
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import IO, Any, TypeVar
 
 import click
 
-from qtf_stream.claims.conventions import COMMA, DAY_FIRST, MONTH_FIRST, POINT
+from qtf_stream.claims.cells.conventions import COMMA, DAY_FIRST, MONTH_FIRST, POINT
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.mapping import Condition, Mapping
+from qtf_stream.claims.records.mapping import Condition, Mapping
 from qtf_stream.engine.options import BASELINES, METHODS, OUT_OF_BOUNDS, REPEATS, Options
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -239,12 +239,3 @@ def to_mapping(flags: Flags) -> Mapping:
     for name in ("where", "retract_when"):
         given[name] = tuple(map(Condition.parse, given[name]))
     return Mapping(**given)
-
-
-def to_options(flags: Flags) -> Options:
-    from qtf_stream.cli.wiring import read_answers
-
-    options = Options(**{name: flags[name] for name in Options().settings if name in flags})
-    if not flags.get("known"):
-        return options
-    return replace(options, known=read_answers(flags["known"], options.micros.window, flags))

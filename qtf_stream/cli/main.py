@@ -7,16 +7,16 @@ import sys
 import click
 
 from qtf_stream import InputError, __version__
-from qtf_stream.claims.printing import printable
-from qtf_stream.cli.claims import claims
-from qtf_stream.cli.demo import demo
-from qtf_stream.cli.evaluate import evaluate
-from qtf_stream.cli.export import export
-from qtf_stream.cli.fit import fit
-from qtf_stream.cli.forget import forget
-from qtf_stream.cli.replay import replay
-from qtf_stream.cli.run import run
-from qtf_stream.cli.simulate import simulate
+from qtf_stream.claims.errors import printable
+from qtf_stream.cli.commands.claims import claims
+from qtf_stream.cli.commands.demo import demo
+from qtf_stream.cli.commands.evaluate import evaluate
+from qtf_stream.cli.commands.export import export
+from qtf_stream.cli.commands.fit import fit
+from qtf_stream.cli.commands.forget import forget
+from qtf_stream.cli.commands.replay import replay
+from qtf_stream.cli.commands.run import run
+from qtf_stream.cli.commands.simulate import simulate
 
 
 @click.group(

@@ -12,7 +12,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.cli.flags import F, Flags
 
 if TYPE_CHECKING:
-    from qtf_stream.service.monitor import Monitor
+    from qtf_stream.service.monitoring.monitor import Monitor
 
 TOKEN = "QTF_TOKEN"
 
@@ -44,8 +44,8 @@ def served(flags: Flags) -> Iterator["Monitor | None"]:
         yield None
         return
     token = _token(flags)
-    from qtf_stream.service.monitor import Monitor
-    from qtf_stream.service.server import serving
+    from qtf_stream.service.http.server import serving
+    from qtf_stream.service.monitoring.monitor import Monitor
 
     state = Path(flags["state"]).expanduser() if flags["state"] else None
     monitor = Monitor(state, simulated="feed" in flags)

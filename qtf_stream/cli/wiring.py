@@ -4,24 +4,24 @@ import gc
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from qtf_connectors.files import FileSource
-from qtf_connectors.folder import Ages, FolderSink
+from qtf_connectors.files.sink import Ages, FolderSink
+from qtf_connectors.files.source import FileSource
 from qtf_connectors.stdio import ClaimsCsvSink, StdinSource, StdoutSink
-from qtf_stream.claims.answers import Answers, to_answers
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
-from qtf_stream.claims.tidying import for_answers, tidied
+from qtf_stream.claims.side_tables import Answers, for_answers, tidied, to_answers
 from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
-from qtf_stream.engine.core import Core
+from qtf_stream.engine.estimator import Core
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.warming import warm_up
+from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.feed import Plan
 from qtf_stream.pipeline.processors import ClaimList
 from qtf_stream.pipeline.protocols import Manner, Observer, Processor, Sink, Source, Watcher
@@ -39,6 +39,13 @@ GROUP = "qtf-stream"
 
 def to_manner(flags: Flags) -> Manner:
     return Manner(flags.get("follow", False), bool(flags.get("window")), flags["timeout"])
+
+
+def to_options(flags: Flags) -> Options:
+    options = Options(**{name: flags[name] for name in Options().settings if name in flags})
+    if not flags.get("known"):
+        return options
+    return replace(options, known=read_answers(flags["known"], options.micros.window, flags))
 
 
 def run_pipeline(

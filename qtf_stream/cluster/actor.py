@@ -12,10 +12,10 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, cast
 
 from qtf_stream.cluster.shard import Shard, Status
-from qtf_stream.engine.core import Core
+from qtf_stream.engine.estimator import Core
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.peers import Part, Peers, Whole
-from qtf_stream.engine.warming import warm_up
+from qtf_stream.engine.warmup import warm_up
 
 
 class Call(NamedTuple):

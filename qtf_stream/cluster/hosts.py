@@ -12,7 +12,7 @@ from typing import Any
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.cluster.actor import Actor
-from qtf_stream.model.jit import source_digest
+from qtf_stream.model.numeric.jit import source_digest
 
 GLANCE_SECONDS = 0.5  # between looks at whether a silent worker is still there
 MOST_LOCAL = 256
@@ -80,7 +80,7 @@ class Hosts:
         """The workers that answer. The scheduler may still list one that has just died."""
 
         def their_digest() -> str:  # being local, it is sent by value, and runs anywhere
-            from qtf_stream.model import jit
+            from qtf_stream.model.numeric import jit
 
             return jit.source_digest()
 

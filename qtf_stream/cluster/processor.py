@@ -9,8 +9,8 @@ from qtf_stream.claims.batch import TEXT, ClaimBatch, Tables
 from qtf_stream.cluster.routing import shard_of
 from qtf_stream.cluster.shard import EXPLAINED
 from qtf_stream.cluster.shards import Shards
-from qtf_stream.engine import fading
-from qtf_stream.engine.core import merge
+from qtf_stream.engine.estimator import merge
+from qtf_stream.engine.windows import decay
 
 OUTCOMES = ("accepted", "repeated", "retracted")
 
@@ -34,7 +34,7 @@ class Cluster:
         return sum(status.queued for status in self._calls.statuses)
 
     def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
-        steps, self._verdict = fading.in_steps(self.book, batch, watermark), {}
+        steps, self._verdict = decay.in_steps(self.book, batch, watermark), {}
         changes, outcomes = self._shards.safely(lambda: self._take(steps))
         for name, count in outcomes.items():
             self.book.store.counts[name] += count

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
-from qtf_stream.claims.columns import is_empty
-from qtf_stream.engine.memory import Facts
-from qtf_stream.engine.state import NONE
-from qtf_stream.engine.vocabulary import Vocabulary, digest
-from qtf_stream.model.arrays import Ints
+from qtf_stream.claims.cells.columns import is_empty
+from qtf_stream.engine.store.ids import Vocabulary, digest
+from qtf_stream.engine.store.schema import NONE
+from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.model.sums import NAMES
+from qtf_stream.state.restore import Facts
 
 LINKS = ("worker", "pool")  # the columns of past places that are rows of past workers
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
-from qtf_stream.engine import past
-from qtf_stream.engine.core import Core
-from qtf_stream.engine.memory import CoreMemory
+from qtf_stream.engine.estimator import Core
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.peers import Peers
-from qtf_stream.model.arrays import Row
+from qtf_stream.model.numeric.arrays import Row
+from qtf_stream.state import evicted
+from qtf_stream.state.restore import CoreMemory
 
 PAGE_ROWS = 100_000
 EXPLAINED = "explained"
@@ -53,8 +53,8 @@ class Shard(CoreMemory):
     def write_out(self) -> tuple[dict[str, Any], Tables]:
         """The past. The rest of its contents go to the outbox."""
         facts, tables = self.contents()
-        self._send({name: rows for name, rows in tables.items() if name not in past.TABLES})
-        return facts, {name: tables[name] for name in past.TABLES if facts}
+        self._send({name: rows for name, rows in tables.items() if name not in evicted.TABLES})
+        return facts, {name: tables[name] for name in evicted.TABLES if facts}
 
     def describe(self) -> dict[str, object]:
         return self.core.describe()

@@ -11,14 +11,14 @@ from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.cluster import routing
 from qtf_stream.cluster.hosts import Hosts, LostError
 from qtf_stream.cluster.lockstep import Lockstep
-from qtf_stream.engine.claim_book import ABSENT, ClaimBook
-from qtf_stream.engine.core import Core
-from qtf_stream.engine.memory import Facts
+from qtf_stream.engine.estimator import Core
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.peers import add_counts
-from qtf_stream.engine.state import NONE
-from qtf_stream.model.arrays import Ints, Row
+from qtf_stream.engine.store.claim_store import ABSENT, ClaimBook
+from qtf_stream.engine.store.schema import NONE
+from qtf_stream.model.numeric.arrays import Ints, Row
 from qtf_stream.state.journal import Journal
+from qtf_stream.state.restore import Facts
 
 T = TypeVar("T")
 ATTEMPTS = 5  # at one piece of work

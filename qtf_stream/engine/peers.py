@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from qtf_stream.model.arrays import Row
+from qtf_stream.model.numeric.arrays import Row
 
 Part = TypeVar("Part")
 Whole = TypeVar("Whole")

@@ -14,7 +14,7 @@ from qtf_stream.evaluation import metrics
 from qtf_stream.evaluation.metrics import ERRORS, Bootstrap, relative
 from qtf_stream.evaluation.protocol import Pool, Protocol
 from qtf_stream.evaluation.trial import MethodError, attempt, to_batch
-from qtf_stream.model.arrays import Floats
+from qtf_stream.model.numeric.arrays import Floats
 
 REFERENCE = "median"
 TEXT_COLUMNS = ("method", "vs_median", "vs_best", "picked", "error")

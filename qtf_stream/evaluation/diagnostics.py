@@ -6,7 +6,7 @@ from scipy.special import ndtr, smirnov
 
 from qtf_stream.evaluation.held_out import median_of_others
 from qtf_stream.evaluation.protocol import Pool
-from qtf_stream.model.arrays import Floats
+from qtf_stream.model.numeric.arrays import Floats
 
 SIGNIFICANCE = 0.05
 FEWEST_CLAIMS = 10

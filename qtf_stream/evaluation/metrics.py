@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, stdtrit
 
-from qtf_stream.model.arrays import Floats, Ints
+from qtf_stream.model.numeric.arrays import Floats, Ints
 
 ERRORS = ("rmse", "mae", "mape")
 METRICS = (*ERRORS, "coverage")

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.claims.answers import Answers
 from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.side_tables import Answers
 from qtf_stream.evaluation.held_out import hold_out
 
 

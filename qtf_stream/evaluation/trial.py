@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from qtf_stream.baselines.batch import batch_fit
 from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch, Tables
 from qtf_stream.engine.options import Options
-from qtf_stream.evaluation.simulator import Crowd, counts
+from qtf_stream.evaluation.simulation.simulator import Crowd, counts
 
 
 class MethodError(Exception):

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qtf_stream.model.arrays import Floats, Ints, Row, Table, record
-from qtf_stream.model.choices import MAD_TO_SD
-from qtf_stream.model.jit import inline
+from qtf_stream.model.hyperparameters import MAD_TO_SD
+from qtf_stream.model.numeric.arrays import Floats, Ints, Row, Table, record
+from qtf_stream.model.numeric.jit import inline
 from qtf_stream.model.robust import tail_weight
 
 CAUTION = 24.0  # with this many answers, an effect needs twice the evidence that it does with many

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from qtf_stream.model.arrays import Floats
-from qtf_stream.model.jit import inline
+from qtf_stream.model.numeric.arrays import Floats
+from qtf_stream.model.numeric.jit import inline
 from qtf_stream.model.robust import TAIL
 from qtf_stream.model.scales import from_scale, to_scale
 

@@ -5,9 +5,9 @@ The two differ only in scale: equations 12-14 are equations 6-8 on logarithms.
 
 import numpy as np
 
-from qtf_stream.model.arrays import Floats, Row, Slots, Table
-from qtf_stream.model.jit import helper, inline
-from qtf_stream.model.medians import median, pairwise_scale
+from qtf_stream.model.numeric.arrays import Floats, Row, Slots, Table
+from qtf_stream.model.numeric.jit import helper, inline
+from qtf_stream.model.numeric.medians import median, pairwise_scale
 from qtf_stream.model.sums import squared_error
 
 GAMMA_SHAPE = 1 + 1e-4  # a

@@ -7,8 +7,8 @@ crowd's, whose noise variance is s2 and whose biases have variance tau2.
 
 from typing import Any
 
-from qtf_stream.model.arrays import Floats, Row, Slots, Table
-from qtf_stream.model.jit import helper, inline
+from qtf_stream.model.numeric.arrays import Floats, Row, Slots, Table
+from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.sums import squared_error
 
 TAIL = 4.0  # degrees of freedom of the noise

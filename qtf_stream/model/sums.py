@@ -9,8 +9,8 @@ The moments are the plain sums of y, r and their products, from which a worker i
 
 from typing import Any
 
-from qtf_stream.model.arrays import Row, record
-from qtf_stream.model.jit import inline
+from qtf_stream.model.numeric.arrays import Row, record
+from qtf_stream.model.numeric.jit import inline
 
 NAMES = ("n", "a", "b", "c", "y", "yy", "r", "rr", "yr")
 SUMS = record(**dict.fromkeys(NAMES, "f8"))

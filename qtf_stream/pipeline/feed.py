@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, TIME, ClaimBatch, Tables
 from qtf_stream.claims.reader import NO_REJECTS, Reader
-from qtf_stream.claims.records import TableRecords
+from qtf_stream.claims.records.base import TableRecords
 from qtf_stream.claims.validation import NEGATIVE
-from qtf_stream.engine.admission import admit, too_late
 from qtf_stream.engine.durations import now
+from qtf_stream.engine.screening import admit, too_late
 from qtf_stream.pipeline import sorting
 from qtf_stream.pipeline.protocols import Delivery, Positions, Processor
 from qtf_stream.pipeline.watermark import Watermark
-from qtf_stream.state.shelf import UNSORTED, Shelf
+from qtf_stream.state.spill import UNSORTED, Shelf
 
 RUN_ROWS = 500_000  # sorted at a time
 NAP_SECONDS = 0.05

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
-from qtf_stream.engine.claim_book import ClaimBook
-from qtf_stream.engine.core import Core, merge
+from qtf_stream.engine.estimator import Core, merge
 from qtf_stream.engine.options import Options
+from qtf_stream.engine.store.claim_store import ClaimBook
 
 OnSweep = Callable[[int], None] | None
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
-from qtf_stream.claims.records import Records
-from qtf_stream.engine.claim_book import ClaimBook
+from qtf_stream.claims.records.base import Records
+from qtf_stream.engine.store.claim_store import ClaimBook
 from qtf_stream.pipeline.stopping import Stop
 from qtf_stream.state.header import Header
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from qtf_stream.claims.batch import END_OF_TIME, KEYS, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
-from qtf_stream.engine.decisions import decide
 from qtf_stream.engine.durations import now
+from qtf_stream.engine.results.decisions import decide
 from qtf_stream.pipeline.feed import Feed, Plan, Step
 from qtf_stream.pipeline.protocols import (
     Observer,
@@ -27,7 +27,7 @@ from qtf_stream.pipeline.protocols import (
 from qtf_stream.pipeline.stopping import Stop, StoppedError
 from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
-from qtf_stream.state.shelf import UNSORTED, Shelf
+from qtf_stream.state.spill import UNSORTED, Shelf
 
 OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they add up to `read`
 STAMPS = 100_000  # are made for a table, and used over and over

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch
 from qtf_stream.engine.options import Micros
-from qtf_stream.model.arrays import Bools, Ints
+from qtf_stream.model.numeric.arrays import Bools, Ints
 
 GROWTH = 0.01  # without windows, a replay's batch is this share of the rows before it
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.state.journal import Journal
-from qtf_stream.state.shelf import UNSORTED
+from qtf_stream.state.spill import UNSORTED
 
 
 class Erased(NamedTuple):

@@ -16,17 +16,16 @@ import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import KEYS, TIME, ClaimBatch, Tables, key_of, last_rows, schema_of
 from qtf_stream.claims.errors import InputError
-from qtf_stream.engine import past
-from qtf_stream.engine.core import Core
-from qtf_stream.engine.memory import CoreMemory, Memory
+from qtf_stream.engine.estimator import Core
 from qtf_stream.engine.options import Options
-from qtf_stream.state import snapshot
+from qtf_stream.state import evicted, snapshot
 from qtf_stream.state.database import FILE, Database, Part, pack
 from qtf_stream.state.header import Header
+from qtf_stream.state.restore import CoreMemory, Memory
 from qtf_stream.state.rows import as_changes, as_results, deletions
-from qtf_stream.state.shelf import FINALS, UNSORTED, Shelf
+from qtf_stream.state.spill import FINALS, UNSORTED, Shelf
 
-COMPACTED = ("claims", *KEYS, *past.TABLES)  # the parts that compaction rewrites
+COMPACTED = ("claims", *KEYS, *evicted.TABLES)  # the parts that compaction rewrites
 SLACK = 200_000  # rows; the log is compacted when it weighs this more than thrice what is held
 SNAPSHOT_SECONDS = 30.0  # between snapshots, at least,
 SNAPSHOT_SHARE = 0.05  # and they take at most this share of the time
@@ -88,7 +87,7 @@ class Journal:
         """Bring an engine from a revision, or from nothing, to the last commit."""
         self._memory, db = memory, self.db
         if not after and (facts := db.facts("past")):
-            memory.restore_past(facts, {name: self._whole(name) for name in past.TABLES})
+            memory.restore_past(facts, {name: self._whole(name) for name in evicted.TABLES})
         for claims in db.runs("claims", after):
             memory.load(ClaimBatch.from_arrow(claims))
         for name in KEYS:

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from crc32c import crc32c
 
-from qtf_stream.engine import image
-from qtf_stream.engine.core import Core
-from qtf_stream.model.jit import source_digest
+from qtf_stream.engine.estimator import Core
+from qtf_stream.model.numeric.jit import source_digest
+from qtf_stream.state import image
 
 FILE = "snapshot.bin"
 log = logging.getLogger("qtf")

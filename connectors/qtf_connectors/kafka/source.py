@@ -7,9 +7,9 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 
+from qtf_connectors.formats.messages import KafkaRecords
 from qtf_connectors.kafka.backlog import Backlog
 from qtf_connectors.kafka.link import Link
-from qtf_connectors.kafka.messages import KafkaRecords
 from qtf_connectors.kafka.probe import BrokerProbe
 from qtf_stream.claims.errors import InputError
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions

@@ -1,0 +1,72 @@
+"""Which files a list of files, folders and globs stands for."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+
+from qtf_connectors.formats.names import SUFFIXES, is_stray
+from qtf_stream.claims.errors import InputError
+
+OUTPUTS = {"rejects.jsonl", "summary.json", "updates"} | {
+    f"{table}.{ending}" for table in ("truths", "abilities") for ending in ("parquet", "csv")
+}
+
+
+class Listing:
+    """The files, in the order given; those of a folder or a glob go by name."""
+
+    def __init__(self, places: Sequence[str], excluded: Sequence[Path], may_be_empty: bool) -> None:
+        """No folder or glob includes the `excluded` files, or what is in such folders."""
+        self.passed_over: list[Path] = []  # in folders, and of no format that we read
+        self._excluded = [folder.resolve() for folder in excluded]
+        files: dict[Path, Path] = {}
+        for place in places:
+            found = self._expand(place, may_be_empty)
+            if not (found or may_be_empty):
+                endings = ", ".join(SUFFIXES)
+                raise InputError(f"{place} has no claims files; their names end in {endings}")
+            for path in found:
+                files.setdefault(path.resolve(), path)  # named twice is read once
+        self.files = list(files.values())
+
+    def _expand(self, place: str, may_be_empty: bool) -> list[Path]:
+        path = Path(place).expanduser()
+        if path.exists():
+            return self._in_folder(path) if path.is_dir() else [path]
+        matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not (matches or may_be_empty):
+            raise InputError(f"no file or folder matches {place}; check the path")
+        # A glob that starts inside an excluded folder means to read from it.
+        excluded = [folder for folder in self._excluded if folder not in path.resolve().parents]
+        found = []
+        for match in matches:
+            inside = any(match.resolve().is_relative_to(folder) for folder in excluded)
+            wild = [part for part in match.parent.parts if part not in path.parts]
+            astray = any(is_stray(part) and not _is_partition(part) for part in wild)
+            if not (inside or astray or self._is_ignored(match)):
+                found += self._in_folder(match) if match.is_dir() else [match]
+        return found
+
+    def _in_folder(self, folder: Path) -> list[Path]:
+        found = []
+        for path in sorted(folder.glob("*")):
+            if self._is_ignored(path):
+                continue
+            if path.is_dir():
+                found += self._in_folder(path)
+            elif path.name.lower().removesuffix(".gz").endswith(SUFFIXES):
+                found.append(path)
+            else:
+                self.passed_over.append(path)
+        return found
+
+    def _is_ignored(self, path: Path) -> bool:
+        stray = is_stray(path.name) and not (_is_partition(path.name) and path.is_dir())
+        if stray or (path.name in OUTPUTS and path.parent.resolve() in self._excluded):
+            return True
+        return path.resolve() in self._excluded
+
+
+def _is_partition(folder: str) -> bool:
+    """Its value may end like a temporary file's name."""
+    return "=" in folder and not folder.startswith(".")

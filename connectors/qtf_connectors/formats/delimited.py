@@ -1,0 +1,139 @@
+"""Reading CSV and its relatives, with every cell left as text."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from qtf_connectors.formats import header_row
+from qtf_connectors.formats.options import MOST_CELLS, Cut
+from qtf_connectors.formats.streams import CHUNK, Stream, mended
+from qtf_stream.claims import limits
+from qtf_stream.claims.batch import TEXT
+from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.records.base import Records
+
+DELIMITERS = ",;\t|"
+NARROW = 16  # columns
+
+csv.field_size_limit(4 * limits.LONGEST_RECORD)  # so that our own limit is the one that is met
+
+
+class Block(NamedTuple):
+    """Whole rows."""
+
+    cells: list[pa.Array]  # by column
+    misfits: dict[int, str]  # the text of rows that have too many cells, by their index here
+    rest: bytes = b""  # what follows them
+
+
+def read_delimited(stream: Stream, head: bytes, cut: Cut) -> Iterator[Records]:
+    """`head` is how the stream begins. Rows are numbered as a spreadsheet would number them."""
+    delimiter, header = _layout(head, cut)
+    width, done = len(header.fields), 0
+    pending = partial_line = b""
+    while True:
+        held = len(pending) + len(partial_line)  # reading as much again keeps a long row cheap
+        more = stream.read(max(CHUNK, min(held, limits.LONGEST_RECORD - held)))
+        text = partial_line + more if more else partial_line + b"\n" * bool(partial_line)
+        # A last carriage return may be half of a line end.
+        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1 if more else None)) + 1
+        pending, partial_line = pending + mended(text[:end], cut), text[end:]
+        if pending.isspace():  # a flood of blank lines only has to be counted
+            done += pending.count(b"\n") + pending.count(b"\r") - pending.count(b"\r\n")
+            pending = b""
+        while pending:
+            block = _parse(pending, delimiter, width) or _parse_ragged(pending, delimiter, width)
+            if not (count := len(block.cells[0])):
+                break
+            cells = [pc.utf8_trim_whitespace(column) for column in block.cells]
+            misfits = {done + 1 + k: row for k, row in block.misfits.items()}
+            numbers = np.arange(done + 1, done + 1 + count)
+            for records in header_row.batches(cells, numbers, misfits, header, cut):
+                records.has_semicolons = delimiter == ";"
+                yield records
+            pending, done = block.rest, done + count
+        if pending and (not more or len(pending) > limits.LONGEST_RECORD):
+            raise InputError(
+                f"{cut.name}, row {done + 1} opens a quote that is not closed; close it"
+            )
+        if len(partial_line) > limits.LONGEST_RECORD:
+            raise InputError(f"{cut.name}, row {done + 1} is {limits.TOO_LONG}")
+        if not more:
+            return
+
+
+def _parse(text: bytes, delimiter: str, width: int) -> Block | None:
+    """At Arrow's speed, if all the rows are whole and of the header's width."""
+    if b" " in text and b'"' in text and re.search(f'[{delimiter}] +"[^"]'.encode(), text):
+        return None  # Arrow would keep quotes that come after a space
+    if width > NARROW and (text.count(b"\n") + 1) * width > 2 * len(text) + MOST_CELLS:
+        return None  # or it would pad a flood of blank lines to the full width
+    names = list(map(str, range(width)))
+    # This blank row comes out as one only if the text does not end inside quotes.
+    text += delimiter.encode() * (width - 1) + b"\n"
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(text),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if any(column[-1].as_py() for column in table.columns):
+        return None
+    return Block(table[:-1].columns, {})
+
+
+def _parse_ragged(text: bytes, delimiter: str, width: int) -> Block:
+    lines = io.StringIO(text.decode(), newline="").readlines()
+    reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
+    rows, misfits, used = list[list[str]](), {}, 0
+    for row in islice(reader, max(MOST_CELLS // width, 1)):
+        if reader.line_num > len(lines):  # the line added, or a row whose quotes swallowed it
+            break
+        if "".join(row[width:]).strip():
+            misfits[len(rows)], row = "".join(lines[used : reader.line_num]).rstrip("\r\n"), []
+        rows.append(row + [""] * (width - len(row)))
+        used = reader.line_num
+    cells = [pa.array([row[k] for row in rows], TEXT) for k in range(width)]
+    return Block(cells, misfits, "".join(lines[used:]).encode())
+
+
+def _layout(head: bytes, cut: Cut) -> tuple[str, header_row.Header]:
+    """The delimiter that gives the best header or, failing that, the most even rows."""
+    if head[:1000].count(0) > len(head[:1000]) // 10:
+        raise InputError(f"{cut.name} is not Parquet, CSV, JSON or xlsx; save it as one of them")
+    whole = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 if len(head) >= CHUNK else len(head)
+    text = mended(head[:whole], cut).decode()
+    readings = []
+    for delimiter in [one for one in DELIMITERS if one in text] or ",":
+        reader = csv.reader(io.StringIO(text, ""), delimiter=delimiter, skipinitialspace=True)
+        filled = (
+            (number, [cell.strip() for cell in row])
+            for number, row in enumerate(reader, 1)
+            if "".join(row).strip().strip(DELIMITERS)
+        )
+        if rows := dict(islice(filled, header_row.SAMPLE)):
+            widths = Counter(len(row) for row in rows.values() if len(row) > 1)
+            header = header_row.find_header(rows, cut.mapping)
+            evenness = widths.total(), max(widths.values(), default=0), len(header.fields)
+            readings.append(((header.matches, *evenness), delimiter, header, rows))
+    if not readings:
+        raise InputError(f"{cut.name} has no header in its first megabyte; name its columns there")
+    _, delimiter, header, rows = max(readings, key=lambda reading: reading[0])
+    if len(header.fields) > limits.MOST_COLUMNS:
+        raise InputError(f"{cut.name} has over {limits.MOST_COLUMNS:,} columns; split it up")
+    header_row.mention_title(rows, header, cut)
+    return delimiter, header

@@ -1,0 +1,22 @@
+"""What a file's name says: its format, whether it is temporary, and its Hive partition."""
+
+from pathlib import Path
+from urllib.parse import unquote
+
+SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx")
+TEMPORARY = (".tmp", ".part", ".partial", ".crdownload", ".inprogress", ".crc", "~")
+NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def is_stray(name: str) -> bool:
+    return name.startswith((".", "_", "~$")) or name.lower().endswith(TEMPORARY)
+
+
+def partition_of(name: str) -> dict[str, str | None]:
+    """The fields that a file has from Hive's `key=value` folders. They are always text."""
+    pairs = (part.partition("=") for part in Path(name).parent.parts)
+    return {
+        unquote(key): None if value == NO_PARTITION else unquote(value, errors="backslashreplace")
+        for key, sign, value in pairs
+        if key and sign
+    }

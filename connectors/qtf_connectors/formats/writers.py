@@ -1,0 +1,73 @@
+"""Tables as CSV and JSON Lines."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import IO
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from qtf_stream.claims.batch import TEXT
+from qtf_stream.claims.cells.numbers import PLAIN
+from qtf_stream.claims.errors import printable
+
+SLICE = 50_000  # rows turned into text at a time
+FORMULA = r"^([\t\r]|\s*[-=+@])"
+UNESCAPED = re.compile(r"[\x80-\x9f\u2028-\u202e\u2066-\u2069]")  # controls that JSON allows raw
+
+
+def json_lines(table: pa.Table, /, **constants: str) -> Iterator[bytes]:
+    encoder = msgspec.json.Encoder()
+    for rows in table.to_batches(SLICE):
+        lines = encoder.encode_lines([constants | row for row in rows.to_pylist()])
+        if not lines.isascii():
+            lines = UNESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", lines.decode()).encode()
+        yield lines
+
+
+def for_spreadsheet(names: pa.Array) -> pa.Array:
+    """With an apostrophe before any that would be taken for a formula. -5 is not one."""
+    risky = pc.match_substring_regex(names, FORMULA)
+    if not pc.any(risky).as_py():
+        return names
+    risky = pc.and_not(risky, pc.match_substring_regex(names, PLAIN))
+    return pc.if_else(risky, pc.utf8_replace_slice(names, 0, 0, "'"), names)
+
+
+def for_terminal(names: pa.Array) -> pa.Array:
+    return pa.array([name and printable(name) for name in names.to_pylist()], TEXT)
+
+
+def write_csv(
+    table: pa.Table,
+    file: IO[bytes],
+    header: bool = True,
+    guard: Callable[[pa.Array], pa.Array] | None = for_spreadsheet,
+) -> None:
+    """Times are ISO 8601, and text is quoted only where a slice of the table needs it."""
+    if header:
+        file.write(",".join(table.column_names).encode() + b"\n")
+    for batch in table.to_batches(SLICE):
+        cells = [guard(c) if guard and c.type in (TEXT, pa.string()) else c for c in batch.columns]
+        rows = pa.table(list(map(_iso_times, cells)), table.column_names)
+        try:
+            file.write(_csv(rows, "none"))
+        except pa.ArrowInvalid:
+            file.write(_csv(rows, "needed"))
+
+
+def _csv(rows: pa.Table, quoting: str) -> bytes:
+    buffer = pa.BufferOutputStream()
+    arrow_csv.write_csv(
+        rows, buffer, arrow_csv.WriteOptions(include_header=False, quoting_style=quoting)
+    )
+    return bytes(buffer.getvalue())
+
+
+def _iso_times(column: pa.Array) -> pa.Array:
+    if not pa.types.is_timestamp(column.type):
+        return column
+    text = column.cast(pa.timestamp("us")).cast(pa.string())
+    return pc.replace_substring_regex(text, r"^(\S+) (.{8})(?:\.0{6}|(\.\d+))$", r"\1T\2\3Z")

@@ -1,0 +1,1 @@
+"""One column's values: text, numbers and times."""

@@ -1,0 +1,121 @@
+"""Numbers as people write them: 1,234.5 or 1.234,5 or 1 234 or 45%."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtf_stream.claims.batch import TEXT
+from qtf_stream.claims.cells.arrays import (
+    MIXED,
+    Floats,
+    Mask,
+    floats,
+    is_empty,
+    is_numeric,
+    lengths,
+    offsets,
+    plain,
+    text,
+)
+from qtf_stream.claims.cells.conventions import COMMA, POINT, UNSHOWN, Choose
+
+PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+SPACERS = r"\p{Zs}'\x{2019}"  # between thousands, whatever the decimal mark
+MINUS = "\N{MINUS SIGN}"
+OTHER = {POINT: COMMA, COMMA: POINT}
+
+
+def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
+    """The values, with NaN for none; the bad cells; and which of those have two meanings."""
+    column, none = plain(column), np.zeros(len(column), bool)
+    if is_numeric(column.type):
+        return floats(column), none, none
+    cells, typed = _untyped(column)
+    try:
+        values = floats(cells)
+    except pa.ArrowInvalid:
+        cells = pc.utf8_trim_whitespace(cells)
+        values = plain_numbers(cells)
+    given, doubtful = ~is_empty(cells), none.copy()
+    unread = given & np.isnan(values)
+    if (like_thousands := _has_three_decimals(cells)).any() and choose() not in (POINT, UNSHOWN):
+        unread |= like_thousands
+    if unread.any():
+        values = values.copy()
+        values[unread], doubtful[unread] = _read_spelt(cells.filter(unread), choose)
+    bad = given & np.isnan(values)
+    return values if typed is None else np.where(given, values, typed), bad, doubtful
+
+
+def _read_spelt(cells: pa.LargeStringArray, choose: Choose) -> tuple[Floats, Mask]:
+    point, comma = _fits(cells, POINT), _fits(cells, COMMA)
+    torn = point & comma & _has_mark(cells)
+    mark = choose() if torn.any() else POINT
+    doubtful = torn & (mark not in (POINT, COMMA))
+    if mark == UNSHOWN:
+        doubtful &= np.asarray(pc.match_substring(cells, COMMA))
+    by_comma = comma & (~point | (mark == COMMA))
+    values = np.full(len(cells), np.nan)
+    for its_mark, rows in ((COMMA, by_comma), (POINT, point & ~by_comma & ~doubtful)):
+        values[rows] = _reading(cells.filter(rows), its_mark)
+    return values, doubtful
+
+
+def mark_votes(column: pa.Array) -> Counter[str]:
+    """How many cells make sense under only one of the decimal marks."""
+    if is_numeric(column.type):
+        return Counter()
+    cells, _ = _untyped(plain(column))
+    cells = pc.utf8_trim_whitespace(cells.filter(_has_mark(cells)))
+    point, comma = _fits(cells, POINT), _fits(cells, COMMA)
+    return +Counter({POINT: int((point & ~comma).sum()), COMMA: int((comma & ~point).sum())})
+
+
+def _untyped(column: pa.Array) -> tuple[pa.LargeStringArray, Floats | None]:
+    """The cells that are text, and the values of any that are numbers already."""
+    cells, _ = text(column)
+    if column.type != MIXED:
+        return cells, None
+    typed = floats(column.field(1))
+    return pc.if_else(np.isnan(typed), cells, pa.scalar("", TEXT)), typed
+
+
+def _has_mark(cells: pa.LargeStringArray) -> Mask:
+    return np.asarray(pc.or_(pc.match_substring(cells, POINT), pc.match_substring(cells, COMMA)))
+
+
+def _has_three_decimals(cells: pa.LargeStringArray) -> Mask:
+    """By their bytes, as a pattern would cost more than reading the numbers does."""
+    found = lengths(cells) > 4
+    if found.any():
+        data = np.frombuffer(cells.buffers()[2], np.uint8)
+        at = offsets(cells)[1:][found] - 4
+        digits = [data[at + k] - np.uint8(ord("0")) < 10 for k in (-1, 1, 2, 3)]
+        found[found] = (data[at] == ord(POINT)) & np.all(digits, axis=0)
+    return found
+
+
+def plain_numbers(cells: pa.Array) -> Floats:
+    """The cells that are written as programs write numbers, with NaN for the rest."""
+    return floats(pc.if_else(pc.match_substring_regex(cells, PLAIN), cells, None))
+
+
+def _fits(cells: pa.Array, mark: str) -> Mask:
+    """Which cells are numbers if this is the decimal mark."""
+    other = OTHER[mark]
+    thousands = rf"[1-9]\d{{0,2}}(([{other}]\d{{3}})+|([{SPACERS}]\d{{3}})+)"
+    lakhs = rf"[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}}" if mark == POINT else thousands
+    ungrouped = rf"(\d+([{mark}]\d+)?|[{mark}]\d+)([eE][-+]?\d+)?"
+    size = rf"({ungrouped}|({thousands}|{lakhs})([{mark}]\d+)?)"
+    return np.asarray(pc.match_substring_regex(cells, rf"^[-+{MINUS}]?{size}(\p{{Zs}}*%)?$"))
+
+
+def _reading(cells: pa.Array, mark: str) -> Floats:
+    """The values of cells that fit the mark."""
+    cells = pc.replace_substring(pc.replace_substring(cells, OTHER[mark], ""), mark, POINT)
+    if pc.any(pc.match_substring_regex(cells, f"[{SPACERS}%{MINUS}]")).as_py():
+        cells = pc.replace_substring_regex(cells, f"[{SPACERS}%]", "")
+        cells = pc.replace_substring(cells, MINUS, "-")
+    return floats(cells)

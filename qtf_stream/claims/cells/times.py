@@ -1,0 +1,144 @@
+"""Columns of any type, read as times."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from qtf_stream.claims.batch import NO_TIME, TIME
+from qtf_stream.claims.cells import arrays, dates, numbers
+from qtf_stream.claims.cells.arrays import Mask
+from qtf_stream.claims.cells.conventions import DAY_FIRST, MONTH_FIRST, UNSHOWN, Choose
+
+Micros = NDArray[np.int64]
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
+MICROSECOND, MINUTE = timedelta(microseconds=1), 60_000_000
+EARLIEST = (datetime.min - NAIVE_EPOCH) // MICROSECOND
+LATEST = (datetime.max - NAIVE_EPOCH) // MICROSECOND
+MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+# As epoch times, 20240514 would be in 1970 and 20240514090010 in 2611.
+COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))(\d{6})?$"
+YEAR_LAST = r"^\D*\d\d?[-/.]\d\d?[-/.]\d"
+DOTTED = re.compile(r"\D*\d+\.")
+
+
+class Times(NamedTuple):
+    micros: Micros  # since 1970, or NO_TIME
+    bad: Mask  # given, but not read, among them
+    doubtful: Mask  # those whose day could be the month,
+    shifted: Mask  # and those in an hour that a change of the clocks skips or repeats
+
+    @classmethod
+    def of(cls, micros: Micros, given: Mask) -> "Times":
+        valid, none = _in_range(micros), np.zeros(len(micros), bool)
+        return cls(np.where(valid, micros, NO_TIME), given & ~valid, none, none)
+
+
+def read_times(column: pa.Array, zone: tzinfo, choose: Choose) -> Times:
+    """A time with no zone is in `zone`. A number is an epoch time, whose size shows its unit."""
+    column = arrays.plain(column)
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("s"), safe=False)
+    if pa.types.is_timestamp(column.type):
+        micros = column.cast(TIME, safe=False).cast(pa.int64()).fill_null(0).to_numpy()
+        ticks = arrays.floats(column.cast(pa.int64()))  # these cannot have overflowed
+        valid = _in_range(ticks * MICROSECONDS[column.type.unit])
+        times = Times.of(np.where(valid, micros, NO_TIME), np.asarray(column.is_valid()))
+        return times if column.type.tz else _localise(times, valid, zone)
+    if arrays.is_numeric(column.type):
+        ticks = arrays.floats(column)
+        return Times.of(_from_epoch(ticks), ~np.isnan(ticks))
+    cells = pc.utf8_trim_whitespace(arrays.text(column)[0])
+    given = ~arrays.is_empty(cells)
+    filled = pc.if_else(given, cells, None)
+    for uniform in (TIME, pa.timestamp("us"), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            filled.drop_null()[:1].cast(uniform)  # failing on every cell is slow
+            typed = filled.cast(uniform)
+            if uniform != pa.float64() or not _any_compact(cells):
+                times = read_times(typed, zone, choose)
+                return times._replace(bad=given & (times.micros == NO_TIME))
+    return _read_spelt(cells, zone, choose)
+
+
+def order_votes(column: pa.Array) -> Counter[str]:
+    """How many cells can only have the day first, and how many only the month."""
+    if arrays.is_numeric(column.type) or pa.types.is_temporal(column.type):
+        return Counter()
+    cells, _ = arrays.text(column)
+    cells = cells.filter(pc.match_substring_regex(cells, YEAR_LAST))
+    days = pc.extract_regex(cells, r"(?P<date>\d+[-/.]\d+[-/.]\d+)").field(0).unique()
+    pairs = (dates.readings(day, UTC) for day in days.to_pylist())
+    return Counter(DAY_FIRST if a else MONTH_FIRST for a, b in pairs if bool(a) != bool(b))
+
+
+def are_day_numbers(micros: Micros) -> bool:
+    """Whether these epoch seconds would all be dates from 2000 to 2049 in a spreadsheet."""
+    given = micros[micros != NO_TIME]
+    return bool(len(given) and given.min() >= 36_526e6 and given.max() < 54_789e6)
+
+
+def _any_compact(cells: pa.LargeStringArray) -> bool:
+    likely = cells.filter(np.isin(arrays.lengths(cells), (8, 14)))
+    return bool(pc.any(pc.match_substring_regex(likely, COMPACT)).as_py())
+
+
+def _read_spelt(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Times:
+    distinct = cells.dictionary_encode()
+    spellings = pc.replace_substring_regex(distinct.dictionary, COMPACT, r"\1T\2")
+    spellings = pc.replace_substring_regex(spellings, r"^(\d{8})T$", r"\1T00")
+    micros = _from_epoch(numbers.plain_numbers(spellings))
+    naive, doubtful = np.zeros((2, len(micros)), bool)
+    for k, cell in enumerate(spellings.to_pylist()):
+        day_first, month_first = dates.readings(cell, zone) if micros[k] == NO_TIME else (None,) * 2
+        time = day_first or month_first
+        if day_first and month_first and day_first != month_first:
+            order = choose()
+            if order == UNSHOWN and DOTTED.match(cell):
+                order = DAY_FIRST
+            time = {DAY_FIRST: day_first, MONTH_FIRST: month_first}.get(order or "")
+            doubtful[k] = time is None
+        if time:
+            naive[k] = time.tzinfo is None
+            micros[k] = (time - (NAIVE_EPOCH if naive[k] else EPOCH)) // MICROSECOND
+    rows = distinct.indices.to_numpy()
+    times = Times.of(micros[rows], ~arrays.is_empty(cells))._replace(doubtful=doubtful[rows])
+    return _localise(times, naive[rows] & ~times.bad, zone)
+
+
+def _localise(times: Times, naive: Mask, zone: tzinfo) -> Times:
+    if zone is UTC or not naive.any():
+        return times
+    minutes, which = np.unique(times.micros[naive] // MINUTE, return_inverse=True)
+    clocks = [NAIVE_EPOCH + timedelta(minutes=minute) for minute in minutes.tolist()]
+    before, after = (
+        np.array([_offset(clock.replace(fold=fold), zone) for clock in clocks])[which]
+        for fold in (0, 1)
+    )
+    micros, shifted = times.micros.copy(), np.zeros(len(naive), bool)
+    micros[naive] -= before
+    shifted[naive] = before != after
+    local = Times.of(np.where(shifted, NO_TIME, micros), naive | times.bad)
+    return local._replace(doubtful=times.doubtful, shifted=shifted)
+
+
+def _offset(clock: datetime, zone: tzinfo) -> int:
+    return (zone.utcoffset(clock) or timedelta()) // MICROSECOND
+
+
+def _from_epoch(ticks: NDArray[np.float64]) -> Micros:
+    unit = np.searchsorted([1e11, 1e14, 1e17], np.abs(ticks), side="right")
+    micros = np.round(ticks * np.array(list(MICROSECONDS.values()))[unit])
+    return np.where(_in_range(micros), micros, NO_TIME).astype(np.int64)
+
+
+def _in_range(micros: NDArray[np.float64] | Micros) -> Mask:
+    return (micros >= EARLIEST) & (micros < LATEST)

@@ -1,0 +1,1 @@
+"""Records of any shape, as rows that hold one claim each."""

@@ -1,0 +1,82 @@
+"""Following many paths through many documents at once, with a row for each innermost item."""
+
+from collections import defaultdict
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from qtf_stream.claims import limits
+from qtf_stream.claims.records.base import Rows
+from qtf_stream.claims.records.documents import Gap, follow_all, items, members
+from qtf_stream.claims.records.expanded import too_large
+from qtf_stream.claims.records.paths import Each, Path, expands
+
+UNPAIRED = Gap("its paths expand arrays that are side by side, and whose items do not pair up")
+
+Fan: TypeAlias = tuple[Path, Each]  # the way to something that is expanded
+
+
+class Found(NamedTuple):
+    cells: list[Any]  # values, or gaps
+    rows: Rows  # the cell of each row
+
+
+class Unfolded(NamedTuple):
+    owners: Rows  # the document of each row
+    found: dict[Path, Found]
+    refused: set[int]  # the documents that expand too far
+
+
+def unfold(documents: list[Any], paths: list[Path]) -> Unfolded:
+    """It goes down a level of arrays at a time. Outer values carry down to the inner rows."""
+    cells, owners = documents, np.arange(len(documents))
+    rests, found, refused = {path: path for path in paths}, dict[Path, Found](), set[int]()
+    while True:
+        fans: dict[Fan, dict[Path, Path]] = defaultdict(dict)
+        for path, rest in rests.items():
+            if expands(rest):
+                at, each = next((k, s) for k, s in enumerate(rest) if isinstance(s, Each))
+                fans[rest[:at], each][path] = rest[at + 1 :]
+            else:
+                found[path] = Found(follow_all(cells, rest), np.arange(len(cells)))
+        if not fans:
+            return Unfolded(owners, found, refused)
+
+        groups = [_spread(cells, fan, len(fans) > 1) for fan in fans]
+        inner = groups[0] if len(fans) == 1 else list(map(_pair_up, *groups))
+        sizes = np.fromiter(map(len, inner), np.int64, len(inner))
+        over = too_large(np.bincount(owners, sizes, len(documents)), limits.MOST_ROWS)
+        refused.update(np.flatnonzero(over).tolist())
+        for k in np.flatnonzero(over[owners]):
+            inner[k], sizes[k] = [None], 1
+
+        parents = np.repeat(np.arange(len(cells)), sizes)
+        cells, owners = list(chain.from_iterable(inner)), owners[parents]
+        found = {path: Found(one.cells, one.rows[parents]) for path, one in found.items()}
+        # Paired items travel on as one array, in which each path looks at its own.
+        rests = {
+            path: (k, *rest) if len(fans) > 1 else rest
+            for k, group in enumerate(fans.values())
+            for path, rest in group.items()
+        }
+
+
+def _spread(cells: list[Any], fan: Fan, labelled: bool) -> list[Any]:
+    """Each cell's items: as a list or, if they have to be paired, by place or by name."""
+    path, each = fan
+    if each.pattern:
+        named = [members(cell, path, each) for cell in cells]
+        return named if labelled else [list(one.values()) for one in named]
+    arrays = list(map(items, follow_all(cells, path)))
+    return [dict(enumerate(array)) for array in arrays] if labelled else arrays
+
+
+def _pair_up(*groups: dict[Any, Any]) -> list[Any]:
+    """Items pair with those of the same label, and a lone item with all."""
+    labels = max(groups, key=len).keys()
+    if any(len(group) > 1 and group.keys() != labels for group in groups):
+        return [UNPAIRED]
+    return [
+        [g[label] if len(g) > 1 else next(iter(g.values())) for g in groups] for label in labels
+    ]

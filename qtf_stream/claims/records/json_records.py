@@ -1,0 +1,79 @@
+"""JSON texts as records."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from qtf_stream.claims import limits
+from qtf_stream.claims.cells.arrays import from_objects
+from qtf_stream.claims.records.base import Records, Rows, dump_record, readable
+from qtf_stream.claims.records.documents import Gap, decode_all
+from qtf_stream.claims.records.mapping import spellings
+
+START_SHOWN = 1000  # bytes of a record that is too long to keep
+
+
+class JsonRecords(Records):
+    """JSON objects, each decoded alone so that a bad one costs only itself.
+
+    A text that is an array of objects gives a record for each, all at its position.
+    """
+
+    has_schema = False
+
+    def __init__(
+        self, texts: Sequence[bytes], source: str, unit: str, positions: Sequence[int]
+    ) -> None:
+        super().__init__(source, unit, positions)
+        self._texts: Sequence[bytes | None] = texts
+        self._objects: list[dict[str, Any]] = decode_all(texts)
+        if set(map(type, self._objects)) != {dict}:
+            self._sort_out()
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return sorted(set[str]().union(*self._objects))
+
+    def column(self, field: str) -> pa.Array:
+        return from_objects([record.get(field) for record in self._objects])
+
+    def documents(self, fields: Sequence[str], count: int | None = None) -> list[dict[str, Any]]:
+        objects = self._objects[:count]
+        return [{**self.constants, **one} for one in objects] if self.constants else objects
+
+    def raw(self, rows: Rows) -> list[str]:
+        return [self._raw(self._texts[row], self._objects[row]) for row in rows]
+
+    def lookup(self, names: Sequence[str]) -> pa.Array | None:
+        """Each record may spell a field its own way, and must not decide for the others."""
+        fields = [field for name in names for field in spellings(name, self.fields)]
+        if len(fields) < 2:
+            return self.column(fields[0]) if fields else super().lookup(names)
+        records = self.documents(fields)
+        return from_objects([next((r[f] for f in fields if f in r), None) for r in records])
+
+    @staticmethod
+    def _raw(text: bytes | None, record: dict[str, Any]) -> str:
+        if text is None:
+            return dump_record(list(record), list(record.values()))
+        return readable(text[:START_SHOWN] + b"..." if len(text) > limits.LONGEST_RECORD else text)
+
+    def _sort_out(self) -> None:
+        rows: list[tuple[int, bytes | None, dict[str, Any]]] = []
+        document: Any
+        for at, text, document in zip(self.positions, self._texts, self._objects, strict=True):
+            if isinstance(document, list) and len(document) > limits.MOST_ROWS:
+                document = Gap(limits.TOO_MANY)
+            if isinstance(document, dict):
+                rows.append((at, text, document))
+            elif isinstance(document, list) and set(map(type, document)) == {dict}:
+                rows += ((at, None, item) for item in document)
+            else:
+                fault = document.fault if isinstance(document, Gap) else None
+                self.faults[len(rows)] = fault or "not a JSON object, or an array of them"
+                rows.append((at, text, {}))
+        self.positions = [at for at, _, _ in rows]
+        self._texts = [text for _, text, _ in rows]
+        self._objects = [document for _, _, document in rows]

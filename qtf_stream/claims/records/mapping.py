@@ -1,0 +1,140 @@
+"""Which of a record's fields mean what, and how they are written."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from qtf_stream.claims.cells.dates import to_zone
+from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.records.paths import expands, fold, parse, paths_of
+
+ROLES = ("task", "worker", "value", "time")
+MOST_FIELDS_SHOWN = 100
+LONGEST_FIELD_SHOWN = 200
+
+Needed = list[tuple[str, tuple[str, ...]]]  # flags, and the names that each field may have
+
+
+@dataclass(frozen=True)
+class Condition:
+    field: str
+    value: str
+    equal: bool
+
+    @classmethod
+    def parse(cls, spelling: str) -> "Condition":
+        found = re.fullmatch(r'((?:"[^"]*"|[^=])*+)=(.*)', spelling, re.S)
+        if not (found and found[1].removesuffix("!")):
+            raise InputError(f"{spelling!r} is not a condition; write FIELD=VALUE or FIELD!=VALUE")
+        return cls(found[1].removesuffix("!"), found[2], not found[1].endswith("!"))
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """Field names or paths. None takes the usual name; a `time` of "" says that there is none."""
+
+    task: str | None = None
+    worker: str | None = None
+    value: str | None = None
+    time: str | None = None
+    id: tuple[str, ...] = ()
+    where: tuple[Condition, ...] = ()
+    retract_when: tuple[Condition, ...] = ()
+    missing: tuple[str, ...] = ()
+    wide: bool = False
+    timezone: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        to_zone(self.timezone)
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"there is no encoding {self.encoding!r}; give --encoding like cp1250 or shift_jis"
+            ) from None
+        if self.wide and self.task and self.worker:
+            raise InputError(
+                "under --wide the columns are the workers, so drop --worker; "
+                "or, if they are the tasks, drop --task"
+            )
+        if self.wide and any(expands(p) for n in self.fields() for p in paths_of(n)):
+            raise InputError("--wide cannot be used with a path that has [] or *; drop one of them")
+
+    @property
+    def across(self) -> str | None:
+        """The role of a wide table's column names."""
+        return ("task" if self.worker else "worker") if self.wide else None
+
+    def names(self, role: str) -> tuple[str, ...]:
+        """The fields that may hold the task, worker, value or time, best first."""
+        if self.wide and role in (self.across, "value"):
+            return ()
+        given: str | None = getattr(self, role)
+        if given is not None:
+            return (given,) if given else ()
+        return ("value", "label") if role == "value" else (role,)
+
+    def meaning(self) -> dict[str, object]:
+        """The flags that say what a claim is, as against which rows to take or how to read them."""
+        roles = {role: (self.names(role) or [""])[0] for role in ROLES}
+        return {"wide": self.wide or None, **roles, "id": list(self.id), "timezone": self.timezone}
+
+    def used(self) -> Needed:
+        """Each flag that has a field, with that field's possible names."""
+        return [
+            *((role, self.names(role)) for role in ROLES if self.names(role)),
+            *(("id", (field,)) for field in self.id),
+            *(("where", (condition.field,)) for condition in self.where),
+            *(("retract-when", (condition.field,)) for condition in self.retract_when),
+        ]
+
+    def required(self, has_columns: bool) -> Needed:
+        """Those that the input must have. A wide table's task can be its first column."""
+        optional = {"time": not self.time, "task": self.wide and not self.task and has_columns}
+        return [(flag, names) for flag, names in self.used() if not optional.get(flag)]
+
+    def fields(self) -> list[str]:
+        return [name for _, names in self.used() for name in names]
+
+
+def spellings(name: str, fields: Sequence[str]) -> list[str]:
+    """The fields that are this name apart from case and padding, exact ones first."""
+    folded = fold(name)
+    found = [field for field in fields if fold(field) == folded]
+    return sorted(found, key=lambda field: field != name)
+
+
+def find_field(names: Sequence[str], fields: Sequence[str], source: str) -> str | None:
+    """The one field that best matches one of these names."""
+    for name in names:
+        found = spellings(name, fields)
+        if len(found) > 1 and (found[0] == name) == (found[1] == name):
+            raise InputError(f"{source} has {len(found)} columns called {name!r}; rename one")
+        if found:
+            return found[0]
+    return None
+
+
+def listed(fields: Sequence[str]) -> str:
+    cut = (field[:LONGEST_FIELD_SHOWN] for field in fields[:MOST_FIELDS_SHOWN])
+    shown = [field if field.isprintable() else repr(field) for field in cut]
+    return ", ".join(shown + ["..."] * (len(fields) > MOST_FIELDS_SHOWN)) or "none"
+
+
+def missing_field(
+    flag: str, name: str, fields: Sequence[str], source: str, cli: bool
+) -> InputError:
+    fix = f"name the column to use with --{flag}"
+    if flag == name == "worker":
+        fix += ", or pass --wide if each has a column"
+    if not cli:
+        fix = f"rename the right one to {name!r} (on the command line, pass --{flag})"
+    try:
+        parse(name)
+    except InputError as error:
+        fix += f". {error}"
+    return InputError(f"{source} has no column {name!r} (found: {listed(fields)}); {fix}")

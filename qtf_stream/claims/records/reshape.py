@@ -1,0 +1,120 @@
+"""Records of any shape, as rows that hold one claim each."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtf_stream.claims import limits
+from qtf_stream.claims.batch import TEXT
+from qtf_stream.claims.cells import arrays
+from qtf_stream.claims.cells.arrays import Mask
+from qtf_stream.claims.records.base import Records
+from qtf_stream.claims.records.documents import EMPTY, Gap
+from qtf_stream.claims.records.expanded import Expanded, Spread
+from qtf_stream.claims.records.flatten import Found, unfold
+from qtf_stream.claims.records.mapping import Condition, Mapping, spellings
+from qtf_stream.claims.records.paths import Path, expands, paths_of, starts_at
+from qtf_stream.claims.records.wide import melt
+
+CONDITIONS = ("where", "retract-when")
+
+
+def shape(records: Records, mapping: Mapping) -> tuple[Records, Mapping]:
+    """The rows, and the mapping that reads them. Flat records are their own rows."""
+    nested = [name for name in dict.fromkeys(mapping.fields()) if is_nested(name, records)]
+    rows = _follow(records, mapping, nested) if nested else records
+    return melt(records, rows, mapping) if mapping.wide else (rows, mapping)
+
+
+def is_nested(name: str, records: Records) -> bool:
+    """A column that has the very name is never taken for a path."""
+    if paths_of(name) == ((name,),):
+        return False
+    literal = spellings(name, records.names)
+    if not literal or records.has_schema:
+        return not literal
+    return any(starts_at(name, field) for field in records.names if field not in literal)
+
+
+def column_of(names: tuple[str, ...], rows: Records) -> pa.Array:
+    column = rows.lookup(names)
+    return pa.nulls(len(rows), TEXT) if column is None else column
+
+
+def holds(condition: Condition, column: pa.Array) -> Mask:
+    cells, value = arrays.text(column)[0], condition.value
+    if value.lower() in ("true", "false"):  # which every tool spells its own way
+        cells, value = pc.utf8_lower(cells), value.lower()
+    return np.asarray(np.asarray(pc.equal(cells, value)) == condition.equal)
+
+
+def _follow(records: Records, mapping: Mapping, nested: list[str]) -> Records:
+    described = {name for flag, names in mapping.used() if flag not in CONDITIONS for name in names}
+    formers = {
+        name: former
+        for name in (described.intersection(nested) if mapping.retract_when else ())
+        if (former := _former(paths_of(name)[0]))
+    }
+    paths = [*(path for name in nested for path in paths_of(name)), *formers.values()]
+    roots = [field for field in records.names if any(starts_at(name, field) for name in nested)]
+    owners, found, refused = unfold(records.documents(roots), paths)
+
+    faults: dict[int, str] = {}
+    fields: dict[str, Spread] = {}
+    for name in nested:
+        is_name = name in (mapping.task, mapping.worker)
+        options = [_to_spread(found[path], is_name, faults) for path in paths_of(name)]
+        for option in filter(None, options):
+            fields[name] = _fill(fields[name], option) if name in fields else option
+    for _, names in mapping.used():
+        if names[0] not in nested and (column := records.lookup(names)) is not None:
+            fields[names[0]] = Spread(arrays.plain(column), owners)
+
+    deleted = np.zeros(len(owners), bool)
+    for condition in mapping.retract_when if formers else ():
+        if condition.field in fields:
+            deleted |= holds(condition, fields[condition.field].column())
+    for name, path in formers.items() if deleted.any() else ():
+        if earlier := _to_spread(found[path], name in (mapping.task, mapping.worker), {}):
+            blank = Spread(pa.nulls(1, TEXT), np.zeros(len(owners), np.int64))
+            fields[name] = _fill(fields.get(name, blank), earlier, deleted)
+
+    vacant = None
+    if mapping.value in nested and not mapping.wide:
+        values = [found[path] for path in paths_of(mapping.value or "")]
+        vacant = np.all([np.array([c is EMPTY for c in v.cells], bool)[v.rows] for v in values], 0)
+    too_many = dict.fromkeys(refused, limits.TOO_MANY)
+    return Expanded(records, owners, fields, faults=faults, refused=too_many, vacant=vacant)
+
+
+def _former(path: Path) -> Path | None:
+    """A change log's delete has no `after`. What it knows of the row is under `before`."""
+    if "after" not in path or expands(path):
+        return None
+    at = path.index("after")
+    return (*path[:at], "before", *path[at + 1 :])
+
+
+def _to_spread(found: Found, is_name: bool, faults: dict[int, str]) -> Spread | None:
+    """None if the path led nowhere in every record."""
+    cells: list[Any] = found.cells
+    kinds = set(map(type, cells))
+    if Gap in kinds:
+        faulty = np.array([isinstance(cell, Gap) and bool(cell.fault) for cell in cells])
+        for row in np.flatnonzero(faulty[found.rows]).tolist():
+            faults.setdefault(row, cells[found.rows[row]].fault)
+        if kinds == {Gap}:
+            return None
+        cells = [None if isinstance(cell, Gap) else cell for cell in cells]
+    if is_name and dict in kinds:  # some exports give a user's id, and others the whole user
+        cells = [cell.get("id", cell) if isinstance(cell, dict) else cell for cell in cells]
+    return Spread(arrays.from_objects(cells), found.rows)
+
+
+def _fill(first: Spread, second: Spread, where: Mask | bool = True) -> Spread:
+    """The first column, with its blanks filled from the second."""
+    blank = arrays.is_blank(first.cells)[first.rows] & where
+    rows = np.where(blank, second.rows + len(first.cells), first.rows)
+    return Spread(arrays.stack([first.cells, second.cells]), rows)

@@ -1,0 +1,103 @@
+"""Tables with a column for each worker, or for each task."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from qtf_stream.claims.batch import TEXT
+from qtf_stream.claims.cells import arrays
+from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.records.base import Records, Rows
+from qtf_stream.claims.records.expanded import Expanded, Spread
+from qtf_stream.claims.records.mapping import Mapping, listed, missing_field
+from qtf_stream.claims.records.paths import fold, starred, starts_at
+
+HEADING, CELL = "$column", "$cell"
+UNNAMED = "$unnamed "  # and its number: what a sheet's column with no heading is called
+NO_ANSWER = ("NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "-", ".")
+
+
+def melt(records: Records, rows: Records, mapping: Mapping) -> tuple[Records, Mapping]:
+    """A row for each cell that is not blank. `rows` has each record's mapped fields."""
+    found = {names[0]: rows.lookup(names) for _, names in mapping.used()}
+    taken = mapping.fields()
+    if records.has_schema and not (mapping.task or mapping.worker) and found["task"] is None:
+        first = [field for field in records.fields if not _is_taken(field, taken)][:1]
+        found["task"], taken = records.lookup(first), taken + first
+    headings = _headings(records, mapping, taken)
+
+    cells, owners, which = [], [], []
+    for k, heading in enumerate(headings):
+        column = arrays.plain(records.column(heading))
+        filled = np.flatnonzero(~arrays.is_blank(column))
+        cells.append(column.take(filled))
+        owners.append(filled)
+        which.append(np.full(len(filled), k))
+    # These have no cells, and must still be heard of.
+    troubled = np.array([*rows.faults, *rows.tombstones], np.int64)
+    cells.append(pa.nulls(len(troubled), cells[0].type if cells else TEXT))
+    owner = np.concatenate([*owners, troubled])
+    order = np.argsort(owner, kind="stable")
+    owner = owner[order]
+    column_number = np.concatenate([*which, np.full(len(troubled), len(headings))])[order]
+
+    fields = {name: Spread(arrays.plain(c), owner) for name, c in found.items() if c is not None}
+    fields[HEADING] = Spread(arrays.from_objects([*headings, None]), column_number)
+    fields[CELL] = Spread(arrays.stack(cells), order)
+    unnamed = [k for k, heading in enumerate(headings) if heading.startswith(UNNAMED)]
+    orphans = np.flatnonzero(np.isin(column_number, unnamed)).tolist()
+
+    def places(at: Rows) -> list[str]:
+        return [
+            f"column {listed([headings[k]])}" if k < len(headings) else ""
+            for k in column_number[at]
+        ]
+
+    faults = dict.fromkeys(orphans, "its column has no heading")
+    roles = {"task": mapping.task, "worker": mapping.worker, str(mapping.across): HEADING}
+    long = replace(
+        mapping,
+        wide=False,
+        task=roles["task"],
+        worker=roles["worker"],
+        value=CELL,
+        id=(*mapping.id, HEADING) if mapping.id else (),
+        missing=(*mapping.missing, *NO_ANSWER),
+    )
+    melted = Expanded(records, owner, fields, faults=faults, refused=rows.faults, places=places)
+    return melted, long
+
+
+def _headings(records: Records, mapping: Mapping, taken: list[str]) -> list[str]:
+    """The columns of claims: those that no flag names, and that match `--value` if it is given."""
+    headings = [
+        field
+        for field in records.fields
+        if not _is_taken(field, taken)
+        and (field.startswith(UNNAMED) or not field.startswith(("$", "__index_level_")))
+        and (not mapping.value or _matches(mapping.value, field))
+    ]
+    for heading, count in Counter(headings).most_common(1):
+        if count > 1:
+            raise InputError(f"{records.source} has {count} columns called {heading!r}; rename one")
+    if records.has_schema and not headings:
+        if mapping.value:
+            raise missing_field("value", mapping.value, records.names, records.source, True)
+        raise InputError(
+            f"{records.source} has no column of claims (found: {listed(records.names)}); "
+            "--wide needs one for each worker"
+        )
+    return headings
+
+
+def _is_taken(field: str, names: list[str]) -> bool:
+    return any(starts_at(name, field) for name in names)
+
+
+def _matches(patterns: str, field: str) -> bool:
+    return any(
+        starred(pattern, field) is not None if "*" in pattern else fold(pattern) == fold(field)
+        for pattern in patterns.split("|")
+    )

@@ -1,0 +1,24 @@
+"""`qtf claims`."""
+
+from typing import Any
+
+import click
+
+from qtf_stream.cli import flags
+
+
+@click.command()
+@flags.writing(required=False)
+@flags.admitting
+@flags.reading
+@flags.config
+def claims(**given: Any) -> None:
+    """Show the claims as they are understood.
+
+    That is after filters and the repeats rule. Without --out, they go to stdout as CSV.
+    SOURCE is as for `qtf run`.
+    """
+    from qtf_stream.cli.wiring import run_pipeline, to_options
+    from qtf_stream.pipeline.processors import ClaimList
+
+    run_pipeline(ClaimList(to_options(given)), given)

@@ -1,0 +1,128 @@
+"""`qtf evaluate`."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qtf_stream.cli import flags
+from qtf_stream.cli.flags import F
+from qtf_stream.engine.options import BASELINES, METHODS, Options
+
+if TYPE_CHECKING:
+    from qtf_stream.evaluation.comparison import Comparison
+
+WIDTH = 80
+
+
+def _count(name: str, default: int | None, help: str, least: int = 1) -> Callable[[F], F]:
+    return click.option(name, type=click.IntRange(least), default=default, metavar="N", help=help)
+
+
+@click.command()
+@click.option("--truth", metavar="FILE", help="What to score against: the columns task and truth.")
+@click.option(
+    "--method",
+    type=click.Choice(METHODS + BASELINES),
+    multiple=True,
+    metavar="NAME",
+    help=f"May be repeated.  [default: all of {', '.join(METHODS + BASELINES)}]",
+)
+@click.option(
+    "--rank-by",
+    type=click.Choice(["mae", "rmse", "mape"]),
+    default="mae",
+    help="The error that orders the rows and decides the verdict.",
+)
+@click.option(
+    "--format", type=click.Choice(["table", "csv", "json"]), default="table", help="For stdout."
+)
+@click.option("--report", type=Path, metavar="FILE", help="Also write an HTML report with plots.")
+@_count("--claims-per-task", None, "The most claims of a task in a draw.  [default: all]")
+@_count("--tasks", None, "The most tasks in a draw, of those that can be scored.  [default: all]")
+@_count("--draws", 1, "Random draws to average over.")
+@_count("--seed", 0, "For the draws and the bootstrap.", least=0)
+@_count("--min-worker-claims", 1, "First leave out workers with fewer claims.", least=0)
+@_count("--min-task-claims", 1, "Then leave out tasks with fewer claims.", least=0)
+@click.option("--round", is_flag=True, help="Round estimates, halves away from zero.")
+@flags.tuning
+@flags.reading
+@flags.connecting
+@flags.config
+def evaluate(truth: str | None, report: Path | None, **given: Any) -> None:
+    """Score every method on the same claims, and say which to trust.
+
+    Without --truth, methods are scored against held-out claims. SOURCE is as for `qtf run`.
+    """
+    from qtf_stream.cli.console import progress_bar, say
+    from qtf_stream.cli.wiring import read_answers, read_claims, to_options
+    from qtf_stream.evaluation.comparison import Plan, compare
+    from qtf_stream.evaluation.protocol import Pool, Protocol
+    from qtf_stream.evaluation.report.destination import check_writable
+
+    protocol = Protocol(**{field.name: given[field.name] for field in fields(Protocol)})
+    options = to_options(given | {"method": Options.method})
+    plan = Plan(given["method"], options, protocol, given["rank_by"])
+    if report:
+        check_writable(report := report.expanduser())
+    answers = None if truth is None else read_answers(truth, flags=given)
+    pool = Pool.gather(read_claims(given | {"truth": truth}), answers, protocol, options.known)
+    with progress_bar(beside_stdout=False) as progress:
+        comparison = compare(pool, plan, progress.fitting)
+    _show(comparison, given["format"])
+    if report:
+        from qtf_stream.evaluation.report.page import write_report
+
+        with progress_bar(beside_stdout=False) as progress:
+            write_report(report, comparison, _subject(given["source"]), progress.fitting)
+        say(f"The report is in {report}")
+    if comparison.table.error.notna().all():
+        sys.exit(1)
+
+
+def _show(comparison: "Comparison", form: str) -> None:
+    """The sentences belong with a table for people, and would spoil one for a script."""
+    import msgspec
+
+    from qtf_stream.evaluation.report import wording
+
+    table = comparison.table
+    paragraphs = [
+        wording.verdict(comparison) + wording.failures(comparison),
+        wording.notes(comparison),
+    ]
+    if form == "csv":
+        click.echo(table.to_csv(index=False, lineterminator="\n"), nl=False)
+    elif form == "json":  # NaN becomes null
+        click.echo(msgspec.json.format(msgspec.json.encode(table.to_dict("records"))))
+    else:
+        click.echo(_align(wording.cells(comparison, [comparison.plan.rank_by])))
+        paragraphs[-1].append(wording.legend(comparison))
+    width = min(shutil.get_terminal_size().columns, WIDTH)
+    wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_on_hyphens=False)
+    for lines in paragraphs:
+        click.echo("\n" + "\n".join(map(wrapper.fill, lines)), err=form != "table")
+
+
+def _align(rows: list[list[str]]) -> str:
+    """What room there is goes between the measures, and not between one and its ratio."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    spare = WIDTH - first - sum(widths) - len(widths)
+    for column, heading in reversed(list(enumerate(rows[0][1:]))):
+        if heading[0].isalpha() and spare > 0:
+            widths[column] += 1
+            spare -= 1
+    return "\n".join(
+        " ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
+    )
+
+
+def _subject(sources: tuple[str, ...]) -> str:
+    """A report gets passed on, so it has only the ends of paths."""
+    names = ["stdin" if place == "-" else str(Path(*Path(place).parts[-2:])) for place in sources]
+    return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)

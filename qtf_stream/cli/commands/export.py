@@ -1,0 +1,56 @@
+"""`qtf export`."""
+
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qtf_stream.cli import flags
+
+
+@click.command()
+@click.option("--state", required=True, metavar="FOLDER", help="The saved state.")
+@flags.writing(required=True)
+@click.option("--claims", is_flag=True, help="Give the claims that count, not the results.")
+@flags.config
+def export(**given: Any) -> None:
+    """Write the results last published, from saved state.
+
+    Stop the run that is using the state first.
+    """
+    from qtf_stream.claims.batch import Tables
+    from qtf_stream.cli.console import plural, say
+    from qtf_stream.cli.wiring import open_sinks, to_manner
+    from qtf_stream.engine.results.decisions import decide
+    from qtf_stream.pipeline.runner import stamp
+    from qtf_stream.state.journal import Journal
+    from qtf_stream.state.rows import as_changes
+
+    with ExitStack() as stack:
+        journal = Journal(Path(given["state"]).expanduser(), create=False)
+        header = stack.enter_context(closing(journal)).header
+        options = journal.options()
+        results = (
+            {"claims": journal.engine().book.claims()} if given["claims"] else journal.results()
+        )
+        sizes = {name: len(table) for name, table in results.items()}
+
+        def whole() -> Tables:
+            return decide({n: journal.shelf.with_finals(t) for n, t in results.items()}, options)
+
+        sinks = open_sinks(stack, given, to_manner(given), list(results), None)
+        finals = () if given["claims"] else journal.shelf.finals()
+        last = results if given["claims"] else as_changes(results)
+        for changes in chain(({"truths": rows} for rows in finals), [last]):
+            if changes is not last:
+                sizes["truths"] += len(changes["truths"])
+            for sink in sinks.values():
+                sink.publish(stamp(decide(changes, options), header.epoch, header.revision))
+        for name, sink in sinks.items():
+            for rejects in journal.rejects() if name != "-" else ():
+                sink.publish({"rejects": rejects})
+            sink.flush(whole, header.counts | {"reasons": header.reasons}, True)
+    counts = ", ".join(f"{name}: {plural(size, 'row')}" for name, size in sizes.items())
+    say(f"Exported revision {header.revision:,}; {counts}.")

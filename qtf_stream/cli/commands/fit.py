@@ -1,0 +1,42 @@
+"""`qtf fit`."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from qtf_stream.claims.errors import InputError
+from qtf_stream.cli import flags
+from qtf_stream.engine.options import BASELINES, METHODS
+
+
+@click.command()
+@flags.writing(required=True)
+@flags.cluster
+@flags.model
+@flags.reading
+@flags.config
+def fit(**given: Any) -> None:
+    """Read all the claims, then fit one method to them.
+
+    SOURCE is as for `qtf run`.
+    """
+    from qtf_stream.baselines.batch import batch_fit
+    from qtf_stream.cli.engines import open_engine
+    from qtf_stream.cli.wiring import run_pipeline, to_options
+    from qtf_stream.pipeline.processors import BatchFit
+
+    processor = batch_fit(options := to_options(given))
+    if given["cluster"] is None:
+        return run_pipeline(processor, given)
+    if options.method in BASELINES:
+        raise InputError(
+            f"{options.method} cannot be sharded; drop --cluster, or use {', '.join(METHODS)}"
+        )
+    if not isinstance(processor, BatchFit):
+        raise InputError(
+            "windows with a half-life are fitted in order of time; on a cluster, use `qtf run`"
+        )
+    with ExitStack() as stack:
+        cluster, journal = open_engine(stack, options, given, BatchFit)
+        return run_pipeline(cluster, given, journal=journal)

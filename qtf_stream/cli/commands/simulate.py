@@ -1,0 +1,108 @@
+"""`qtf simulate`."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qtf_stream.cli import flags
+
+if TYPE_CHECKING:
+    from qtf_stream.evaluation.simulation.simulator import Simulation
+
+POSITIVE = click.IntRange(min=1)
+
+
+@click.command()
+@click.argument("scenario", type=click.Choice(["counts", "percent", "city"]))
+@click.option("--out", required=True, metavar="DEST", help="A folder, or kafka://HOST:PORT/TOPIC.")
+@click.option("--rate", type=POSITIVE, metavar="N", help="To Kafka: claims a second, dated now.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N")
+@click.option("--tasks", type=POSITIVE, metavar="N", help="[default: 1000; city: 20 places]")
+@click.option("--workers", type=POSITIVE, metavar="N", help="[default: 100; city: 200]")
+@click.option(
+    "--claims-per-task",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help="[default: 5; city: 1.5 a window, on average]",
+)
+@click.option(
+    "--windows", type=POSITIVE, default=288, metavar="N", help="city: so many of 5 minutes."
+)
+@click.option(
+    "--gross-errors",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    metavar="SHARE",
+    help="Claims to replace by 0, a tenth or ten times.",
+)
+@click.option(
+    "--max-truth",
+    type=click.IntRange(5, 10**15),
+    default=1000,
+    metavar="N",
+    help="counts: truths run from 5 to this.",
+)
+@click.option("--log-uniform", is_flag=True, help="counts: make small truths commoner.")
+@click.option(
+    "--high-quality",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    metavar="SHARE",
+    help="counts: workers who are precise and nearly unbiased.",
+)
+@flags.connecting
+@flags.config
+def simulate(
+    scenario: str, max_truth: int, log_uniform: bool, high_quality: float, **given: Any
+) -> None:
+    """Make up a crowd, and write claims.parquet and truth.csv.
+
+    counts has multiplicative errors, as in the paper's simulation; percent has additive ones.
+    city is a day of sparse reports on car parks, some of them late or repeated.
+    """
+    from qtf_stream.evaluation.simulation import city, simulator
+
+    usual = city.CROWD if scenario == "city" else simulator.Crowd()
+    crowd = replace(usual, **{name: given[name] for name in vars(usual) if given[name] is not None})
+    if scenario == "city":
+        simulation = city.city(crowd, given["windows"])
+    elif scenario == "counts":
+        simulation = simulator.counts(crowd, max_truth, log_uniform, high_quality)
+    else:
+        simulation = simulator.percent(crowd)
+    if "://" in (out := given["out"]):
+        _feed(simulation, given | {"out": [out]})
+    else:
+        save(simulation, Path(out).expanduser())
+    sizes = f"{len(simulation.claims):,} simulated claims on {crowd.tasks:,} tasks"
+    click.echo(f"Wrote {sizes} to {out}", err=True)
+
+
+def save(simulation: "Simulation", folder: Path) -> None:
+    from qtf_connectors.files.sink import write_tables
+
+    write_tables(folder, {"claims.parquet": simulation.claims, "truth.csv": simulation.truth})
+
+
+def _feed(simulation: "Simulation", given: flags.Flags) -> None:
+    import pyarrow as pa
+
+    from qtf_stream.claims.batch import TIME
+    from qtf_stream.cli.wiring import open_sinks, to_manner
+
+    claims, rate = simulation.claims, given["rate"]
+    step = max(rate // 10, 1) if rate else len(claims)
+    with ExitStack() as stack:
+        (sink,) = open_sinks(stack, given, to_manner(given), ["claims"], None).values()
+        started = time.monotonic()
+        for start in range(0, len(claims), step):
+            rows = claims.slice(start, step)
+            if rate:
+                time.sleep(max(started + start / rate - time.monotonic(), 0))
+                now = pa.repeat(pa.scalar(time.time_ns() // 1000, TIME), len(rows))
+                rows = rows.drop_columns("time").append_column("time", now)
+            sink.publish({"claims": rows})

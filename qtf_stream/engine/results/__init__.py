@@ -1,0 +1,1 @@
+"""What is published, and when a row has changed enough to be."""

@@ -1,0 +1,1 @@
+"""Event time: filtering, decay, closing and eviction."""

@@ -1,0 +1,1 @@
+"""Simulated crowds and cities, whose truths are known."""

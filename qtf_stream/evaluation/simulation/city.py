@@ -1,0 +1,63 @@
+"""A simulated day of reports on how full a city's car parks are."""
+
+import numpy as np
+import pyarrow as pa
+
+from qtf_stream.claims.batch import TIME
+from qtf_stream.evaluation.simulation.simulator import (
+    START,
+    Crowd,
+    Simulation,
+    names,
+    percent_reporters,
+)
+from qtf_stream.model.numeric.arrays import Floats
+
+WINDOW = np.timedelta64(5 * 60_000_000, "us")
+WINDOWS_A_DAY = 288
+EVENTS_A_DAY = 0.25  # at each place
+LATE, MEAN_DELAY = 0.03, 2 * WINDOW  # the share of claims that are held up, and for how long
+REPEATED = 0.02  # the share that are delivered twice
+CROWD = Crowd(tasks=20, workers=200, claims_per_task=1.5)
+
+
+def city(crowd: Crowd, windows: int = WINDOWS_A_DAY, events: float = EVENTS_A_DAY) -> Simulation:
+    """A task is a place, and `claims_per_task` the mean in a window. Rows are in arrival order."""
+    rng = np.random.default_rng(crowd.seed)
+    truth = _occupancy(crowd.tasks, windows, events, rng)
+    place, window = np.unravel_index(
+        np.repeat(np.arange(truth.size), rng.poisson(crowd.claims_per_task, truth.size)),
+        truth.shape,
+    )
+    who = rng.integers(crowd.workers, size=len(place))
+    value = np.round(percent_reporters(crowd, rng)(truth[place, window], who))
+    time = START + ((window + rng.random(len(place))) * WINDOW).astype("timedelta64[s]")
+
+    sent = np.concatenate(
+        (np.arange(len(place)), np.flatnonzero(rng.random(len(place)) < REPEATED))
+    )
+    delay = rng.exponential(size=len(sent)) * MEAN_DELAY * (rng.random(len(sent)) < LATE)
+    sent = sent[np.argsort(time[sent] + delay, kind="stable")]
+    places = names("car-park", crowd.tasks)
+    claims = {
+        "task": places.take(place),
+        "worker": names("worker", crowd.workers).take(who),
+        "value": value,
+        "time": pa.array(time.astype("datetime64[us]"), TIME),
+        "id": names("claim", len(place)),
+    }
+    place, window = np.indices(truth.shape).reshape(2, -1)
+    starts = pa.array(START + window * WINDOW, TIME)
+    truths = {"task": places.take(place), "window_start": starts, "truth": truth.ravel().round(1)}
+    return Simulation.of(pa.table(claims).take(sent), pa.table(truths))
+
+
+def _occupancy(places: int, windows: int, events: float, rng: np.random.Generator) -> Floats:
+    """Percentages: a daily cycle, and crowds that come or go at once for one to three hours."""
+    day = np.arange(windows) / WINDOWS_A_DAY
+    level, swing, peak = rng.uniform((40, 15, 0.4), (60, 35, 0.8), (places, 3)).T[:, :, None]
+    truth = level + swing * np.cos(2 * np.pi * (day - peak))
+    for _ in range(rng.poisson(events * places * windows / WINDOWS_A_DAY)):
+        row, start = truth[rng.integers(places)], rng.integers(windows)
+        row[start : start + rng.integers(12, 37)] += rng.uniform(25, 50) * np.sign(50 - row[start])
+    return np.asarray(np.clip(truth, 0, 100))

@@ -1,0 +1,35 @@
+"""Telling, from a worker's sums, that something is wrong with it."""
+
+import math
+
+from qtf_stream.model.numeric.arrays import Row
+from qtf_stream.model.numeric.jit import helper
+
+FLAGS = (None, "stuck", "inverted", "noisy")
+SOUND, STUCK, INVERTED, NOISY = range(len(FLAGS))
+
+FEWEST_CLAIMS = 10
+STILL = 0.05  # a stuck worker's variance, at most, as a share of its truths',
+QUIET = 0.25  # and of ordinary noise
+OPPOSED = -0.5  # an inverted worker's correlation with its truths,
+CERTAIN = -3.0  # also in standard errors
+LOUD = 3.0  # a noisy worker's standard deviation, in ordinary ones
+ROUNDING = 1e-12
+
+
+@helper
+def judge(sums: Row, lam: float, crowd: Row) -> int:
+    """A worker's flag."""
+    ordinary = max(crowd.s2, crowd.s0 / 4)  # one exact sensor would pull s2 far below the rest
+    if sums.n < FEWEST_CLAIMS:
+        return SOUND
+    y, r = sums.y / sums.n, sums.r / sums.n
+    claims, with_residuals = max(sums.yy / sums.n - y * y, 0.0), sums.yr / sums.n - y * r
+    truths = claims - 2 * with_residuals + sums.rr / sums.n - r * r
+    if truths > ordinary + ROUNDING * y * y:  # or there was nothing to follow
+        if claims < min(STILL * truths, QUIET * ordinary):
+            return STUCK
+        correlation = (claims - with_residuals) / math.sqrt(claims * truths)
+        if correlation < min(OPPOSED, CERTAIN / math.sqrt(sums.n)):
+            return INVERTED
+    return NOISY if lam * ordinary * LOUD**2 < 1 else SOUND

@@ -1,0 +1,140 @@
+"""What the robust methods choose from the raw claims: the scale, its offset and the spread s0."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qtf_stream.model.numeric.arrays import Floats, Ints
+from qtf_stream.model.numeric.jit import kernel
+from qtf_stream.model.numeric.medians import sort_segments
+from qtf_stream.model.scales import to_scale
+
+MULTIPLICATIVE_SLOPE = 0.4
+SLOPE_CHANGE = 0.4  # by how much the slope may differ between small levels and large
+LEVEL_NOISE = 10.0  # noise alone gives ln(level) about 3 (spread / level)^2 / claims of variance
+FEWEST_TASKS = 5
+GROSS = 1e3  # a claim this many times its task's median says nothing about ordinary noise
+MAD_TO_SD = 1.4826
+ROUNDING = 1e-12  # relative differences below this are ties
+DEFAULT_S0 = 0.01
+LEAST_S0 = 1e-60  # keeps precision times squared error finite for claims up to 1e100
+
+
+@dataclass(frozen=True)
+class Choices:
+    multiplicative: bool = False
+    offset: float = 0.0
+    s0: float = DEFAULT_S0
+    reason: str = ""
+    empties: bool = False  # a task whose claims are mostly 0 is truly 0
+
+
+class Sample:
+    """Raw claims by task, without the gross ones. Task j has x[starts[j]:starts[j + 1]]."""
+
+    def __init__(self, x: Floats, starts: Ints) -> None:
+        sort_segments(x, starts)
+        self.x, self.starts = x, starts
+        centre = self.spread_out(self.medians(x))
+        sane = np.abs(x - centre) <= GROSS * np.maximum(np.abs(centre), 1)
+        if not sane.all():
+            kept = np.concatenate(([0], np.cumsum(sane)))
+            self.x, self.starts = x[sane], np.unique(kept[starts])
+
+    def medians(self, y: Floats) -> Floats:
+        """Each task's median of y, which rises with x."""
+        twice_middle = self.starts[:-1] + self.starts[1:] - 1
+        return np.asarray((y[twice_middle // 2] + y[(twice_middle + 1) // 2]) / 2)
+
+    def spread_out(self, per_task: Floats) -> Floats:
+        return np.repeat(per_task, np.diff(self.starts))
+
+    def deviations(self, multiplicative: bool, offset: float) -> Floats:
+        """The non-zero distances of claims from their tasks' medians, on a scale."""
+        y = self.x.copy()
+        _rescale(y, multiplicative, offset)
+        deviation = np.abs(y - self.spread_out(self.medians(y)))
+        return deviation[deviation > ROUNDING * np.abs(y)]
+
+
+def choose(
+    sample: Sample,
+    multiplicative: bool | None,
+    offset: float | None,
+    negatives: int,
+    windowed: bool = False,
+) -> Choices:
+    """Make whichever of `multiplicative` and `offset` is None, and the other choices."""
+    reason = ""
+    if multiplicative is None:
+        multiplicative, reason = _choose_scale(sample, negatives)
+    if not multiplicative:
+        offset = 0.0
+    elif offset is None:
+        positive = sample.x[sample.x > 0]
+        offset = max(0.1 * float(np.percentile(positive, 10)), 1e-300) if len(positive) else 1.0
+    empties = multiplicative or (windowed and not negatives and _has_empties(sample))
+    return Choices(multiplicative, offset, _spread(sample, multiplicative, offset), reason, empties)
+
+
+def choose_for_paper(sample: Sample, multiplicative: bool) -> Choices:
+    """The paper's equations choose nothing. Here s0 only says how small a step is small."""
+    deviation = sample.deviations(multiplicative, 0.0)
+    s0 = float(np.square(deviation).sum()) / max(len(sample.x), 1)
+    return Choices(multiplicative, 0.0, max(s0, LEAST_S0))
+
+
+def _choose_scale(sample: Sample, negatives: int) -> tuple[bool, str]:
+    if negatives:
+        return False, f"{negatives:,} of the claims {'is' if negatives == 1 else 'are'} negative"
+    level = sample.medians(sample.x)
+    deviation = np.abs(sample.x - sample.spread_out(level))
+    claims = np.diff(sample.starts)
+    spread = np.add.reduceat(deviation, sample.starts[:-1]) / claims
+    usable = (level > 0) & (spread > ROUNDING * level)
+    x, y = np.log(level[usable]), np.log(spread[usable])
+    upper = x >= np.median(x) if len(x) else usable[:0]
+    if np.count_nonzero(upper) < FEWEST_TASKS or np.ptp(x[upper]) < ROUNDING:
+        return False, "too few tasks show how the claims' spread grows with their level"
+    if x.var() < LEVEL_NOISE * np.median(np.exp(2 * np.minimum(y - x, 0)) / claims[usable]):
+        return False, "the tasks' levels differ too little to show how the spread grows"
+    # Small counts are dominated by rounding, so the lower half is heard only to settle a doubt.
+    (slope, doubt), (overall, _) = _regress(x[upper], y[upper]), _regress(x, y)
+    slope += (overall - slope) * doubt / (doubt + SLOPE_CHANGE**2)
+    multiplicative = slope > MULTIPLICATIVE_SLOPE
+    side = "above" if multiplicative else "not above"
+    return multiplicative, (
+        f"the claims' spread grows as their level to the power {slope:.2f}, "
+        f"{side} {MULTIPLICATIVE_SLOPE}"
+    )
+
+
+def _regress(x: Floats, y: Floats) -> tuple[float, float]:
+    """The slope, and its variance."""
+    x, y = x - x.mean(), y - y.mean()
+    slope = (x * y).sum() / (x * x).sum()
+    return float(slope), float(np.square(y - slope * x).sum() / (len(x) - 2) / (x * x).sum())
+
+
+def _has_empties(sample: Sample) -> bool:
+    """Whether claims of 0 come all together, as from an empty place and not from clipped noise."""
+    first, last = sample.x[sample.starts[:-1]], sample.x[sample.starts[1:] - 1]
+    with_zero = (first == 0) & (np.diff(sample.starts) > 1)
+    return bool(2 * np.count_nonzero(last[with_zero] == 0) >= np.count_nonzero(with_zero))
+
+
+def _spread(sample: Sample, multiplicative: bool, offset: float) -> float:
+    """s0: a first, robust guess at the variance of a claim about its truth."""
+    deviation = sample.deviations(multiplicative, offset)
+    if len(deviation):
+        middle = (len(deviation) - 1) // 2
+        deviation.partition(middle)
+        return max(float(MAD_TO_SD * deviation[middle]) ** 2, LEAST_S0)
+    size = 0.0 if multiplicative or not len(sample.x) else float(np.median(np.abs(sample.x)))
+    return max((0.1 * size) ** 2, LEAST_S0) if size else DEFAULT_S0
+
+
+@kernel
+def _rescale(x: Floats, multiplicative: bool, offset: float) -> None:
+    for i in range(len(x)):
+        x[i] = to_scale(x[i], multiplicative, offset)

@@ -1,0 +1,1 @@
+"""Requests: the server, its routes and who may use them."""

@@ -1,0 +1,60 @@
+"""Who may ask, and the headers on every answer."""
+
+import hmac
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from qtf_stream.service.encoding import to_json
+from qtf_stream.service.http.routes import JSON, needs_token
+
+POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+HEADERS = [
+    (b"content-security-policy", POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"cache-control", b"no-cache"),
+]
+
+
+def refusal(code: int, why: str, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json({"error": why}), code, headers, JSON)
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host.lower() == "localhost"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None, loopback: bool) -> None:
+        self._app, self._token, self._loopback = app, token, loopback
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *HEADERS]
+            await send(message)
+
+        app = self._objection(scope["path"], Headers(scope=scope)) or self._app
+        await app(scope, receive, send_with_headers)
+
+    def _objection(self, path: str, headers: Headers) -> Response | None:
+        if self._token:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            matches = hmac.compare_digest(given.strip().encode(), self._token.encode())
+            if needs_token(path) and not (matches and scheme.lower() == "bearer"):
+                why = "the token is missing or wrong; send Authorization: Bearer TOKEN"
+                return refusal(401, why, {"WWW-Authenticate": "Bearer"})
+        elif self._loopback:
+            # Any web page can reach loopback, by pointing a name of its own there.
+            host = re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")
+            if not is_loopback(host):
+                return refusal(403, "the Host header is not localhost; use that, or set a token")
+        return None

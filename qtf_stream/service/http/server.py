@@ -1,0 +1,85 @@
+"""Listening on an address, on a thread of its own."""
+
+import logging
+import os
+import re
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import uvicorn
+
+from qtf_stream.claims.errors import InputError
+from qtf_stream.service.http.app import application
+from qtf_stream.service.http.auth import Guard, is_loopback
+from qtf_stream.service.monitoring.monitor import Monitor
+
+ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?(\d{1,5})", re.ASCII)
+LOOPBACK = "127.0.0.1"
+CLOSING_SECONDS = 5.0
+
+log = logging.getLogger("qtf")
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """An event stream never ends, and a client need not read, so none is waited for."""
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await super().shutdown(sockets)
+
+
+@contextmanager
+def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) -> Iterator[None]:
+    host, port = _parse(address)
+    if not (is_loopback(host) or token or no_auth):
+        raise InputError(
+            f"--serve {address} would show the results to other machines; give a bearer token in "
+            "QTF_TOKEN or --token-file, or pass --no-auth"
+        )
+    config = uvicorn.Config(
+        Guard(application(monitor), token, is_loopback(host)),
+        loop="asyncio",
+        http="h11",  # the faster parser sets no limit on the size of headers
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+    )
+    with closing(monitor), _listen(host, port) as listener:
+        server = _Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+        shown = f"[{host}]" if ":" in host else host
+        url = f"http://{shown}:{listener.getsockname()[1]}/"
+        thread.start()
+        try:
+            log.info("Serving at %s", url)
+            yield
+        finally:
+            if monitor.desk:
+                monitor.desk.dismiss()
+            server.should_exit = True
+            thread.join(CLOSING_SECONDS)
+
+
+def _parse(address: str) -> tuple[str, int]:
+    if not (match := ADDRESS.fullmatch(address)) or int(match[3]) > 65535:
+        raise InputError(f"--serve is {address!r}; give a port or HOST:PORT, as in {LOOPBACK}:8000")
+    return match[1] or match[2] or LOOPBACK, int(match[3])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:  # the second is for a name that cannot be one
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else "no such host"
+        raise InputError(f"cannot serve at {host}:{port} ({cause}); change --serve") from error
+    # Connections inherit it. Without it, a body waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,1 @@
+"""The health of the run: status, metrics and the broker."""

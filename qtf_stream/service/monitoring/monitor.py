@@ -1,0 +1,137 @@
+"""What the service learns from the pipeline. The pipeline's thread writes it; others read it."""
+
+import time
+from collections import Counter, deque
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from prometheus_client import Histogram
+
+from qtf_stream.claims.batch import NO_TIME, ClaimBatch, Tables
+from qtf_stream.engine.durations import now
+from qtf_stream.engine.options import Options
+from qtf_stream.pipeline.protocols import Explainer, Manner
+from qtf_stream.service.monitoring.broker import Lookout
+from qtf_stream.service.queries.allowance import Allowance
+from qtf_stream.service.queries.cache import Board, Commit
+from qtf_stream.service.queries.executor import Desk
+from qtf_stream.state.header import Header
+
+RATE_SECONDS = 10  # the claims a second are a mean over this long
+SUMMARY_SHARE = 0.005  # of the time goes to the engine's summary, which reads every worker
+BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Monitor:
+    """A `Watcher`. What it hands over is never changed afterwards, so it takes no locks."""
+
+    _engine: Explainer  # these come with `follow`
+    _manner: Manner
+
+    def __init__(self, state: Path | None, simulated: bool) -> None:
+        self.state, self.simulated, self.started = state, simulated, time.monotonic()
+        self.phase = "loading the state" if state else "starting"  # empty once it is under way
+        self.desk: Desk | None = None
+        self.options: Options | None = None
+        self.summary: dict[str, Any] = {}
+        self.counts: dict[str, int] = {}
+        self.reasons: dict[str, int] = {}
+        self.published: Counter[str] = Counter(truths=0, abilities=0, rejects=0)
+        self.queued, self.revision = 0, 0
+        self.watermark: int | None = None
+        self.last_claim: float | None = None
+        self.commit_seconds = Histogram(
+            "qtf_commit_seconds",
+            "From taking a batch until it is committed and every destination has it.",
+            buckets=BUCKETS,
+            registry=None,
+        )
+        self._lookouts: list[Lookout] = []
+        self._final_claims: list[pa.Table] = []
+        self._arrivals: deque[tuple[int, int]] = deque(maxlen=RATE_SECONDS + 1)  # second, claims
+        self._summarising = Allowance(SUMMARY_SHARE)
+        self._summarised, self._timed, self._horizon = 0, 0, NO_TIME
+
+    def follow(self, engine: Explainer, manner: Manner) -> None:
+        self._engine, self._manner, self.options = engine, manner, engine.book.options
+        self.phase = "connecting, and compiling or loading the kernels"
+        engine.on_final = self._final_claims.append
+
+    def begin(self, header: Header, results: Tables, horizon: int) -> None:
+        self.phase = "indexing the results"
+        self._lookouts = [Lookout(probe, self._manner.timeout) for probe in self._manner.probes]
+        board = Board(header.epoch, header.revision, results)
+        board.expire(horizon)
+        self._note(header)
+        self.summary = self._engine.describe()
+        self._summarised, self._timed, self._horizon = header.revision, header.revision, horizon
+        self.desk, self.phase = Desk(board), "making up some history" if self.simulated else ""
+
+    def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
+        assert self.desk
+        commit = Commit(header.revision, now(), dict(changes), self._final_claims.copy())
+        self._final_claims.clear()
+        self.desk.post(partial(self.desk.board.apply, commit))
+        self._note(header)
+        self.published.update({name: len(rows) for name, rows in changes.items()})
+        if self.phase:  # the demo's history is in, and is no part of the rate
+            self.phase = ""
+        elif len(batch):
+            self.last_claim = time.monotonic()
+            second, arrivals = int(self.last_claim), self._arrivals
+            if not arrivals or arrivals[-1][0] != second:
+                arrivals.append((second, 0))
+            arrivals[-1] = second, arrivals[-1][1] + len(batch)
+
+    def rest(self, seconds: float, watermark: int | None, horizon: int) -> None:
+        assert self.desk
+        if self._timed != self.revision:
+            self._timed = self.revision
+            self.commit_seconds.observe(seconds)
+        if self.options and self.options.window and (watermark or NO_TIME) > NO_TIME // 2:
+            self.watermark = watermark
+        if horizon != self._horizon:
+            self._horizon = horizon
+            self.desk.post(partial(self.desk.board.expire, horizon))
+        self.queued = self._engine.queued
+        if self._summarised != self.revision and self._summarising.available:
+            with self._summarising.spending():
+                self.summary, self._summarised = self._engine.describe(), self.revision
+        self.desk.answer_questions(self._engine.explain)
+
+    def close(self) -> None:
+        for lookout in self._lookouts:
+            lookout.close()
+        if self.desk:
+            self.desk.close()
+
+    @property
+    def troubles(self) -> list[str]:
+        """Why the service is not ready."""
+        if self.phase:
+            return [self.phase]
+        if self._manner.stop.requested:
+            return ["stopping"]
+        return [trouble for lookout in self._lookouts if (trouble := lookout.trouble)]
+
+    @property
+    def lag(self) -> int | None:
+        lags = [lag for lookout in self._lookouts if (lag := lookout.lag) is not None]
+        return sum(lags) if lags else None
+
+    @property
+    def rate(self) -> float:
+        """Claims a second."""
+        moment = time.monotonic()
+        first = int(moment) - RATE_SECONDS
+        claims = sum(count for second, count in self._arrivals.copy() if second >= first)
+        return claims / (moment - max(first, self.started))
+
+    @property
+    def watermark_age(self) -> float | None:
+        return None if self.watermark is None else (now() - self.watermark) / 1e6
+
+    def _note(self, header: Header) -> None:
+        self.revision, self.counts, self.reasons = header.revision, header.counts, header.reasons

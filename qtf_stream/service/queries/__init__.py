@@ -1,0 +1,1 @@
+"""Queries over a copy of the published rows."""

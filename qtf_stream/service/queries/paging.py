@@ -1,0 +1,105 @@
+"""One page of rows in sorted order, in linear time: only the page's own rows are sorted."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from qtf_stream.claims.batch import NO_TIME
+from qtf_stream.model.numeric.arrays import Bools, Floats, Ints
+from qtf_stream.service.encoding import Objects, to_objects
+from qtf_stream.service.errors import bad_request
+from qtf_stream.service.queries.rows import Rows
+
+STRIDE = 199  # one row in so many is sampled, to rule most of them out of an early page
+
+
+class Order(NamedTuple):
+    column: str
+    descending: bool
+
+    @classmethod
+    def parse(cls, sort: str, columns: list[str]) -> "Order":
+        if (column := sort.removeprefix("-")) not in columns:
+            names = ", ".join(columns)
+            raise bad_request(f"sort is {sort!r}; give one of {names}, with - before it to descend")
+        return cls(column, column != sort)
+
+
+def page_of_rows(rows: Rows, slots: Ints, sort: str, offset: int, limit: int) -> Objects:
+    """Nulls come last. A name's rows go by time, and other ties in the order of their slots."""
+    order, end = Order.parse(sort, list(rows.types)), min(offset + limit, len(slots))
+    if end <= offset:
+        return []
+    if len(slots) > 2 * STRIDE * end:
+        (bound,) = _ranked(rows, slots[::STRIDE], order, end - 1, end)
+        slots = slots[_not_after(rows, order, bound)[slots]]
+    return rows.take(_ranked(rows, slots, order, offset, end))
+
+
+def page_of_table(table: pa.Table, sort: str, offset: int, limit: int) -> Objects:
+    """For the few rows of one task."""
+    column, descending = Order.parse(sort, table.column_names)
+    order = pc.sort_indices(table, [(column, "descending" if descending else "ascending")])
+    return to_objects(table.take(order[offset : offset + limit]))
+
+
+def _ranked(rows: Rows, slots: Ints, order: Order, start: int, end: int) -> Ints:
+    """The slots from one rank up to another."""
+    if len(slots) == 1:
+        return slots
+    if order.column != rows.name:
+        keys = _ascending(rows[order.column][slots], order.descending)
+        return slots[_by_number(keys, start, end)]
+    names = rows.names.take(rows["owner"][slots])
+    ties = rows["window_start"][slots] if rows.windowed else slots
+    if order.descending:
+        return slots[_by_name(names, -ties, len(slots) - end, len(slots) - start)[::-1]]
+    return slots[_by_name(names, ties, start, end)]
+
+
+def _not_after(rows: Rows, order: Order, slot: int) -> Bools:
+    """At least the rows that come no later than this one. It copies no column."""
+    if order.column == rows.name:
+        names, compare = rows.names, pc.greater_equal if order.descending else pc.less_equal
+        return rows.owned(compare(names, names[int(rows["owner"][slot])]))
+    cells = rows[order.column]
+    if _is_null(bound := cells[slot]):
+        return ~_is_null(cells) | (np.arange(len(cells)) <= slot)
+    chosen: Bools = cells > bound if order.descending else cells < bound
+    chosen[: slot + 1] |= cells[: slot + 1] == bound
+    return chosen
+
+
+def _is_null(cells: NDArray[Any]) -> Bools:
+    return np.asarray(np.isnan(cells) if cells.dtype.kind == "f" else cells == NO_TIME)
+
+
+def _ascending(cells: NDArray[Any], descending: bool) -> Floats:
+    """Keys that put some cells in the order wanted. Floats hold times exactly until 2255."""
+    keys: Floats = cells.astype(float) * (-1 if descending else 1)
+    keys[_is_null(cells)] = np.inf
+    return keys
+
+
+def _by_number(keys: Floats, start: int, end: int) -> Ints:
+    head = np.partition(keys, end - 1)[:end]
+    low, high = np.partition(head, start)[start], head[-1]
+    band = np.flatnonzero((keys >= low) & (keys <= high))
+    before = np.count_nonzero(head < low)
+    return band[np.argsort(keys[band], kind="stable")[start - before : end - before]]
+
+
+def _by_name(names: pa.Array, ties: Ints, start: int, end: int) -> Ints:
+    low, high = (
+        names[pc.partition_nth_indices(names, pivot=rank)[rank].as_py()]
+        for rank in (start, end - 1)
+    )
+    earlier = pc.less(names, low)
+    band = np.asarray(pc.indices_nonzero(pc.and_not(pc.less_equal(names, high), earlier)))
+    table = pa.table({"name": names.take(band), "tie": ties[band]})
+    order = np.asarray(pc.sort_indices(table, [("name", "ascending"), ("tie", "ascending")]))
+    before = int(earlier.true_count)
+    return np.asarray(band[order[start - before : end - before]])

@@ -1,0 +1,140 @@
+"""Answers to queries, from the board."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from starlette.exceptions import HTTPException
+
+from qtf_stream.claims.batch import TEXT, TIME
+from qtf_stream.model.numeric.arrays import Ints
+from qtf_stream.service.encoding import Objects, to_objects
+from qtf_stream.service.errors import bad_request
+from qtf_stream.service.queries.cache import Board
+from qtf_stream.service.queries.paging import page_of_rows, page_of_table
+from qtf_stream.service.queries.parameters import Query
+from qtf_stream.service.queries.rows import LABELS, Rows
+
+Answer: TypeAlias = dict[str, Any]
+
+# The parameters that filter on a column: that column, and how it compares with the value.
+FILTERS = {
+    "done": ("done", np.equal),
+    "final": ("final", np.equal),
+    "since": ("window_start", np.greater_equal),
+    "until": ("window_start", np.less),
+    "window_start": ("window_start", np.equal),
+}
+
+
+def truths(board: Board, query: Query) -> Answer:
+    rows = board.tables["truths"]
+    if rows.windowed and query["latest"]:
+        slots = _matching(rows, query)
+        slots = slots[rows.newest(rows["live"])[slots]]
+    else:
+        slots = _retained(board, query)
+    return _page(rows, _filtered(rows, slots, query), query)
+
+
+def abilities(board: Board, query: Query) -> Answer:
+    rows = board.tables["abilities"]
+    slots = _matching(rows, query)
+    if flag := query["flag"]:
+        codes = rows["flag"][slots]
+        slots = slots[~np.isnan(codes) if flag == "any" else codes == LABELS["flag"].index(flag)]
+    return _page(rows, slots, query)
+
+
+def rejects(board: Board, query: Query) -> Answer:
+    if not board.rejects.parts:
+        return {"total": 0, "rows": []}
+    table = pa.concat_tables(board.rejects.parts)
+    end = max(len(table) - query["offset"], 0)
+    return {"total": len(table), "rows": to_objects(table[:end][-query["limit"] :])[::-1]}
+
+
+def claims(board: Board, query: Query, held: pa.Table) -> Answer:
+    """`held` has the task's claims that the engine holds."""
+    rows, slots = board.tables["truths"], _retained(board, query)
+    if rows.windowed and query["since"] is not None:
+        slots = slots[rows["window_end"][slots] > query["since"]]
+    table = _claims_on(board, slots, query["task"], held)
+    for name, compare in (("since", pc.greater_equal), ("until", pc.less)):
+        if query[name] is not None:
+            table = table.filter(compare(table["time"], pa.scalar(query[name], TIME)))
+    return {"total": len(table), "rows": _claims_page(table, query)}
+
+
+def explanation(board: Board, query: Query, held: pa.Table) -> Answer:
+    rows = board.tables["truths"]
+    if not len(slots := _filtered(rows, _retained(board, query), query)):
+        where = "" if query["window_start"] is None else " in that window"
+        raise HTTPException(404, f"{query['task']!r} has no row{where}; see /api/truths")
+    if rows.windowed:
+        slots = slots[[np.argmax(rows["window_start"][slots])]]
+    (row,), table = rows.take(slots), _claims_on(board, slots, query["task"], held)
+    return {"row": row, "total": len(table), "claims": _claims_page(table, query)}
+
+
+def _retained(board: Board, query: Query) -> Ints:
+    """The matching truths that have not expired. A place that is asked for has its newest."""
+    rows = board.tables["truths"]
+    slots = _matching(rows, query)
+    if not (rows.windowed and len(slots)):
+        return slots
+    ends = rows["window_end"][slots]
+    return slots[
+        ends > (board.horizon if query["task"] is None else min(board.horizon, ends.max() - 1))
+    ]
+
+
+def _matching(rows: Rows, query: Query) -> Ints:
+    """The slots of the rows with the names that are asked for."""
+    if (name := query[rows.name]) is None:
+        slots = np.flatnonzero(rows["live"])
+    else:
+        slots = rows.named(name)
+        slots = slots[rows["live"][slots]]
+    if text := query.get("search"):
+        # This is faster than Arrow's own `ignore_case`, which runs a regular expression.
+        found = pc.match_substring(pc.utf8_lower(rows.names), pc.utf8_lower(text).as_py())
+        slots = slots[rows.owned(found)[slots]]
+    return slots
+
+
+def _filtered(rows: Rows, slots: Ints, query: Query) -> Ints:
+    for name, (column, compare) in FILTERS.items():
+        if query.get(name) is None:
+            continue
+        if column not in rows.types:
+            flag = "--target-width" if column == "done" else "--window"
+            raise bad_request(f"{name} needs a run with {flag}; leave it out")
+        slots = slots[compare(rows[column][slots], query[name])]
+    return slots
+
+
+def _page(rows: Rows, slots: Ints, query: Query) -> Answer:
+    page = page_of_rows(rows, slots, query["sort"], query["offset"], query["limit"])
+    return {"total": len(slots), "rows": page}
+
+
+def _claims_page(table: pa.Table, query: Query) -> Objects:
+    return page_of_table(table, query["sort"], query["offset"], query["limit"])
+
+
+def _claims_on(board: Board, slots: Ints, task: str, held: pa.Table) -> pa.Table:
+    """The claims on these rows of one task."""
+    if not ((rows := board.tables["truths"]).windowed and len(slots)):
+        return held if len(slots) else held[:0]
+    starts, tables = rows["window_start"][slots], []
+    for part in board.final_claims.parts:
+        windows = part["window_start"]
+        if windows[0].value <= starts.max() and windows[-1].value >= starts.min():
+            tables.append(part.filter(pc.equal(part["task"], pa.scalar(task, TEXT))))
+    finals = pa.concat_tables([held[:0], *tables])
+    # A young engine holds final windows too, but its fit of them has moved on from their rows.
+    held = held.filter(pc.invert(pc.is_in(held["window_start"], pc.unique(finals["window_start"]))))
+    table = pa.concat_tables([finals, held])
+    return table.filter(pc.is_in(table["window_start"], pa.array(starts, TIME)))

@@ -1,0 +1,91 @@
+"""Rows that are kept on disk alone: final windows, and claims that are waiting to be sorted."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtf_stream.claims.batch import NO_TIME, Tables
+from qtf_stream.model.numeric.arrays import Ints
+from qtf_stream.state.database import Database, pack
+
+FINALS, UNSORTED = "finals", "unsorted"
+BLOCK = 8192  # rows; sorting holds one block of each run, and expiry drops whole blocks
+CRUMB, MOST_CRUMBS = 1000, 200  # parts with fewer rows are merged when there are so many
+
+
+class Shelf:
+    """In the state's database or, with no state, in a temporary one that goes with the process."""
+
+    def __init__(self, db: Database | None = None) -> None:
+        self._given = db
+        self.horizon: int = db.facts("shelf").get("horizon", NO_TIME) if db else NO_TIME
+
+    @property
+    def db(self) -> Database:
+        self._given = self._given or Database(None, create=True)
+        return self._given
+
+    def keep(self, revision: int, changes: Tables) -> Tables:
+        """Store what belongs here, and return what belongs in the log.
+
+        Final rows are in both, so the log knows each key's last. UNSORTED as None clears those.
+        """
+        rest = dict(changes)
+        if "truths" in rest and "final" in (truths := rest["truths"]).column_names:
+            self._keep_finals(revision, truths.filter(truths["final"]))
+        if UNSORTED in rest and rest[UNSORTED] is None:
+            self.db.drop([UNSORTED])
+        for block in _blocks(rest.pop(UNSORTED, None)):
+            self.db.append(UNSORTED, revision, pack(block), block["order"][0].as_py())
+        return rest
+
+    def finals(self) -> Iterator[pa.Table]:
+        """In order of time, as changed rows."""
+        for rows in self.db.by_time(FINALS) if self._given else ():
+            yield rows.filter(_ends(rows) > self.horizon)
+
+    def with_finals(self, truths: pa.Table) -> pa.Table | pa.RecordBatchReader:
+        """The final rows and then these open ones. They are read as they are wanted."""
+        if "final" not in truths.column_names:
+            return truths
+        finals = (rows.drop_columns("deleted") for rows in self.finals())
+        tables = chain(finals, [truths.filter(pc.invert(truths["final"]))])
+        batches = (batch for table in tables for batch in table.to_batches())
+        return pa.RecordBatchReader.from_batches(truths.schema, batches)
+
+    def unsorted(self) -> Iterator[pa.Table]:
+        """Blocks of sorted rows, in order of their first."""
+        return self.db.by_time(UNSORTED) if self._given else iter(())
+
+    def maintain(self, revision: int) -> None:
+        """Drop the windows that ended by the horizon. Every destination must be up to date."""
+        if not self._given:
+            return
+        with self.db.transaction():
+            if self.horizon > self.db.facts("shelf").get("horizon", NO_TIME):
+                self.db.put_facts("shelf", {"horizon": self.horizon})
+                self.db.expire(FINALS, self.horizon, None)
+            if crumbs := self.db.take_small(FINALS, CRUMB, MOST_CRUMBS):
+                self._keep_finals(revision, pa.concat_tables(crumbs))
+
+    def copy(self, other: "Shelf", revision: int) -> None:
+        """Add another's rows."""
+        for rows in other.finals():
+            self._keep_finals(revision, rows)
+        for rows in other.unsorted():
+            self.keep(revision, {UNSORTED: rows})
+
+    def _keep_finals(self, revision: int, rows: pa.Table) -> None:
+        for block in _blocks(rows.sort_by("window_start")):
+            self.db.append(FINALS, revision, pack(block), int(_ends(block)[-1]))
+
+
+def _blocks(rows: pa.Table | None) -> Iterable[pa.Table]:
+    return (rows.slice(start, BLOCK) for start in range(0, len(rows), BLOCK)) if rows else ()
+
+
+def _ends(rows: pa.Table) -> Ints:
+    return np.asarray(rows["window_end"].cast(pa.int64()))

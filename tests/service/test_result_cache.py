@@ -1,0 +1,134 @@
+"""The served rows: pages against a plain sort, and the bounds on what is kept."""
+
+import asyncio
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from qtf_stream.claims.batch import NO_TIME, REJECTS, schema_of
+from qtf_stream.service.http.routes import ROUTES
+from qtf_stream.service.queries import cache as boards
+from qtf_stream.service.queries import events, executor, paging, views
+from qtf_stream.service.queries.cache import Board, Commit
+from qtf_stream.service.queries.parameters import read_query
+from qtf_stream.service.queries.recent import Recent
+
+SECOND = 1_000_000
+
+
+def empty_board():
+    schemas = {name: schema_of(name, windowed=True) for name in ("truths", "abilities")}
+    return Board(1, 0, {n: s.empty_table().drop_columns("deleted") for n, s in schemas.items()})
+
+
+def publish(board, tasks, windows, truth=0.0, final=True, deleted=False, time=1):
+    tasks, starts, truth = np.broadcast_arrays(tasks, np.multiply(windows, SECOND), truth)
+    numbers = dict.fromkeys(("truth", "lower", "upper"), pa.array(truth, from_pandas=True))
+    same = {"claims": 1, "final": final, "deleted": deleted}
+    columns = {"task": tasks.tolist(), "window_start": starts, "window_end": starts + SECOND}
+    columns |= numbers | {name: [value] * len(tasks) for name, value in same.items()}
+    truths = pa.table(columns, schema=schema_of("truths", windowed=True))
+    board.apply(Commit(board.revision + 1, time, {"truths": truths}, []))
+
+
+def query(**given):
+    return read_query([(k, str(v)) for k, v in given.items()], ROUTES["/api/truths"].parameters)
+
+
+def rows(board, **given):
+    return views.truths(board, query(**given))["rows"]
+
+
+@pytest.mark.parametrize("nulls", [0.1, 0.99])
+@pytest.mark.parametrize("column", ["task", "truth", "claims", "updated", "final"])
+def test_every_page_is_a_slice_of_the_sorted_rows(monkeypatch, column, nulls):
+    monkeypatch.setattr(paging, "STRIDE", 7)
+    rng, board = np.random.default_rng(0), empty_board()
+    for window in rng.permutation(30):
+        truth = np.where(rng.random(20) < nulls, np.nan, rng.integers(-5, 5, 20))
+        time = NO_TIME if rng.random() < nulls else int(rng.integers(5)) * SECOND
+        publish(board, rng.choice(list("aAbéz01"), 20) + "x", window, truth, window < 20, time=time)
+    everything = board.tables["truths"].take(np.arange(len(board.tables["truths"])))
+    if column == "task":
+        everything.sort(key=lambda row: row["window_start"])
+
+    def known(row):
+        return row[column] is not None and row[column] == row[column]
+
+    def keys(found):
+        return [(row["task"], row["window_start"]) for row in found]
+
+    for sign in ("", "-"):
+        wanted = sorted(filter(known, everything), key=lambda r: r[column], reverse=bool(sign))
+        wanted = keys(wanted + [row for row in everything if not known(row)])
+        for offset, limit in [(0, 1), (0, 10), (3, 7), (100, 50), (190, 100), (0, 1000)]:
+            page = rows(board, sort=sign + column, offset=offset, limit=limit)
+            assert keys(page) == wanted[offset : offset + limit]
+
+
+def test_history_is_bounded_and_each_place_keeps_its_newest(monkeypatch):
+    monkeypatch.setattr(boards, "FINAL_ROWS", 100)
+    monkeypatch.setattr(boards, "SLACK", 10)
+    board = empty_board()
+    publish(board, ["withdrawn", "quiet"], 0)
+    publish(board, ["withdrawn"], 0, deleted=True)
+    publish(board, ["quiet"], 1, final=False)
+    for window in range(300):
+        publish(board, ["a", "b", "c"], window, truth=float(window))
+        assert len(board.tables["truths"]) < 175
+    assert board.tables["truths"].names.to_pylist() == ["quiet", "a", "b", "c"]
+    history = [row["truth"] for row in rows(board, task="b")]
+    assert len(history) > 33 and history == list(range(300 - len(history), 300))
+    publish(board, ["quiet"], 1, deleted=True)
+    newest = {row["task"]: row["window_start"][-6:] for row in rows(board, latest="true")}
+    assert newest == {"a": "04:59Z", "b": "04:59Z", "c": "04:59Z", "quiet": "00:00Z"}
+
+
+def test_recent_rows_are_the_newest_that_fit():
+    recent, count = Recent(8000), 0
+    for size in [1] * 1500 + [5000, 3, 700]:
+        recent.add(pa.table({"n": np.arange(count, count := count + size)}))
+        assert sum(part.get_total_buffer_size() for part in recent.parts) <= 8200
+        assert len(recent.parts) < 25
+    kept = pa.concat_tables(recent.parts)["n"].to_pylist()
+    assert len(kept) >= 700 and kept == list(range(count - len(kept), count))
+
+
+def test_a_flood_of_long_rejects_is_cut_down():
+    board, cells = (
+        empty_board(),
+        [[str(k) for k in range(3000)], ["why"] * 3000, ["é" * 5000] * 3000],
+    )
+    board.apply(Commit(1, 1, {"rejects": pa.table(cells, schema=REJECTS)}, []))
+    answer = views.rejects(board, {"offset": 0, "limit": 1})
+    assert answer["total"] <= 1000
+    assert [(row["origin"], len(row["record"])) for row in answer["rows"]] == [("2999", 1000)]
+
+
+def test_a_listener_who_falls_behind_is_told_to_refetch():
+    board = empty_board()
+    for window in range(events.COMMITS + 1):
+        publish(board, ["a"], window)
+
+    async def first_after(revision):
+        stream = board.events.stream(f"1-{revision}")
+        return [await anext(stream), await anext(stream)][1]
+
+    assert asyncio.run(first_after(0)).startswith(b"id: 1-129\nevent: refetch")
+    assert asyncio.run(first_after(1)).startswith(b"id: 1-2\nevent: changes")
+
+
+@pytest.mark.parametrize(("cheap", "revision"), [(1000, 1), (-1000, 0)])
+def test_only_a_costly_answer_outlives_its_revision(monkeypatch, cheap, revision):
+    monkeypatch.setattr(executor, "CHEAP_SECONDS", cheap)
+    monkeypatch.setattr(executor, "STALEST_SECONDS", 1000)
+    reader = executor.Desk(empty_board())
+
+    async def read_twice():
+        await reader.read(views.truths, query())
+        reader.post(lambda: publish(reader.board, ["a"], 0))
+        return await reader.read(views.truths, query())
+
+    assert f'"revision":{revision},"total":{revision}'.encode() in asyncio.run(read_twice())
+    reader.close()
