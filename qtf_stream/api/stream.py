@@ -13,7 +13,7 @@ from qtf_stream.api.frames import open_claims, to_frame, to_options
 from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
 from qtf_stream.claims.reader import NO_REJECTS
 from qtf_stream.engine.durations import now, to_micros
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Duration
 from qtf_stream.engine.results import tables
 from qtf_stream.engine.results.decisions import decide
@@ -21,7 +21,7 @@ from qtf_stream.engine.screening import admit
 from qtf_stream.model.numeric.arrays import Bools
 from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
-from qtf_stream.state.spill import Shelf
+from qtf_stream.state.spill import SpillStore
 
 
 class Changes:
@@ -90,16 +90,16 @@ class Engine:
             half_life=half_life,
             target_width=target_width,
         )
-        self._core, self._shelf = Core(options.for_stream()), Shelf()
+        self._estimator, self._shelf = Estimator(options.for_stream()), SpillStore()
         self._retain = None if retain is None else to_micros("retain", retain)
         self._heard = now()  # when it was last given rows
-        self._header = Header(settings=self._core.options.settings)
+        self._header = Header(settings=self._estimator.options.settings)
         self._positions: dict[str, Any] = {}  # a command's, if the state was loaded from one
 
     @property
     def method(self) -> str:
         """The method in force: under `auto`, the one that it has picked so far."""
-        return self._core.method
+        return self._estimator.method
 
     def update(self, claims: pd.DataFrame | pa.Table) -> Changes:
         """Add claims, and iterate on what they change.
@@ -109,7 +109,7 @@ class Engine:
         silence since the last rows close windows.
         """
         reader, records = open_claims(claims)
-        batch, rejects = reader.claims(records, self._core.accepts_negative, self._screen)
+        batch, rejects = reader.claims(records, self._estimator.accepts_negative, self._screen)
         return self._apply(batch, rejects)
 
     def retract(self, claims: pd.DataFrame | pa.Table) -> Changes:
@@ -123,52 +123,52 @@ class Engine:
 
     def settle(self) -> Changes:
         """Iterate to the answer that `fit` gives for the same claims. It costs as much."""
-        return self._keep(self._core.settle())
+        return self._keep(self._estimator.settle())
 
     def finalize(self) -> Changes:
         """Settle, and make every window so far final, as at the end of the input."""
-        return self._keep(self._core.settle(watermark=END_OF_TIME))
+        return self._keep(self._estimator.settle(watermark=END_OF_TIME))
 
     def truths(self) -> pd.DataFrame:
         """Each task's last published row."""
-        return self._decided(pa.table(self._shelf.with_finals(self._core.results()["truths"])))
+        return self._decided(pa.table(self._shelf.with_finals(self._estimator.results()["truths"])))
 
     def abilities(self) -> pd.DataFrame:
         """Each named worker's last published row."""
-        return to_frame(self._core.results()["abilities"])
+        return to_frame(self._estimator.results()["abilities"])
 
     def latest(self) -> pd.DataFrame:
         """The newest row for each task. Without windows, this is `truths()`."""
-        return self._decided(tables.latest(self._core.book))
+        return self._decided(tables.latest(self._estimator.book))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the engine to a folder, as `qtf run --state` does, replacing any state there."""
         with closing(Journal(Path(path))) as journal:
-            journal.replace(self._core, self._header, self._positions, self._shelf)
+            journal.replace(self._estimator, self._header, self._positions, self._shelf)
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, retain: Duration | None = None) -> Self:
         """The engine that `save` or `qtf run --state` left in a folder."""
         engine = cls(retain=retain)
         with closing(Journal(Path(path), create=False)) as journal:
-            engine._core = journal.engine()
+            engine._estimator = journal.engine()
             engine._header, engine._positions = journal.header, journal.positions
             engine._shelf.copy(journal.shelf, 0)
         return engine
 
     def _decided(self, truths: pa.Table) -> pd.DataFrame:
-        return to_frame(decide({"truths": truths}, self._core.options)["truths"])
+        return to_frame(decide({"truths": truths}, self._estimator.options)["truths"])
 
     def _screen(self, batch: ClaimBatch) -> tuple[ClaimBatch, dict[str, Bools]]:
-        return admit(self._core.book, batch, in_turn=True)
+        return admit(self._estimator.book, batch, in_turn=True)
 
     def _apply(self, batch: ClaimBatch, rejects: pa.Table) -> Changes:
-        book, before = self._core.book, self._core.book.outcomes()
+        book, before = self._estimator.book, self._estimator.book.outcomes()
         newest = int(batch.time[~batch.retract].max(initial=book.store.counts["newest"]))
         silence = now() - self._heard
         if len(batch) or len(rejects):
             self._heard, silence = now(), 0
-        changes = self._core.update(batch, min(newest + silence, now()))
+        changes = self._estimator.update(batch, min(newest + silence, now()))
         counts = self._header.counts  # for the summary, should a command carry on from here
         for name, count in book.outcomes().items():
             counts[name] = counts.get(name, 0) + count - before[name]
@@ -176,10 +176,12 @@ class Engine:
         return self._keep(changes, rejects)
 
     def _keep(self, changes: Tables, rejects: pa.Table = NO_REJECTS) -> Changes:
-        if (frontier := self._core.book.frontier) != self._header.frontier and frontier is not None:
+        if (
+            frontier := self._estimator.book.frontier
+        ) != self._header.frontier and frontier is not None:
             self._header.frontier = frontier
             self._shelf.keep(0, changes)
             if self._retain:
                 self._shelf.horizon = frontier - self._retain
             self._shelf.maintain(0)
-        return Changes(decide(changes, self._core.options), rejects)
+        return Changes(decide(changes, self._estimator.options), rejects)

@@ -12,7 +12,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.presence import Presence
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.records.mapping import Mapping
-from qtf_stream.claims.validation import Verdict, validate
+from qtf_stream.claims.validation import ValidationResult, validate
 
 NO_REJECTS = REJECTS.empty_table()
 
@@ -76,7 +76,9 @@ class Reader:
             for reason, count in self.rejected.most_common()
         ]
 
-    def _sort(self, verdict: Verdict, screen: Screen | None) -> tuple[ClaimBatch, pa.Table]:
+    def _sort(
+        self, verdict: ValidationResult, screen: Screen | None
+    ) -> tuple[ClaimBatch, pa.Table]:
         rows, batch, wanted, problems, _ = verdict
         if not self._cli:  # where there are no flags to pass
             problems = {reason.partition("; pass --")[0]: at for reason, at in problems.items()}

@@ -28,7 +28,7 @@ SHIFTED = "time is in an hour that a change of the clocks skips or repeats; give
 NEGATIVE = "value is negative, and the model is multiplicative"
 
 
-class Verdict(NamedTuple):
+class ValidationResult(NamedTuple):
     rows: Records
     claims: ClaimBatch  # one for each row, valid or not
     wanted: Mask  # not filtered out
@@ -36,7 +36,9 @@ class Verdict(NamedTuple):
     doubt: str | None  # about a cell that has two meanings, if any has
 
 
-def validate(records: Records, given: Mapping, retracting: bool, accepts_negative: bool) -> Verdict:
+def validate(
+    records: Records, given: Mapping, retracting: bool, accepts_negative: bool
+) -> ValidationResult:
     rows, mapping = shape(records, given)
     size = len(rows)
 
@@ -100,7 +102,7 @@ def validate(records: Records, given: Mapping, retracting: bool, accepts_negativ
         "time", raw_time, time.doubtful & counted, rows
     )
     claims = ClaimBatch(task, worker, value, time.micros, retract, claim_id, rows.partitions)
-    return Verdict(rows, claims, wanted, problems, doubt)
+    return ValidationResult(rows, claims, wanted, problems, doubt)
 
 
 def _too_long(names: pa.LargeStringArray) -> Mask:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from qtf_stream.cli.console import plural, progress_bar, say
 from qtf_stream.cli.flags import Flags, to_mapping
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.protocols import Explainer
@@ -13,7 +13,7 @@ from qtf_stream.state.journal import Journal
 
 
 def open_engine(
-    stack: ExitStack, options: Options, flags: Flags, kind: type[Core] = Core
+    stack: ExitStack, options: Options, flags: Flags, kind: type[Estimator] = Estimator
 ) -> tuple[Explainer, Journal | None]:
     """A cluster always has a journal, to go back to when it loses a worker."""
     state, address = flags.get("state"), flags["cluster"]
@@ -32,7 +32,7 @@ def open_engine(
     return engine, journal
 
 
-def _cluster(stack: ExitStack, journal: Journal, flags: Flags, kind: type[Core]) -> Explainer:
+def _cluster(stack: ExitStack, journal: Journal, flags: Flags, kind: type[Estimator]) -> Explainer:
     from qtf_stream.cluster.hosts import connected
     from qtf_stream.cluster.processor import Cluster
     from qtf_stream.cluster.shards import Shards

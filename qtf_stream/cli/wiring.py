@@ -19,12 +19,12 @@ from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.side_tables import Answers, for_answers, tidied, to_answers
 from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.feed import Plan
 from qtf_stream.pipeline.processors import ClaimList
-from qtf_stream.pipeline.protocols import Manner, Observer, Processor, Sink, Source, Watcher
+from qtf_stream.pipeline.protocols import Observer, Processor, RunContext, Sink, Source, Watcher
 from qtf_stream.pipeline.runner import Pipeline
 from qtf_stream.pipeline.sources import Sources
 from qtf_stream.state.journal import Journal
@@ -37,8 +37,8 @@ RESULTS = ("truths", "abilities", "rejects")
 GROUP = "qtf-stream"
 
 
-def to_manner(flags: Flags) -> Manner:
-    return Manner(flags.get("follow", False), bool(flags.get("window")), flags["timeout"])
+def to_context(flags: Flags) -> RunContext:
+    return RunContext(flags.get("follow", False), bool(flags.get("window")), flags["timeout"])
 
 
 def to_options(flags: Flags) -> Options:
@@ -51,26 +51,26 @@ def to_options(flags: Flags) -> Options:
 def run_pipeline(
     processor: Processor,
     flags: Flags,
-    manner: Manner | None = None,
+    context: RunContext | None = None,
     journal: Journal | None = None,
     plan: Plan | None = None,
     observer: Observer | None = None,
     watcher: Watcher | None = None,
 ) -> None:
-    manner, plan, book = manner or to_manner(flags), plan or Plan(), processor.book
-    reader = Reader(to_mapping(flags), service=manner.follow)
-    source = flags.get("feed") or _source(flags, manner)  # the demo brings its own
+    context, plan, book = context or to_context(flags), plan or Plan(), processor.book
+    reader = Reader(to_mapping(flags), service=context.follow)
+    source = flags.get("feed") or _source(flags, context)  # the demo brings its own
     listing = type(processor) is ClaimList
     live = (
-        (lambda: (book.clock, plan.horizon(book.clock))) if manner.follow or plan.replay else None
+        (lambda: (book.clock, plan.horizon(book.clock))) if context.follow or plan.replay else None
     )
     try:
         with ExitStack() as stack:
             sinks = open_sinks(
-                stack, flags, manner, ["claims"] if listing else RESULTS, journal, live
+                stack, flags, context, ["claims"] if listing else RESULTS, journal, live
             )
             progress = stack.enter_context(progress_bar(STDIO in sinks and sys.stdout.isatty()))
-            if isinstance(processor, Core):
+            if isinstance(processor, Estimator):
                 warm_up(book.options)
             # A batch is many small objects, and each collection would scan every library too.
             gc.freeze()
@@ -78,7 +78,7 @@ def run_pipeline(
             pipeline = Pipeline(
                 reader, processor, sinks, journal, plan, flags["batch_size"], observer, watcher
             )
-            summary = pipeline.run(source, manner.stop, progress)
+            summary = pipeline.run(source, context.stop, progress)
     except InputError:
         if journal and journal.is_new and not reader.proven:
             journal.discard()  # or it would hold the user to the mistaken flags
@@ -91,7 +91,7 @@ def run_pipeline(
 def open_sinks(
     stack: ExitStack,
     flags: Flags,
-    manner: Manner,
+    context: RunContext,
     tables: Sequence[str],
     journal: Journal | None,
     live: Ages | None = None,
@@ -108,7 +108,7 @@ def open_sinks(
         elif is_url(place):
             from qtf_connectors.kafka.sink import KafkaSink
 
-            sinks[name] = KafkaSink(_link(place, flags, manner), tables)
+            sinks[name] = KafkaSink(_link(place, flags, context), tables)
         else:
             rejects = journal.rejects(name) if journal else ()
             sinks[name] = FolderSink(folder, flags["format"], live, rejects)
@@ -119,13 +119,13 @@ def open_sinks(
 def read_claims(flags: Flags) -> pa.Table:
     """The claims that count, in memory."""
     reader, listing = Reader(to_mapping(flags)), ClaimList(Options(repeats=flags["repeats"]))
-    manner = to_manner(flags)
+    context = to_context(flags)
     source, pipeline = (
-        _source(flags | {"out": ()}, manner),
+        _source(flags | {"out": ()}, context),
         Pipeline(reader, listing, {}, None, Plan(), flags["batch_size"]),
     )
     with progress_bar(beside_stdout=False) as progress:
-        summary = pipeline.run(source, manner.stop, progress)
+        summary = pipeline.run(source, context.stop, progress)
     summarise(summary, reader.explain_rejects())
     return listing.results()["claims"]
 
@@ -133,7 +133,7 @@ def read_claims(flags: Flags) -> pa.Table:
 def read_answers(path: str, window: int = 0, flags: Flags | None = None) -> Answers:
     """A file of tasks and truths, in any format that claims may have."""
     mapping = for_answers(flags or {}, timed=bool(window))
-    deliveries = FileSource([path], Manner(), (), mapping).deliveries(BATCH_SIZE, {})
+    deliveries = FileSource([path], RunContext(), (), mapping).deliveries(BATCH_SIZE, {})
     answers = to_answers((tidied(d.records, mapping) for d in deliveries if d.records), window)
     if not answers:
         raise InputError(f"{path} has no answers; give it rows with a task and a truth")
@@ -148,33 +148,33 @@ def _folders(places: Sequence[str]) -> list[Path]:
     return [Path(place).expanduser() for place in places if place != STDIO and not is_url(place)]
 
 
-def _source(flags: Flags, manner: Manner) -> Source:
+def _source(flags: Flags, context: RunContext) -> Source:
     places = list(dict.fromkeys(flags["source"]))
     excluded = _folders([*flags["out"], *filter(None, map(flags.get, ("state", "known", "truth")))])
     sources: list[Source] = []
     topics: list[str] = []
     for local, run in groupby(places, lambda place: place != STDIO and not is_url(place)):
         if local:
-            sources.append(FileSource(list(run), manner, excluded, to_mapping(flags)))
+            sources.append(FileSource(list(run), context, excluded, to_mapping(flags)))
         for place in () if local else run:
             if place == STDIO:
                 sources.append(StdinSource(to_mapping(flags)))
                 continue
             from qtf_connectors.kafka.source import KafkaSource
 
-            link = _link(place, flags, manner)
+            link = _link(place, flags, context)
             if link.address.topic in topics:
                 raise InputError(f"two sources are topics called {link.address.topic}; give one")
             topics.append(link.address.topic)
             # A run that only looks at a topic must not move the service's group.
-            service = flags.get("state") or manner.follow
+            service = flags.get("state") or context.follow
             group = link.settings.get("group_id", GROUP if service else None)
             sources.append(KafkaSource(link, group, flags.get("skip_lost", False)))
-    return Sources(sources, manner.follow)
+    return Sources(sources, context.follow)
 
 
-def _link(url: str, flags: Flags, manner: Manner) -> "Link":
+def _link(url: str, flags: Flags, context: RunContext) -> "Link":
     from qtf_connectors.kafka.link import Link
     from qtf_connectors.kafka.settings import Address, client_settings
 
-    return Link(Address.parse(url), client_settings(flags["kafka"]), manner)
+    return Link(Address.parse(url), client_settings(flags["kafka"]), context)

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, cast
 
 from qtf_stream.cluster.shard import Shard, Status
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.peers import Part, Peers, Whole
 from qtf_stream.engine.warmup import warm_up
@@ -62,7 +62,7 @@ class Actor:
     """Messages are pickled here, as Dask would take tuples and lists apart."""
 
     def __init__(self, number: int, setting: bytes) -> None:
-        kind, options = cast(tuple[type[Core], Options], pickle.loads(setting))
+        kind, options = cast(tuple[type[Estimator], Options], pickle.loads(setting))
         warm_up(options)
         relay = self._relay = Relay(number)
         self._shard, self._paused = Shard(kind, options, relay), False

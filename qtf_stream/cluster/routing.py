@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.cells.columns import is_empty
-from qtf_stream.engine.store.ids import Vocabulary, digest
+from qtf_stream.engine.store.ids import IdEncoder, digest
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.model.sums import NAMES
@@ -36,7 +36,7 @@ def split_batch(
     """
     homes, leaving = shard_of(batch.task, shards), np.full(len(batch), NONE)
     if holders is not None and batch.id is not None:
-        ids = Vocabulary().encode(batch.id)
+        ids = IdEncoder().encode(batch.id)
         order = np.argsort(ids, kind="stable")
         again = ids[order[1:]] == ids[order[:-1]]
         holders = holders.copy()

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.peers import Peers
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.state import evicted
-from qtf_stream.state.restore import CoreMemory
+from qtf_stream.state.restore import RestorableEstimator
 
 PAGE_ROWS = 100_000
 EXPLAINED = "explained"
@@ -26,10 +26,10 @@ class Status(NamedTuple):
     accepts_negative: bool
 
 
-class Shard(CoreMemory):
+class Shard(RestorableEstimator):
     """Tables are not returned but left in an outbox, which is read a page at a time."""
 
-    def __init__(self, kind: type[Core], options: Options, peers: Peers) -> None:
+    def __init__(self, kind: type[Estimator], options: Options, peers: Peers) -> None:
         super().__init__(kind(options, peers))
         self.on_sweep: Callable[[int], None] | None = None
         self._outbox: list[tuple[str, pa.Table]] = []

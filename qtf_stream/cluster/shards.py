@@ -11,10 +11,10 @@ from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.cluster import routing
 from qtf_stream.cluster.hosts import Hosts, LostError
 from qtf_stream.cluster.lockstep import Lockstep
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.peers import add_counts
-from qtf_stream.engine.store.claim_store import ABSENT, ClaimBook
+from qtf_stream.engine.store.claim_store import ABSENT, ClaimStore
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.model.numeric.arrays import Ints, Row
 from qtf_stream.state.journal import Journal
@@ -28,10 +28,10 @@ log = logging.getLogger("qtf")
 
 
 class Shards:
-    def __init__(self, hosts: Hosts, journal: Journal, kind: type[Core]) -> None:
+    def __init__(self, hosts: Hosts, journal: Journal, kind: type[Estimator]) -> None:
         options = journal.options()
         self.calls = Lockstep(hosts)
-        self.book: ClaimBook = _Book(options, self)
+        self.book: ClaimStore = _Book(options, self)
         self._journal, self._setting, self._whole = journal, (kind, options), False
         self.safely(lambda: None)
 
@@ -98,7 +98,7 @@ class Shards:
         self.safely(lambda: self.calls.all("compact"))
 
 
-class _Book(ClaimBook):
+class _Book(ClaimStore):
     """The coordinator's. It holds no claim: only the counts that the pipeline reads."""
 
     def __init__(self, options: Options, shards: Shards) -> None:

@@ -13,13 +13,13 @@ from qtf_stream.engine.results import explain, tables
 from qtf_stream.engine.solver import iterate
 from qtf_stream.engine.solver.allreduce import Sharing
 from qtf_stream.engine.solver.known import Known
-from qtf_stream.engine.solver.selection import Chooser
+from qtf_stream.engine.solver.selection import Selector
 from qtf_stream.engine.solver.sweep import Sweeper
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.queues import length, push_each
 from qtf_stream.engine.windows import decay, eviction
 from qtf_stream.engine.windows.lifecycle import Timeline
-from qtf_stream.model.hyperparameters import Choices
+from qtf_stream.model.hyperparameters import Hyperparameters
 from qtf_stream.model.intervals import quantiles
 from qtf_stream.model.numeric.arrays import Ints
 
@@ -30,7 +30,7 @@ BUDGET_PER_ROW = 50
 RENEWALS = 8  # of the windows' priors, in a refit
 
 
-class Core:
+class Estimator:
     """What `Engine`, `fit` and the pipeline drive. Its tables are Arrow.
 
     A `watermark` is the event time before which no more claims are expected.
@@ -39,13 +39,13 @@ class Core:
     retires = True
 
     def __init__(self, options: Options, peers: Peers | None = None) -> None:
-        self.options, self.book = options, ClaimBook(options, peers)
+        self.options, self.book = options, ClaimStore(options, peers)
         crowd = self.book.store.crowd
         crowd["robust"], crowd["smooth"] = options.robust, options.smoothing
         crowd["low"], crowd["high"] = options.limits
         crowd["half_life"] = options.micros.half_life
         crowd["target_width"] = options.target_width or 0.0
-        self.chooser, self.timeline = Chooser(self.book), Timeline(self.book)
+        self.chooser, self.timeline = Selector(self.book), Timeline(self.book)
         self.iterations, self.converged = 0, True  # of the last full fit
         self.settled = True
         self.on_final: Callable[[pa.Table], None] | None = None  # is given their explanation
@@ -54,7 +54,7 @@ class Core:
         self._known = Known(options, self._quantiles, self._sharing)
 
     @property
-    def choices(self) -> Choices:
+    def choices(self) -> Hyperparameters:
         return self.chooser.choices
 
     @property
@@ -181,7 +181,7 @@ class Core:
 
     def _refit(
         self,
-        choices: Choices,
+        choices: Hyperparameters,
         stopping: iterate.Stopping | None = None,
         on_sweep: iterate.OnSweep | None = None,
     ) -> None:

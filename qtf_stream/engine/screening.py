@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch
 from qtf_stream.claims.cells.columns import is_empty
 from qtf_stream.engine.durations import now
-from qtf_stream.engine.store.claim_store import ABSENT, ClaimBook
+from qtf_stream.engine.store.claim_store import ABSENT, ClaimStore
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.model.numeric.arrays import Bools
 
@@ -19,7 +19,9 @@ LATE_CORRECTION = "late: it corrects a claim in a final window"
 UNMATCHED = "late or unknown: no claim in an open window has this id"
 
 
-def admit(book: ClaimBook, batch: ClaimBatch, in_turn: bool) -> tuple[ClaimBatch, dict[str, Bools]]:
+def admit(
+    book: ClaimStore, batch: ClaimBatch, in_turn: bool
+) -> tuple[ClaimBatch, dict[str, Bools]]:
     """A `Screen`. Rows are `in_turn` unless earlier ones are waiting to be sorted."""
     options, micros = book.options, book.options.micros
     refused: dict[str, Bools] = {}
@@ -39,7 +41,7 @@ def admit(book: ClaimBook, batch: ClaimBatch, in_turn: bool) -> tuple[ClaimBatch
     return batch, {reason: rows for reason, rows in refused.items() if rows.any()}
 
 
-def too_late(book: ClaimBook, batch: ClaimBatch, in_turn: bool = True) -> dict[str, Bools]:
+def too_late(book: ClaimStore, batch: ClaimBatch, in_turn: bool = True) -> dict[str, Bools]:
     """The rows that would change a final window, by reason."""
     counts, window = book.store.counts, book.options.micros.window
     if not window:

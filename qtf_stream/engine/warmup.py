@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import END_OF_TIME, TEXT, ClaimBatch
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.store.dirty import wake
 from qtf_stream.engine.store.groups import unite
@@ -13,7 +13,7 @@ from qtf_stream.engine.store.groups import unite
 def warm_up(options: Options | None = None) -> None:
     """Those that these options can call for; by default, all."""
     windowed, known = (bool(options.window), bool(options.known)) if options else (True, True)
-    core = Core(Options(known={"0": 0.0} if known else {}, window="1s" if windowed else None))
+    core = Estimator(Options(known={"0": 0.0} if known else {}, window="1s" if windowed else None))
     rows = np.arange(40)
     names = pa.array(rows).cast(TEXT)
     core.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))

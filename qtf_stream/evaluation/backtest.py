@@ -8,19 +8,19 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import TEXT, ClaimBatch, Tables
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.store.claim_store import ClaimBook
-from qtf_stream.engine.store.ids import Vocabulary
+from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.ids import IdEncoder
 
 
-class Hindsight:
+class Backtest:
     """A row counts as it stood when its last claim had come or, with windows, when it was final.
 
     It holds the claims on every task or place that has a truth.
     """
 
     def __init__(self, options: Options, truth: Answers) -> None:
-        self._book, self._truth, self._known = ClaimBook(options), truth, options.known
-        self._tasks = Vocabulary()
+        self._book, self._truth, self._known = ClaimStore(options), truth, options.known
+        self._tasks = IdEncoder()
         self._tasks.encode(pa.array([k if isinstance(k, str) else k[0] for k in truth], TEXT))
         self._rows: dict[object, tuple[int, float, float, float]] = {}
 

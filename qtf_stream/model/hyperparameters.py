@@ -21,7 +21,7 @@ LEAST_S0 = 1e-60  # keeps precision times squared error finite for claims up to 
 
 
 @dataclass(frozen=True)
-class Choices:
+class Hyperparameters:
     multiplicative: bool = False
     offset: float = 0.0
     s0: float = DEFAULT_S0
@@ -63,7 +63,7 @@ def choose(
     offset: float | None,
     negatives: int,
     windowed: bool = False,
-) -> Choices:
+) -> Hyperparameters:
     """Make whichever of `multiplicative` and `offset` is None, and the other choices."""
     reason = ""
     if multiplicative is None:
@@ -74,14 +74,16 @@ def choose(
         positive = sample.x[sample.x > 0]
         offset = max(0.1 * float(np.percentile(positive, 10)), 1e-300) if len(positive) else 1.0
     empties = multiplicative or (windowed and not negatives and _has_empties(sample))
-    return Choices(multiplicative, offset, _spread(sample, multiplicative, offset), reason, empties)
+    return Hyperparameters(
+        multiplicative, offset, _spread(sample, multiplicative, offset), reason, empties
+    )
 
 
-def choose_for_paper(sample: Sample, multiplicative: bool) -> Choices:
+def choose_for_paper(sample: Sample, multiplicative: bool) -> Hyperparameters:
     """The paper's equations choose nothing. Here s0 only says how small a step is small."""
     deviation = sample.deviations(multiplicative, 0.0)
     s0 = float(np.square(deviation).sum()) / max(len(sample.x), 1)
-    return Choices(multiplicative, 0.0, max(s0, LEAST_S0))
+    return Hyperparameters(multiplicative, 0.0, max(s0, LEAST_S0))
 
 
 def _choose_scale(sample: Sample, negatives: int) -> tuple[bool, str]:

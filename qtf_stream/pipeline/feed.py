@@ -18,7 +18,7 @@ from qtf_stream.engine.screening import admit, too_late
 from qtf_stream.pipeline import sorting
 from qtf_stream.pipeline.protocols import Delivery, Positions, Processor
 from qtf_stream.pipeline.watermark import Watermark
-from qtf_stream.state.spill import UNSORTED, Shelf
+from qtf_stream.state.spill import UNSORTED, SpillStore
 
 RUN_ROWS = 500_000  # sorted at a time
 NAP_SECONDS = 0.05
@@ -53,7 +53,7 @@ class Step(NamedTuple):
 class Feed:
     reader: Reader
     processor: Processor
-    shelf: Shelf
+    shelf: SpillStore
     plan: Plan
     size: int
     shelved: int = field(default=0, init=False)  # rows put on the shelf, less those taken from it

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
-from qtf_stream.engine.estimator import Core, merge
+from qtf_stream.engine.estimator import Estimator, merge
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 
 OnSweep = Callable[[int], None] | None
 
 
-class BatchFit(Core):
+class BatchFit(Estimator):
     """Fits nothing until it settles, and then every window is final."""
 
     busy = retires = False
@@ -31,7 +31,7 @@ class ClaimList:
     accepts_negative, busy = True, False
 
     def __init__(self, options: Options) -> None:
-        self.book = ClaimBook(options)
+        self.book = ClaimStore(options)
 
     def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
         self.book.apply(batch)
@@ -52,17 +52,17 @@ class FitInOrder(ClaimList):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._core = Core(options)
-        self.accepts_negative = self._core.accepts_negative
+        self._estimator = Estimator(options)
+        self.accepts_negative = self._estimator.accepts_negative
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
-        claims, core = self.book.history().to_arrow(), self._core
+        claims, core = self.book.history().to_arrow(), self._estimator
         batch = ClaimBatch.from_arrow(claims.take(np.argsort(claims["time"], kind="stable")))
         newest = int(self.book.store.counts["newest"])
         return merge([core.update(batch, newest), core.settle(on_sweep, END_OF_TIME)])
 
     def results(self) -> Tables:
-        return self._core.results()
+        return self._estimator.results()
 
     def describe(self) -> dict[str, object]:
-        return self._core.describe()
+        return self._estimator.describe()

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.records.base import Records
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.pipeline.stopping import Stop
 from qtf_stream.state.header import Header
 
@@ -30,14 +30,14 @@ class Probe(Protocol):
 
     name: str
 
-    def look(self) -> int | None:
+    def lag(self) -> int | None:
         """The messages that a source is behind by. Raises OSError if the server is down."""
 
     def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
-class Manner:
+class RunContext:
     """How connectors behave in this run."""
 
     follow: bool = False
@@ -77,7 +77,7 @@ class Sink(Protocol):
 class Processor(Protocol):
     """An engine, or something simpler in its place."""
 
-    book: ClaimBook
+    book: ClaimStore
 
     @property
     def accepts_negative(self) -> bool: ...
@@ -117,7 +117,7 @@ class Watcher(Protocol):
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None: ...
 
-    def rest(self, seconds: float, watermark: int | None, horizon: int) -> None:
+    def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
         """A step has ended, after this long. The engine is as last committed, and may be read."""
 
 

@@ -27,7 +27,7 @@ from qtf_stream.pipeline.protocols import (
 from qtf_stream.pipeline.stopping import Stop, StoppedError
 from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
-from qtf_stream.state.spill import UNSORTED, Shelf
+from qtf_stream.state.spill import UNSORTED, SpillStore
 
 OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they add up to `read`
 STAMPS = 100_000  # are made for a table, and used over and over
@@ -51,7 +51,7 @@ class Pipeline:
         self._reader, self._processor, self._sinks = reader, processor, sinks
         self._journal, self._plan, self._observer, self._watcher = journal, plan, observer, watcher
         self._header, self._shelf = (
-            (journal.header, journal.shelf) if journal else (Header(), Shelf())
+            (journal.header, journal.shelf) if journal else (Header(), SpillStore())
         )
         self._feed = Feed(reader, processor, self._shelf, plan, size)
         self._earlier = Counter(self._header.counts), Counter(self._header.reasons)
@@ -113,7 +113,9 @@ class Pipeline:
         read = bool(batch or step.tables or step.positions)
         self._commit(batch or ClaimBatch.empty(), changes | step.tables, step.positions, read)
         if self._watcher:
-            self._watcher.rest(time.monotonic() - started, step.watermark, self._shelf.horizon)
+            self._watcher.after_step(
+                time.monotonic() - started, step.watermark, self._shelf.horizon
+            )
 
     def _commit(
         self, batch: ClaimBatch, changes: Tables, positions: Positions, read: bool = False

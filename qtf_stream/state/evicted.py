@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import Tables
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.store.groups import unite
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.engine.windows import decay
-from qtf_stream.model.hyperparameters import Choices
+from qtf_stream.model.hyperparameters import Hyperparameters
 from qtf_stream.model.sums import NAMES, shift_residuals
 from qtf_stream.model.temporal.smoothing import FILTERS, RATES
 
@@ -22,7 +22,7 @@ TABLES = ("past_workers", "past_places")
 BELIEF = ("number", "z", "variance")
 
 
-def capture(core: Core) -> tuple[dict[str, Any], Tables]:
+def capture(core: Estimator) -> tuple[dict[str, Any], Tables]:
     """Both are empty until a window has left."""
     if not core.chooser.pinned:
         return {}, {}
@@ -60,10 +60,10 @@ def capture(core: Core) -> tuple[dict[str, Any], Tables]:
     return facts, {"past_workers": pa.table(past_workers), "past_places": pa.table(past_places)}
 
 
-def restore(core: Core, facts: dict[str, Any], tables: Tables) -> None:
+def restore(core: Estimator, facts: dict[str, Any], tables: Tables) -> None:
     """Into a new engine, before any claims."""
     book = core.book
-    core.chooser.adopt(Choices(**facts["choices"]))
+    core.chooser.adopt(Hyperparameters(**facts["choices"]))
     core.chooser.pinned, core.settled = True, False
     book.store.counts["newest"], book.store.counts["retired_tasks"] = (
         facts["newest"],

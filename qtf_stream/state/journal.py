@@ -16,14 +16,14 @@ import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import KEYS, TIME, ClaimBatch, Tables, key_of, last_rows, schema_of
 from qtf_stream.claims.errors import InputError
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.state import evicted, snapshot
 from qtf_stream.state.database import FILE, Database, Part, pack
 from qtf_stream.state.header import Header
-from qtf_stream.state.restore import CoreMemory, Memory
+from qtf_stream.state.restore import Restorable, RestorableEstimator
 from qtf_stream.state.rows import as_changes, as_results, deletions
-from qtf_stream.state.spill import FINALS, UNSORTED, Shelf
+from qtf_stream.state.spill import FINALS, UNSORTED, SpillStore
 
 COMPACTED = ("claims", *KEYS, *evicted.TABLES)  # the parts that compaction rewrites
 SLACK = 200_000  # rows; the log is compacted when it weighs this more than thrice what is held
@@ -32,7 +32,7 @@ SNAPSHOT_SHARE = 0.05  # and they take at most this share of the time
 
 
 class Journal:
-    _memory: Memory  # from `rebuild` or `replace`
+    _memory: Restorable  # from `rebuild` or `replace`
 
     def __init__(self, folder: Path | None, create: bool = True) -> None:
         """With no folder it is temporary, and there only for a cluster to go back to."""
@@ -43,7 +43,7 @@ class Journal:
             if not (saved or create):
                 raise InputError(f"{folder} holds no saved state; check the path")
             self.header, self.is_new = Header(**saved.get("header", {})), not saved
-            self.positions, self.shelf = self.db.facts("positions"), Shelf(self.db)
+            self.positions, self.shelf = self.db.facts("positions"), SpillStore(self.db)
             self._weight = self.db.weight(COMPACTED)
         except BaseException:
             self.db.close()
@@ -75,15 +75,15 @@ class Journal:
         saved = self.header.settings
         return Options(**{n: saved[n] for n in Options().settings if n in saved}, known=known)
 
-    def engine(self) -> Core:
+    def engine(self) -> Estimator:
         """The engine as it was at the last commit."""
-        core, header = Core(self.options()), self.header
+        core, header = Estimator(self.options()), self.header
         usable = range(header.compacted, header.revision + 1)
         self._snapshot_revision = snapshot.read_snapshot(self.folder, core, header.epoch, usable)
-        self.rebuild(CoreMemory(core), self._snapshot_revision)
+        self.rebuild(RestorableEstimator(core), self._snapshot_revision)
         return core
 
-    def rebuild(self, memory: Memory, after: int = 0) -> None:
+    def rebuild(self, memory: Restorable, after: int = 0) -> None:
         """Bring an engine from a revision, or from nothing, to the last commit."""
         self._memory, db = memory, self.db
         if not after and (facts := db.facts("past")):
@@ -166,14 +166,16 @@ class Journal:
         if self.db.half_empty:  # as after sorting
             self.db.shrink()
 
-    def replace(self, core: Core, header: Header, positions: dict[str, Any], shelf: Shelf) -> None:
+    def replace(
+        self, core: Estimator, header: Header, positions: dict[str, Any], shelf: SpillStore
+    ) -> None:
         """Make this the state of an engine that was run elsewhere."""
         stale = ["positions", "shelf", FINALS, UNSORTED] + ["rejects"] * (
             header.epoch != self.header.epoch
         )
         before = self._last_rows(core.book.frontier) if header.delivered else None
         header.revision = max(header.revision, self.header.revision) + 1
-        self._memory, self.header, self.positions = CoreMemory(core), header, positions
+        self._memory, self.header, self.positions = RestorableEstimator(core), header, positions
         with self.db.transaction():
             self.db.drop(stale)
             self.shelf.copy(shelf, header.revision)
@@ -225,7 +227,7 @@ class Journal:
 
     def _snapshot(self) -> None:
         started, header, memory = time.monotonic(), self.header, self._memory
-        if isinstance(memory, CoreMemory) and header.revision != self._snapshot_revision:
+        if isinstance(memory, RestorableEstimator) and header.revision != self._snapshot_revision:
             snapshot.write_snapshot(self.folder, memory.core, header.epoch, header.revision)
             self._snapshot_revision = header.revision
         pause = (time.monotonic() - started) / SNAPSHOT_SHARE

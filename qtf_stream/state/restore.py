@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.results.tables import FLAG_NAMES
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.model.numeric.arrays import Ints, Table
 from qtf_stream.state import evicted
@@ -17,10 +17,10 @@ from qtf_stream.state import evicted
 Facts = dict[str, Any]
 
 
-class Memory(Protocol):
+class Restorable(Protocol):
     """One engine's, or a cluster's. It is rebuilt by these calls, in this order."""
 
-    book: ClaimBook
+    book: ClaimStore
 
     def restore_past(self, facts: Facts, tables: Tables) -> None: ...
 
@@ -39,8 +39,8 @@ class Memory(Protocol):
     def compact(self) -> None: ...
 
 
-class CoreMemory:
-    def __init__(self, core: Core) -> None:
+class RestorableEstimator:
+    def __init__(self, core: Estimator) -> None:
         self.core, self.book = core, core.book
 
     def restore_past(self, facts: Facts, tables: Tables) -> None:

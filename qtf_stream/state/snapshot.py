@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from crc32c import crc32c
 
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.model.numeric.jit import source_digest
 from qtf_stream.state import image
 
@@ -21,7 +21,7 @@ FILE = "snapshot.bin"
 log = logging.getLogger("qtf")
 
 
-def write_snapshot(folder: Path, core: Core, epoch: int, revision: int) -> None:
+def write_snapshot(folder: Path, core: Estimator, epoch: int, revision: int) -> None:
     scalars, arrays = image.capture(core)
     header = {
         "code": source_digest(),
@@ -47,7 +47,7 @@ def write_snapshot(folder: Path, core: Core, epoch: int, revision: int) -> None:
         log.warning("No snapshot could be written (%s); a restart will take longer.", error)
 
 
-def read_snapshot(folder: Path, core: Core, epoch: int, revisions: range) -> int:
+def read_snapshot(folder: Path, core: Estimator, epoch: int, revisions: range) -> int:
     """Restore a new engine, if there is a snapshot of one of these revisions. Returns it, or 0."""
     try:
         with (folder / FILE).open("rb") as file:
@@ -80,6 +80,6 @@ def read_snapshot(folder: Path, core: Core, epoch: int, revisions: range) -> int
     return int(header["revision"])
 
 
-def _digest(core: Core) -> str:
+def _digest(core: Estimator) -> str:
     """Of the known answers, in order, as the tasks refer to them by number."""
     return hashlib.sha256(json.dumps(list(core.options.known.items())).encode()).hexdigest()

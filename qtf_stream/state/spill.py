@@ -16,7 +16,7 @@ BLOCK = 8192  # rows; sorting holds one block of each run, and expiry drops whol
 CRUMB, MOST_CRUMBS = 1000, 200  # parts with fewer rows are merged when there are so many
 
 
-class Shelf:
+class SpillStore:
     """In the state's database or, with no state, in a temporary one that goes with the process."""
 
     def __init__(self, db: Database | None = None) -> None:
@@ -71,7 +71,7 @@ class Shelf:
             if crumbs := self.db.take_small(FINALS, CRUMB, MOST_CRUMBS):
                 self._keep_finals(revision, pa.concat_tables(crumbs))
 
-    def copy(self, other: "Shelf", revision: int) -> None:
+    def copy(self, other: "SpillStore", revision: int) -> None:
         """Add another's rows."""
         for rows in other.finals():
             self._keep_finals(revision, rows)

@@ -16,7 +16,7 @@ from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records.json_records import JsonRecords
 from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.claims.records.paths import Each, parse, spell_key
-from qtf_stream.pipeline.protocols import Manner
+from qtf_stream.pipeline.protocols import RunContext
 from tests.support.reading import read, to_mapping, write
 
 COUNTS = {"worker": "counts[].by", "value": "counts[].n"}
@@ -102,7 +102,7 @@ def test_paths_reach_into_parquet(tmp_path):
 def test_a_document_is_resumed_at_a_whole_record(tmp_path, indent):
     sites = [site(task, ann=1, bob=2) for task in "abc"]
     file = write(tmp_path / "a.json", json.dumps(sites, indent=indent))
-    first = next(FileSource([str(file)], Manner()).deliveries(1, {}))
+    first = next(FileSource([str(file)], RunContext()).deliveries(1, {}))
     rest = read(file, positions=first.positions, **COUNTS).claims
     assert [task for task, _, _ in rest] == list("bbcc")
 

@@ -16,7 +16,7 @@ from qtf_stream.claims.cells import columns
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
 from qtf_stream.cli.wiring import read_answers
-from qtf_stream.pipeline.protocols import Manner
+from qtf_stream.pipeline.protocols import RunContext
 from tests.support.processes import qtf_command
 from tests.support.reading import read, write
 
@@ -87,7 +87,7 @@ def test_the_evidence_may_be_far_ahead_or_already_committed(tmp_path):
     times = ["25/04/2024", *[""] * filler, "03/04/2024"]
     file = table(tmp_path, ["1.234", *["1"] * filler, "2,5"], times)
     assert read(file, size=10_000).values[0] == 1234
-    first = next(FileSource([str(file)], Manner()).deliveries(filler, {}))
+    first = next(FileSource([str(file)], RunContext()).deliveries(filler, {}))
     assert read(file, positions=first.positions).times == [None, seconds(2024, 4, 3)]
 
 

@@ -129,7 +129,7 @@ def test_each_shard_holds_about_its_share(tmp_path, on_dask):
     engine.update(claims)
     shards = summary_of(tmp_path / "out")["shards"]
     assert len(shards) == SHARDS and sum(shard["claims"] for shard in shards) == len(claims)
-    assert max(shard["bytes"] for shard in shards) <= 0.35 * engine._core.book.nbytes
+    assert max(shard["bytes"] for shard in shards) <= 0.35 * engine._estimator.book.nbytes
     assert read(tmp_path / "out", "truths").claims.sum() == len(claims)
 
 

@@ -11,7 +11,7 @@ import pytest
 from qtf_connectors.files.listing import Listing
 from qtf_connectors.files.source import FileSource
 from qtf_stream import InputError
-from qtf_stream.pipeline.protocols import Manner
+from qtf_stream.pipeline.protocols import RunContext
 from tests.support import frame, reading
 from tests.support.reading import write, zipped
 
@@ -157,7 +157,7 @@ def test_files_are_read_a_little_at_a_time(tmp_path, ending):
     else:
         text = (CSV if ending == "csv" else JSONL).encode()
         path.write_bytes(text * (100_000_000 // len(text)))
-    source = FileSource([str(path)], Manner())
+    source = FileSource([str(path)], RunContext())
     assert len(next(source.deliveries(1000, {})).records) == 1000
     assert 0 < source.progress() < 0.5
     path.unlink()

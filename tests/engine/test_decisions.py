@@ -124,9 +124,9 @@ def test_the_weighted_corrected_claims_give_the_truth(method):
     engine.settle()
     scale = np.log if method == "robust-m" else np.asarray
     for task, row in by_key(engine.truths()).iloc[30:40].iterrows():
-        parts = engine._core.explain(task).to_pandas()
+        parts = engine._estimator.explain(task).to_pandas()
         assert parts.value.tolist() == claims.value[claims.task == task].tolist()
         assert parts.weight.sum() == pytest.approx(1)
         assert parts.weight @ scale(parts.corrected) == pytest.approx(scale(row.truth), rel=1e-4)
-    assert engine._core.explain("task-00")["weight"].to_pylist() == [0] * 5
-    assert len(engine._core.explain("no such task")) == 0
+    assert engine._estimator.explain("task-00")["weight"].to_pylist() == [0] * 5
+    assert len(engine._estimator.explain("no such task")) == 0

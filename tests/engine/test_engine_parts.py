@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 
 import qtf_stream as qtf
 from qtf_stream.api.frames import open_claims
-from qtf_stream.engine.estimator import Core
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.solver import iterate, sampling, sweep, task_step
 from qtf_stream.engine.store import claim_store
-from qtf_stream.engine.store.ids import Vocabulary
+from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.engine.store.queues import push_each
 from tests.support import assert_same, gaps, rms, simulated
 
@@ -33,7 +33,7 @@ def as_batch(claims):
 
 @given(st.lists(st.lists(st.text("ab7é\0", max_size=4) | LONG, max_size=60), max_size=6))
 def test_the_vocabulary_numbers_keys_in_order_of_appearance(batches):
-    vocabulary, expected = Vocabulary(), {}
+    vocabulary, expected = IdEncoder(), {}
     for names in batches:
         slots = vocabulary.encode(pa.array(["skipped", *names], pa.large_string())[1:])
         assert list(slots) == [expected.setdefault(n or object(), len(expected)) for n in names]
@@ -44,7 +44,7 @@ def test_the_vocabulary_numbers_keys_in_order_of_appearance(batches):
 
 
 def test_changes_to_the_sums_add_across_shards():
-    core = Core(Options("robust-m"))
+    core = Estimator(Options("robust-m"))
     core.update(as_batch(simulated()[0]))
     core.book.store.arrays["workers"]["h"] += np.linspace(-0.1, 0.1, 100)
 

@@ -90,7 +90,7 @@ def a_little_of_everything():
         **LIVE, half_life="20min", known=frame([("place-0", "", 50)]).assign(truth=50)
     )
     feed(windowed, reports(cycles(2, 8), 3, workers=5).replace("worker-0", ""), windows=2)
-    windowed._core.forget("worker-1")
+    windowed._estimator.forget("worker-1")
     print(len(windowed.finalize().truths), engine.truths().claims.sum())
 
 

@@ -40,7 +40,7 @@ def check_against_batch(claims, method, size):
 
 
 def visits(engine):
-    return int(engine._core.book.store.counts["visits"])
+    return int(engine._estimator.book.store.counts["visits"])
 
 
 @pytest.mark.parametrize(("order", "batches"), list(zip(ORDERS, [23, 170, 3], strict=True)))
@@ -89,9 +89,9 @@ def test_when_groups_meet_their_truths_stay_and_their_intervals_narrow():
     engine.update(three_groups())
     engine.settle()
     before = engine.truths()
-    assert np.ptp(engine._core.book.store.state.groups["shift"]) > 0.1
+    assert np.ptp(engine._estimator.book.store.state.groups["shift"]) > 0.1
     engine.update(frame(("shared", f"{k}worker-0", 50) for k in range(3)))
-    s = engine._core.book.store.state  # a move this small would not be published
+    s = engine._estimator.book.store.state  # a move this small would not be published
     (group,) = set(s.workers["group"][:18])
     after = before.assign(truth=s.tasks["z"][:900] + s.groups["shift"][group])
     assert rms(gaps(after, before)) < 0.003

@@ -24,7 +24,7 @@ HURRY = {
 FLAGS = ["--repeats", "all", "--retract-when", "op=d", "--batch-size", 100]  # a double would show
 
 STEPS = {
-    "engine updated": ("qtf_stream.engine.estimator.Core.update", 4, "after"),
+    "engine updated": ("qtf_stream.engine.estimator.Estimator.update", 4, "after"),
     "inside the transaction": ("qtf_stream.state.database.Database.append", 11, "after"),
     "committed": ("qtf_stream.state.journal.Journal.commit", 7, "after"),
     "published to one sink": ("qtf_connectors.files.sink.FolderSink.publish", 4, "after"),
@@ -34,7 +34,7 @@ STEPS = {
     "snapshot half written": ("qtf_stream.state.snapshot.crc32c", 9, "after"),
     "inside a compaction": ("qtf_stream.state.database.Database.drop", 1, "after"),
     "compacted": ("qtf_stream.state.database.Database.shrink", 1, "before"),
-    "settled": ("qtf_stream.engine.estimator.Core.settle", 1, "after"),
+    "settled": ("qtf_stream.engine.estimator.Estimator.settle", 1, "after"),
     "results half written": ("qtf_connectors.files.sink.Drafts.write_table", 1, "after"),
 }
 

@@ -9,7 +9,7 @@ from qtf_connectors.files.source import FileSource
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records.mapping import Condition, Mapping
-from qtf_stream.pipeline.protocols import Manner
+from qtf_stream.pipeline.protocols import RunContext
 
 
 class Read(NamedTuple):
@@ -31,7 +31,7 @@ def to_mapping(**flags):
 def read(*places, size=1000, positions=None, service=False, **flags):
     mapping, claims, times, rejects = to_mapping(**flags), [], [], []
     reader = Reader(mapping, service=service)
-    source = FileSource(list(map(str, places)), Manner(), (), mapping)
+    source = FileSource(list(map(str, places)), RunContext(), (), mapping)
     for delivery in source.deliveries(size, positions or {}):
         if delivery.records is not None:
             assert 0 < len(set(delivery.records.positions)) <= size

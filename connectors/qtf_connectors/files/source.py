@@ -16,9 +16,9 @@ from qtf_connectors.files.prefix import Prefix
 from qtf_connectors.formats.detect import read_records
 from qtf_connectors.formats.options import Cut
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.records.base import Records, Scope, Trouble
+from qtf_stream.claims.records.base import Records, Scope, SourceError
 from qtf_stream.claims.records.mapping import Mapping
-from qtf_stream.pipeline.protocols import Deliveries, Delivery, Manner, Positions
+from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions, RunContext
 
 POLL_SECONDS = 0.5  # between looks, at least,
 POLL_SHARE = 0.2  # and looking takes at most this share of the time
@@ -38,13 +38,13 @@ class FileSource:
     def __init__(
         self,
         places: Sequence[str],
-        manner: Manner,
+        context: RunContext,
         excluded: Sequence[Path] = (),
         mapping: Mapping | None = None,
     ) -> None:
-        self._places, self._manner, self._excluded = places, manner, excluded
+        self._places, self._context, self._excluded = places, context, excluded
         self._mapping = mapping or Mapping()
-        listing = Listing(places, excluded, may_be_empty=manner.follow)
+        listing = Listing(places, excluded, may_be_empty=context.follow)
         self._files = listing.files
         if skipped := listing.passed_over:
             log.info(
@@ -52,7 +52,7 @@ class FileSource:
             )
         elif not self._files:
             log.info("Waiting for files in %s.", ", ".join(places))
-        regular = not manner.follow and all(path.is_file() for path in self._files)
+        regular = not context.follow and all(path.is_file() for path in self._files)
         self._total = sum(path.stat().st_size for path in self._files) if regular else 0
         self._done = self._position = 0
         self._ledger: Positions = {}
@@ -69,7 +69,7 @@ class FileSource:
             started = time.monotonic()
             for path in self._files:
                 yield from self._visit(path, size)
-            if not self._manner.follow:
+            if not self._context.follow:
                 return
             # Polling, as network file systems and containers send no events.
             looking = min(time.monotonic() - started, 2.0)
@@ -99,41 +99,43 @@ class FileSource:
             self._done, self._position = self._done + stamp[0], 0
         except OSError as error:
             message = f"{name} cannot be opened: {error.strerror}"
-            if not self._manner.follow:
+            if not self._context.follow:
                 raise InputError(message) from error
             # Mending its permissions or its mount does not change a file, so it is never set aside.
             if message not in self._warned and not isinstance(error, FileNotFoundError):
                 self._warned.add(message)
                 log.warning("%s. It will be tried again.", message)
         except InputError as error:
-            if not self._manner.follow:
+            if not self._context.follow:
                 raise
-            if self._unchanged_for(key, stamp) > self._manner.timeout:
+            if self._unchanged_for(key, stamp) > self._context.timeout:
                 log.warning("%s. It is set aside until it changes.", error)
-                trouble = Trouble(name, "the file cannot be read", str(error))
-                yield Delivery(trouble, self._note(key, stamp=stamp, done=True))
+                failure = SourceError(name, "the file cannot be read", str(error))
+                yield Delivery(failure, self._note(key, stamp=stamp, done=True))
 
     def _read(self, path: Path, cut: Cut, key: str, stamp: list[int]) -> Deliveries:
         entry, length = self._ledger.get(key, UNREAD), stamp[0]
         with Prefix(path, length) as file:
             # A last line with no ending may be half of one, so it is given time to grow.
-            if self._manner.follow and self._unchanged_for(key, stamp) < self._manner.timeout / 3:
+            if self._context.follow and self._unchanged_for(key, stamp) < self._context.timeout / 3:
                 file.length = max(file.whole_lines(), min(entry["length"], length))
                 if entry["stamp"] == stamp and file.length == entry["length"] < length:
                     return
             if entry["row"] and file.checksum(entry["length"]) != entry["checksum"]:
                 log.warning("%s has been overwritten, and is not read again.", cut.name)
                 detail = "Its earlier rows stand. Save the new ones under another name."
-                trouble = Trouble(cut.name, "the file was overwritten after it was read", detail)
-                yield Delivery(trouble, self._note(key, stamp=stamp, done=True))
+                failure = SourceError(
+                    cut.name, "the file was overwritten after it was read", detail
+                )
+                yield Delivery(failure, self._note(key, stamp=stamp, done=True))
                 return
             extent = {"stamp": stamp, "length": file.length, "checksum": file.checksum(file.length)}
             if entry["row"] and file.splits_a_line(entry["length"]):
                 log.warning("%s has grown in the middle of a row already read.", cut.name)
-                trouble = Trouble(
+                failure = SourceError(
                     cut.name, "a row was read before it was whole", f"row {cut.after}"
                 )
-                yield Delivery(trouble, self._note(key, **extent, done=False))
+                yield Delivery(failure, self._note(key, **extent, done=False))
             survey = cut._replace(size=SURVEY_ROWS, after=0)
             scope = Scope(partial(_records, path, file.length, survey), self._first_records)
             for records in read_records(io.BufferedReader(file), cut, scope):

@@ -13,7 +13,7 @@ from kafka import errors
 
 from qtf_connectors.kafka.settings import Address
 from qtf_stream.claims.errors import InputError
-from qtf_stream.pipeline.protocols import Manner
+from qtf_stream.pipeline.protocols import RunContext
 
 T = TypeVar("T")
 TICK = 0.1  # seconds
@@ -47,9 +47,9 @@ logging.getLogger("kafka").addHandler(_complaints)
 
 
 class Link:
-    def __init__(self, address: Address, settings: dict[str, Any], manner: Manner) -> None:
-        self.address, self.manner = address, manner
-        self.request_ms = int(manner.timeout * 1000 / 3)
+    def __init__(self, address: Address, settings: dict[str, Any], context: RunContext) -> None:
+        self.address, self.context = address, context
+        self.request_ms = int(context.timeout * 1000 / 3)
         self.settings = settings
         self._clients: list[Any] = []
         self._ever_worked, self._down_since = False, 0.0
@@ -85,13 +85,13 @@ class Link:
         future, ticks, stopping = _in_background(work), 0, 0
         # Counting ticks, not time, keeps a process that was paused from blaming its client.
         while not wait([future], TICK).done:
-            ticks, stopping = ticks + 1, stopping + self.manner.stop.requested
+            ticks, stopping = ticks + 1, stopping + self.context.stop.requested
             if stopping * TICK > GRACE:
-                self.manner.stop.check()
-            if ticks * TICK > 2 * self.manner.timeout:
+                self.context.stop.check()
+            if ticks * TICK > 2 * self.context.timeout:
                 raise TimeoutError(
                     f"a call to Kafka at {self.address.servers} has hung for "
-                    f"{2 * self.manner.timeout:g} s; run again to carry on from the last commit"
+                    f"{2 * self.context.timeout:g} s; run again to carry on from the last commit"
                 )
         return future.result()
 
@@ -114,16 +114,16 @@ class Link:
         if not self._down_since:
             self._down_since = self._call_started
             log.warning("%s is unreachable (%s). Retrying.", where, cause)
-        patient = self.manner.follow and self._ever_worked
-        if not patient and time.monotonic() - self._down_since > self.manner.timeout:
+        patient = self.context.follow and self._ever_worked
+        if not patient and time.monotonic() - self._down_since > self.context.timeout:
             if "sasl_mechanism" in self.settings:  # the broker often just hangs up on a bad login
                 cause += "; a refused login can look like this"
             raise ConnectionError(
-                f"{where} has been unreachable for {self.manner.timeout:g} s ({cause}); "
+                f"{where} has been unreachable for {self.context.timeout:g} s ({cause}); "
                 "check the address and the --kafka settings"
             ) from error
         time.sleep(0.5)
-        self.manner.stop.check()
+        self.context.stop.check()
 
     def close(self) -> None:
         clients, self._clients = self._clients, []

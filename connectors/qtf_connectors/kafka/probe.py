@@ -15,10 +15,10 @@ class BrokerProbe:
         """`offsets` says how far a source has committed, by partition."""
         self.name = f"the {'source' if offsets else 'destination'}'s Kafka"
         self._watched, self._offsets = link, offsets
-        self._link = Link(link.address, link.settings, link.manner)
+        self._link = Link(link.address, link.settings, link.context)
         self._admin: Any = None
 
-    def look(self) -> int | None:
+    def lag(self) -> int | None:
         try:
             lag = self._link.call(self._ask)
         except (errors.KafkaError, OSError, StoppedError) as error:

@@ -27,7 +27,7 @@ class KafkaSink:
         self._link, topic = link, link.address.topic
         self._topics = {name: topic if name == "claims" else f"{topic}.{name}" for name in tables}
         self._producer: Any = None
-        link.manner.probes.append(BrokerProbe(link))
+        link.context.probes.append(BrokerProbe(link))
         self._deliver([])  # so that a wrong address shows before anything is read
 
     def publish(self, changes: Tables) -> None:

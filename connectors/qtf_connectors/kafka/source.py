@@ -37,7 +37,7 @@ class KafkaSource:
         self._backlog = Backlog()
         self._survey_due = 0.0
         self._said: set[str] = set()
-        link.manner.probes.append(BrokerProbe(link, lambda: self._offsets | self._committed))
+        link.context.probes.append(BrokerProbe(link, lambda: self._offsets | self._committed))
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         saved = positions.get(self._key, {"id": None, "offsets": {}})
@@ -45,7 +45,7 @@ class KafkaSource:
         self._offsets = {int(partition): at for partition, at in saved["offsets"].items()}
         self._committed = dict(self._offsets)
         try:
-            while self._link.manner.follow or self.progress() != 1:
+            while self._link.context.follow or self.progress() != 1:
                 messages = self._fetch(size)
                 offsets = {str(partition): at for partition, at in self._offsets.items()}
                 position = {"id": self._topic_id, "offsets": offsets}
@@ -54,7 +54,7 @@ class KafkaSource:
                 try:
                     yield Delivery(records, moved, self._backlog.partitions)
                 except GeneratorExit:
-                    if self._link.manner.stop.requested:  # and so this delivery was committed
+                    if self._link.context.stop.requested:  # and so this delivery was committed
                         self._committed = dict(self._offsets)
                     raise
                 self._committed = dict(self._offsets)
@@ -65,7 +65,7 @@ class KafkaSource:
             self._link.close()
 
     def progress(self) -> float | None:
-        if self._span is None or self._link.manner.follow:
+        if self._span is None or self._link.context.follow:
             return None
         left = sum(max(end - self._offsets[p], 0) for p, (_, end) in self._span.items())
         return 1 - left / sum(end - start for start, end in self._span.values()) if left else 1
@@ -111,7 +111,7 @@ class KafkaSource:
             self._survey()
             if self._consumer is not consumer:
                 return [], {}
-        if self._link.manner.windowed:
+        if self._link.context.windowed:
             self._backlog.measure(self._admin, self._topic, self._offsets | offsets)
         return [message for batch in batches.values() for message in batch], offsets
 
@@ -119,7 +119,7 @@ class KafkaSource:
         """Check that the topic is still the same one, and take on any new partitions."""
         (topic,) = self._admin.describe_topics([self._topic])
         if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
-            if not self._link.manner.follow:
+            if not self._link.context.follow:
                 raise InputError(f"there is no topic {self._topic}; check its name")
             self._say_once(f"Waiting for the topic {self._topic} to be created.")
             self._release()

@@ -128,7 +128,7 @@ class TableRecords(Records):
         ]
 
 
-class Trouble(Records):
+class SourceError(Records):
     """One reject that stands for a whole file."""
 
     has_schema = False

@@ -22,7 +22,7 @@ def export(**given: Any) -> None:
     """
     from qtf_stream.claims.batch import Tables
     from qtf_stream.cli.console import plural, say
-    from qtf_stream.cli.wiring import open_sinks, to_manner
+    from qtf_stream.cli.wiring import open_sinks, to_context
     from qtf_stream.engine.results.decisions import decide
     from qtf_stream.pipeline.runner import stamp
     from qtf_stream.state.journal import Journal
@@ -40,7 +40,7 @@ def export(**given: Any) -> None:
         def whole() -> Tables:
             return decide({n: journal.shelf.with_finals(t) for n, t in results.items()}, options)
 
-        sinks = open_sinks(stack, given, to_manner(given), list(results), None)
+        sinks = open_sinks(stack, given, to_context(given), list(results), None)
         finals = () if given["claims"] else journal.shelf.finals()
         last = results if given["claims"] else as_changes(results)
         for changes in chain(({"truths": rows} for rows in finals), [last]):

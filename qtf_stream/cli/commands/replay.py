@@ -33,16 +33,16 @@ def replay(speed: float | None, until: str | None, truth: str | None, **given: A
     from qtf_stream.claims.batch import END_OF_TIME
     from qtf_stream.cli.streaming import stream
     from qtf_stream.cli.wiring import read_answers, to_options
-    from qtf_stream.evaluation.backtest import Hindsight
+    from qtf_stream.evaluation.backtest import Backtest
     from qtf_stream.pipeline.feed import Plan
 
     options = to_options(given)
-    hindsight = (
-        Hindsight(options, read_answers(truth, options.micros.window, given)) if truth else None
+    backtest = (
+        Backtest(options, read_answers(truth, options.micros.window, given)) if truth else None
     )
     last = END_OF_TIME if until is None else _to_time(until, given["timezone"])
     plan = Plan(sort=True, replay=True, speed=speed, until=last)
-    stream(options, given | {"truth": truth}, plan, hindsight)
+    stream(options, given | {"truth": truth}, plan, backtest)
 
 
 def _to_time(text: str, zone: str | None) -> int:

@@ -92,12 +92,12 @@ def _feed(simulation: "Simulation", given: flags.Flags) -> None:
     import pyarrow as pa
 
     from qtf_stream.claims.batch import TIME
-    from qtf_stream.cli.wiring import open_sinks, to_manner
+    from qtf_stream.cli.wiring import open_sinks, to_context
 
     claims, rate = simulation.claims, given["rate"]
     step = max(rate // 10, 1) if rate else len(claims)
     with ExitStack() as stack:
-        (sink,) = open_sinks(stack, given, to_manner(given), ["claims"], None).values()
+        (sink,) = open_sinks(stack, given, to_context(given), ["claims"], None).values()
         started = time.monotonic()
         for start in range(0, len(claims), step):
             rows = claims.slice(start, step)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import NO_TIME, TEXT, TIME
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.groups import group_of
 from qtf_stream.engine.store.queues import pending
 from qtf_stream.engine.store.schema import NONE, State
@@ -20,7 +20,7 @@ from qtf_stream.model.scales import from_scale, to_scale
 PART = record(say="i8", corrected="f8", weight="f8")
 
 
-def slots_of(book: ClaimBook, task: str) -> Ints:
+def slots_of(book: ClaimStore, task: str) -> Ints:
     """The task's slot or, with windows, those of its windows in memory."""
     s, name = book.store.state, pa.array([task], TEXT)
     if not book.options.window:
@@ -35,7 +35,7 @@ def slots_of(book: ClaimBook, task: str) -> Ints:
     return np.array(slots, np.int64)
 
 
-def explain(book: ClaimBook, tasks: Ints, fitted: bool) -> pa.Table:
+def explain(book: ClaimStore, tasks: Ints, fitted: bool) -> pa.Table:
     """Each claim that counts on these tasks, as corrected, and its share of the truth."""
     s = book.store.state
     parts = np.empty(s.tasks["claims"][tasks].sum(), PART)

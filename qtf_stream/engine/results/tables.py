@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import CHANGES, TEXT, Tables, last_rows, schema_of
 from qtf_stream.engine.results.changes import report_abilities, report_truths
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.model.health import FLAGS
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Table
@@ -14,7 +14,7 @@ SCALES = pa.array(["additive", "multiplicative"], TEXT)
 FLAG_NAMES = pa.array(FLAGS, TEXT)
 
 
-def report(book: ClaimBook, quantiles: Floats, known: Floats, exact: bool) -> Tables:
+def report(book: ClaimStore, quantiles: Floats, known: Floats, exact: bool) -> Tables:
     """The rows that have moved enough or, if `exact`, at all."""
     s = book.store.state
     tasks, workers = np.empty(len(s.tasks), np.int32), np.empty(len(s.workers), np.int32)
@@ -24,7 +24,7 @@ def report(book: ClaimBook, quantiles: Floats, known: Floats, exact: bool) -> Ta
     }
 
 
-def results(book: ClaimBook) -> Tables:
+def results(book: ClaimStore) -> Tables:
     s = book.store.state
     tasks = np.flatnonzero((s.truth_rows["claims"] > 0) & (s.tasks["stage"] != FINAL))
     tables = (
@@ -36,13 +36,13 @@ def results(book: ClaimBook) -> Tables:
     }
 
 
-def _truths_table(book: ClaimBook, slots: Ints) -> pa.Table:
+def _truths_table(book: ClaimStore, slots: Ints) -> pa.Table:
     s = book.store.state
     final = s.tasks["stage"][slots] == FINAL if book.options.window else None
     return _truths(s.truth_rows.take(slots), book.task_columns(slots), final)
 
 
-def latest(book: ClaimBook) -> pa.Table:
+def latest(book: ClaimStore) -> pa.Table:
     """Each place's newest row."""
     s, rows = book.store.state, results(book)["truths"]
     if not book.options.window:
@@ -54,7 +54,7 @@ def latest(book: ClaimBook) -> pa.Table:
     return last_rows(rows, ["task"])
 
 
-def _abilities_table(book: ClaimBook, slots: Ints) -> pa.Table:
+def _abilities_table(book: ClaimStore, slots: Ints) -> pa.Table:
     rows = book.store.arrays["ability_rows"].take(slots)
     columns = {"worker": book.workers.names(slots), **_numbers(rows, "bias", "precision")}
     columns["scale"] = SCALES.take(rows["multiplicative"].astype(np.int8))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import TEXT
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.groups import tally, unite
 from qtf_stream.engine.store.schema import NONE, State
 from qtf_stream.model.numeric.arrays import Floats, Ints, Table
@@ -32,7 +32,7 @@ class Report(NamedTuple):
 
 
 class Sharing:
-    def __init__(self, book: ClaimBook) -> None:
+    def __init__(self, book: ClaimStore) -> None:
         self._book, self.has_proxies = book, False  # on some shard
         self._slots: Ints = np.zeros(0, np.int64)  # of the workers in the last pooled report,
         self._groups: Ints = np.zeros(0, np.int64)  # and their groups there

@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import TEXT
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.store.claim_store import ClaimBook
-from qtf_stream.engine.store.ids import Vocabulary
+from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.model.numeric.arrays import Ints
 
 
@@ -17,13 +17,13 @@ class AnswerKey:
         always = [key for key in options.known if isinstance(key, str)]
         timed = [key for key in options.known if not isinstance(key, str)]
         self.truths = np.array([options.known[key] for key in always + timed], float)
-        self._always, self._timed = Vocabulary(), Vocabulary()
+        self._always, self._timed = IdEncoder(), IdEncoder()
         self._always.encode(pa.array(always, TEXT))
         if timed:
             names, starts = zip(*timed, strict=True)
             self._timed.encode(pa.array(names, TEXT), np.array(starts) // options.micros.window)
 
-    def find(self, book: ClaimBook, tasks: Ints) -> Ints:
+    def find(self, book: ClaimStore, tasks: Ints) -> Ints:
         """Each task's place in `truths`, or -1."""
         names = book.tasks.names(tasks)
         found = self._always.find(names)

@@ -13,7 +13,7 @@ from qtf_stream.engine.solver.sweep import Sweeper
 from qtf_stream.engine.solver.task_step import new_scratch, solve_dirty
 from qtf_stream.engine.solver.worker_step import step_workers
 from qtf_stream.engine.store import groups
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.compaction import regroup
 from qtf_stream.engine.store.dirty import wake
 from qtf_stream.engine.store.queues import pending, push_all
@@ -69,7 +69,7 @@ def has_backlog(s: State, idle: bool) -> bool:
     return any(map(pending, [s.urgent, s.waking, s.touched] + [s.deferred] * idle))
 
 
-def restart(book: ClaimBook) -> None:
+def restart(book: ClaimStore) -> None:
     """Forget all that was fitted from the claims in a compact store. Frozen evidence stays."""
     store = book.store
     s, crowd = store.state, store.crowd
@@ -96,7 +96,7 @@ def restart(book: ClaimBook) -> None:
 
 
 def converge(
-    book: ClaimBook,
+    book: ClaimStore,
     sharing: Sharing,
     sweeper: Sweeper,
     on_sweep: OnSweep | None,

@@ -13,7 +13,7 @@ from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.changes import estimate, worth_publishing
 from qtf_stream.engine.solver.allreduce import Sharing
 from qtf_stream.engine.solver.answer_index import AnswerKey
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.groups import wake_members
 from qtf_stream.engine.store.schema import NONE, State
 from qtf_stream.model.calibration import CALIBRATION, Evidence, calibrate, half_width, shared_error
@@ -41,7 +41,7 @@ class Known:
         self._slots, self._searched, self._due = self._slots[:0], 0, 0
 
     @uninterrupted()
-    def review(self, book: ClaimBook, exact: bool) -> bool:
+    def review(self, book: ClaimStore, exact: bool) -> bool:
         """Calibrate again if that is due, and adopt what has moved. Returns whether any has."""
         if not len(self.truths):
             return False
@@ -69,7 +69,7 @@ class Known:
         _report_again(s, waking := np.unique(np.concatenate(moved)))
         return len(waking) > 0
 
-    def describe(self, book: ClaimBook) -> dict[str, object]:
+    def describe(self, book: ClaimStore) -> dict[str, object]:
         """For the summary of a run. The bias and slope are on the model's scale."""
         if not len(self.truths):
             return {}
@@ -87,7 +87,7 @@ class Known:
             }
         }
 
-    def _locate(self, book: ClaimBook) -> Ints:
+    def _locate(self, book: ClaimStore) -> Ints:
         """Give the new tasks their answers."""
         s, new = book.store.state, np.arange(self._searched, book.tasks.size)
         if not self._searched:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.schema import State
 from qtf_stream.model.hyperparameters import Sample
 from qtf_stream.model.numeric.arrays import Floats, Ints
@@ -14,7 +14,7 @@ SAMPLE = 250_000  # claims, about
 FEWEST_TASKS = 2_000
 
 
-def sample_claims(book: ClaimBook) -> Sample:
+def sample_claims(book: ClaimStore) -> Sample:
     """Tasks are drawn by their names, so the order of their arrival cannot matter."""
     s, counts = book.store.state, book.census()
     share = max(SAMPLE / max(counts["claims"], 1), FEWEST_TASKS / max(counts["live_tasks"], 1))

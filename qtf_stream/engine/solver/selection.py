@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from qtf_stream.engine.solver.sampling import SAMPLE, sample_claims
-from qtf_stream.engine.store.claim_store import ClaimBook
-from qtf_stream.model.hyperparameters import Choices, choose, choose_for_paper
+from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.model.hyperparameters import Hyperparameters, choose, choose_for_paper
 
 YOUNG = 100_000  # up to this many claims, refit at each doubling to shed early mistakes
 TINY = 5_000  # up to this many claims, review at every batch;
@@ -12,16 +12,16 @@ REVIEWS_PER_DOUBLING = 32  # then this often, while the sample is all the claims
 OFFSET_SLACK = 1.25  # a new offset means a refit, so it has to differ by this factor
 
 
-class Chooser:
-    def __init__(self, book: ClaimBook) -> None:
+class Selector:
+    def __init__(self, book: ClaimStore) -> None:
         self._book, self._store, self._options = book, book.store, book.options
-        self.choices = Choices(bool(book.options.multiplicative))
+        self.choices = Hyperparameters(bool(book.options.multiplicative))
         self.pinned = False  # evidence has left memory, so the choices can no longer be remade
         self.fitted_claims = 0  # at the last full fit; 0 while there is none to build on
         self.rows_to_review = 0
         self.reviewed_negatives = False
 
-    def review(self) -> Choices | None:
+    def review(self) -> Hyperparameters | None:
         """Remake the choices if that is due. Returns them if they call for a refit."""
         if not self.fitted_claims:
             return self.choose()
@@ -43,7 +43,7 @@ class Chooser:
         self.adopt(replace(new, offset=old.offset))
         return None
 
-    def choose(self) -> Choices:
+    def choose(self) -> Hyperparameters:
         if self.pinned:
             return self.choices
         options, sample = self._options, sample_claims(self._book)
@@ -54,7 +54,7 @@ class Chooser:
             sample, options.multiplicative, options.offset, negatives, bool(options.window)
         )
 
-    def adopt(self, choices: Choices) -> None:
+    def adopt(self, choices: Hyperparameters) -> None:
         crowd, counts = self._store.crowd, self._book.census()
         crowd["multiplicative"], crowd["offset"] = choices.multiplicative, choices.offset
         crowd["s0"], crowd["empties"] = choices.s0, choices.empties

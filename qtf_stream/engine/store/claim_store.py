@@ -11,7 +11,7 @@ from qtf_stream.engine.options import REPEATS, Options
 from qtf_stream.engine.peers import Peers, add_counts
 from qtf_stream.engine.solver.worker_step import enrol
 from qtf_stream.engine.store import compaction
-from qtf_stream.engine.store.ids import Vocabulary
+from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.engine.store.ingest import LAST, Rows, ingest, pairs_are_full
 from qtf_stream.engine.store.schema import NONE, Store
 from qtf_stream.engine.threads import in_advance
@@ -22,14 +22,14 @@ PIECE = 1 << 16  # rows
 ABSENT = -1
 
 
-class ClaimBook:
+class ClaimStore:
     """Encodes ids and applies rows to the store. It fits nothing."""
 
     def __init__(self, options: Options, peers: Peers | None = None) -> None:
         self.options, self.store, self.peers = options, Store(), peers or Peers()
         self.store.crowd["windowed"] = bool(options.window)
-        self.places = Vocabulary()
-        self.tasks, self.workers, self.ids = Vocabulary(), Vocabulary(), Vocabulary()
+        self.places = IdEncoder()
+        self.tasks, self.workers, self.ids = IdEncoder(), IdEncoder(), IdEncoder()
         self._repeats = REPEATS.index(options.repeats)
 
     @uninterrupted()

@@ -26,7 +26,7 @@ class Keys(NamedTuple):
     windows: Ints
 
 
-class Vocabulary:
+class IdEncoder:
     """Gives each distinct key a slot, in order of first appearance.
 
     Empty text is nobody's name: each occurrence gets a slot of its own.
@@ -71,12 +71,12 @@ class Vocabulary:
         windows = self.arrays["windows"]
         return windows[slots] if len(windows) else None
 
-    def keep(self, kept: Bools) -> "Vocabulary":
+    def keep(self, kept: Bools) -> "IdEncoder":
         """The kept keys alone, renumbered in order."""
         if kept.all():
             return self
         slots = np.flatnonzero(kept)
-        smaller = Vocabulary()
+        smaller = IdEncoder()
         smaller.encode(self.names(slots), self.windows(slots))
         return smaller
 

@@ -6,8 +6,8 @@ Ages are measured from a clock that moves in steps, and each step scales every s
 import numpy as np
 
 from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch
-from qtf_stream.engine.store.claim_store import ABSENT, ClaimBook
-from qtf_stream.engine.store.ids import Vocabulary
+from qtf_stream.engine.store.claim_store import ABSENT, ClaimStore
+from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.engine.store.queues import push_all
 from qtf_stream.engine.store.schema import Store
 from qtf_stream.model.sums import NAMES, fade
@@ -33,7 +33,7 @@ def advance(store: Store) -> None:
 
 
 def in_steps(
-    book: ClaimBook, batch: ClaimBatch, watermark: int | None
+    book: ClaimStore, batch: ClaimBatch, watermark: int | None
 ) -> list[tuple[ClaimBatch, int | None]]:
     """Cut a batch wherever all that follows is a step later, each piece with its watermark.
 
@@ -45,7 +45,7 @@ def in_steps(
     step = max(micros.half_life // STEPS, micros.window)
     time = np.where(batch.time == NO_TIME, END_OF_TIME, batch.time)
     if batch.id is not None:  # a correction is as early as the claim that it corrects
-        ids = Vocabulary().encode(batch.id)
+        ids = IdEncoder().encode(batch.id)
         np.minimum.at(first := np.full(len(batch), END_OF_TIME), ids, time)
         time = np.where(book.standing(batch.id) == ABSENT, first[ids], NO_TIME)
     earliest_left = np.minimum.accumulate(time[::-1])[::-1]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qtf_stream.engine.interrupts import uninterrupted
-from qtf_stream.engine.store.claim_store import ClaimBook
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.queues import drain, pending, push_all, push_each
 from qtf_stream.engine.store.schema import CLOSING, FINAL, NONE, OPEN
 from qtf_stream.engine.windows import eviction, kalman
@@ -18,7 +18,7 @@ MATURE_TASKS, MATURE_CLAIMS = 500, 100_000  # with 3 claims each, and in all
 class Timeline:
     """Without windows, nothing is ever altered or ends, and so it does nothing."""
 
-    def __init__(self, book: ClaimBook) -> None:
+    def __init__(self, book: ClaimStore) -> None:
         self._book, self._store = book, book.store
 
     @property

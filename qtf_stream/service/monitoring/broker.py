@@ -33,5 +33,5 @@ class Lookout:
         with closing(self._probe):
             while not self._closing.is_set():
                 with suppress(OSError):
-                    self.lag, self._answered = self._probe.look(), time.monotonic()
+                    self.lag, self._answered = self._probe.lag(), time.monotonic()
                 self._closing.wait(min(LOOK_SECONDS, self._timeout / 10))

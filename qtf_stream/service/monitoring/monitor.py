@@ -12,7 +12,7 @@ from prometheus_client import Histogram
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
-from qtf_stream.pipeline.protocols import Explainer, Manner
+from qtf_stream.pipeline.protocols import Explainer, RunContext
 from qtf_stream.service.monitoring.broker import Lookout
 from qtf_stream.service.queries.allowance import Allowance
 from qtf_stream.service.queries.cache import Board, Commit
@@ -28,7 +28,7 @@ class Monitor:
     """A `Watcher`. What it hands over is never changed afterwards, so it takes no locks."""
 
     _engine: Explainer  # these come with `follow`
-    _manner: Manner
+    _context: RunContext
 
     def __init__(self, state: Path | None, simulated: bool) -> None:
         self.state, self.simulated, self.started = state, simulated, time.monotonic()
@@ -54,14 +54,14 @@ class Monitor:
         self._summarising = Allowance(SUMMARY_SHARE)
         self._summarised, self._timed, self._horizon = 0, 0, NO_TIME
 
-    def follow(self, engine: Explainer, manner: Manner) -> None:
-        self._engine, self._manner, self.options = engine, manner, engine.book.options
+    def follow(self, engine: Explainer, context: RunContext) -> None:
+        self._engine, self._context, self.options = engine, context, engine.book.options
         self.phase = "connecting, and compiling or loading the kernels"
         engine.on_final = self._final_claims.append
 
     def begin(self, header: Header, results: Tables, horizon: int) -> None:
         self.phase = "indexing the results"
-        self._lookouts = [Lookout(probe, self._manner.timeout) for probe in self._manner.probes]
+        self._lookouts = [Lookout(probe, self._context.timeout) for probe in self._context.probes]
         board = Board(header.epoch, header.revision, results)
         board.expire(horizon)
         self._note(header)
@@ -85,7 +85,7 @@ class Monitor:
                 arrivals.append((second, 0))
             arrivals[-1] = second, arrivals[-1][1] + len(batch)
 
-    def rest(self, seconds: float, watermark: int | None, horizon: int) -> None:
+    def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
         assert self.desk
         if self._timed != self.revision:
             self._timed = self.revision
@@ -112,7 +112,7 @@ class Monitor:
         """Why the service is not ready."""
         if self.phase:
             return [self.phase]
-        if self._manner.stop.requested:
+        if self._context.stop.requested:
             return ["stopping"]
         return [trouble for lookout in self._lookouts if (trouble := lookout.trouble)]
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from qtf_stream.claims.batch import TEXT, TIME
-from qtf_stream.engine.store.ids import Vocabulary
+from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.service.encoding import Objects, by_row, to_iso
 
@@ -28,8 +28,8 @@ class Rows:
         """The first column has the names."""
         self.types = {field.name: field.type for field in schema} | {"updated": TIME}
         self.name, self.windowed = schema.names[0], "window_start" in schema.names
-        self._keys = Vocabulary()
-        self._names = Vocabulary() if self.windowed else self._keys
+        self._keys = IdEncoder()
+        self._names = IdEncoder() if self.windowed else self._keys
         dtypes = {
             name: DTYPES.get(kind) or kind.to_pandas_dtype() for name, kind in self.types.items()
         }
