@@ -13,7 +13,7 @@ import pytest
 from crc32c import crc32c
 
 import qtf_stream as qtf
-from qtf_stream.state.database import FORMAT
+from qtf_stream.state.format import VERSION
 from tests.release import RELEASED, TOPIC, interface, send_lines
 from tests.support import assert_same, gaps, rms, summary_of
 from tests.support.processes import qtf_command
@@ -36,7 +36,7 @@ def test_the_package_shows_only_its_api():
 def test_there_is_a_state_in_every_format():
     for states in (FROM_FILES, FROM_KAFKA):
         versions = {path.name.partition("-")[0] for path in states}
-        assert versions == {f"v{n + 1}" for n in range(FORMAT)}
+        assert versions == {f"v{n + 1}" for n in range(VERSION)}
 
 
 def each_of(states):
@@ -60,11 +60,14 @@ def table(folder, name="truths"):
 
 @each_of(FROM_FILES + FROM_KAFKA)
 def test_a_released_state_opens_whole(saved):
+    has_snapshot = (saved / "state/snapshot.bin").exists()
     qtf_command("export", "--state", "state", "--out", "now", cwd=saved)
     qtf_command("export", "--state", "state", "--claims", "--out", "now", cwd=saved)
     for name in ("truths", "abilities", "claims"):
-        then = table(saved / "then", name)
-        pd.testing.assert_frame_equal(table(saved / "now", name)[then.columns], then)
+        then, now = table(saved / "then", name), table(saved / "now", name)
+        if name == "claims" and has_snapshot:  # which had them by task, and the log has not
+            then, now = (rows.sort_values("id", ignore_index=True) for rows in (then, now))
+        pd.testing.assert_frame_equal(now[then.columns], then)
     assert (saved / "now/rejects.jsonl").read_text() == (saved / "then/rejects.jsonl").read_text()
     then = table(saved / "then", "abilities")
     assert_same(qtf.Engine.load(saved / "state").abilities()[then.columns], then)
