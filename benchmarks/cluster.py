@@ -110,7 +110,7 @@ def checks(folder, client, on_dask, start_up):
 
     shards = json.loads((folder / "many/summary.json").read_text())["shards"]
     most = max(shard["bytes"] for shard in shards)
-    whole = qtf.Engine.load(folder / "one/state")._estimator.book.nbytes
+    whole = qtf.Engine.load(folder / "one/state")._estimator.store.nbytes
     figure = f"{most / whole:.0%} ({most / 1e6:.0f} MB of {whole / 1e6:.0f} MB)"
     met &= report(
         "The largest shard's share of its state", figure, "at most 35%", most <= 0.35 * whole

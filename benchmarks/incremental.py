@@ -47,7 +47,7 @@ def prepare(method: str, history: int, workers: int, updates: int) -> Case:
     width = (batch.truths.upper - batch.truths.lower).where(lambda width: width > 0)
     gap = np.sqrt((((engine.truths().truth - batch.truths.truth) / width) ** 2).mean())
     batches = [claims[start : start + UPDATE].copy() for start in range(history, total, UPDATE)]
-    size = engine._estimator.book.nbytes / history
+    size = engine._estimator.store.nbytes / history
     return Case(engine, batches, refit_seconds, batch.converged, size, gap, [])
 
 
@@ -55,7 +55,7 @@ def time_updates(cases: list[Case]) -> None:
     """In turns, so that the machine's moods fall on all alike. Building the DataFrames counts."""
     for start in range(0, len(cases[0].updates), 10):
         for case in cases:
-            work = case.engine._estimator.book.store.counts
+            work = case.engine._estimator.store.counters
             for batch in case.updates[start : start + 10]:
                 visits, started = int(work["visits"]), time.perf_counter()
                 changes = case.engine.update(batch)

@@ -28,10 +28,10 @@ from benchmarks.timing import QTF, ROUNDS, claims, race, report
 
 SIZE, SUREAL_SIZE = 10_000_000, 10_000
 STAGES = {
-    "validating, encoding ids and storing claims": "qtf_stream.api.batch.load",
+    "validating, encoding ids and storing claims": "qtf_stream.api.frames._load",
     "laying them out by task": "qtf_stream.engine.solver.sweep.Sweeper.__init__",
-    "the sweeps": "qtf_stream.engine.solver.iterate.converge",
-    "intervals and tables": "qtf_stream.engine.results.tables.report",
+    "the sweeps": "qtf_stream.engine.solver.iterate.Solver.converge",
+    "intervals and tables": "qtf_stream.engine.results.tables.changed_rows",
 }
 PANDAS = (
     "import pandas as pd; claims = pd.read_parquet('{}');"

@@ -23,7 +23,7 @@ from qtf_stream.evaluation.simulation.city import city
 from qtf_stream.evaluation.simulation.simulator import Crowd
 from qtf_stream.service.http.routes import ROUTES
 from qtf_stream.state import snapshot
-from qtf_stream.state.database import FORMAT
+from qtf_stream.state.format import VERSION
 from tests.broker import Broker
 from tests.support import ROOT, frame, simulated
 from tests.support.processes import assign, qtf_command
@@ -180,10 +180,10 @@ def main():
     lines = interface() | set(record.read_text().splitlines() if record.exists() else ())
     record.write_text("".join(f"{line}\n" for line in sorted(lines)))
     archives = {
-        f"v{FORMAT}-plain.tar.gz": partial(_save, _plain),
-        f"v{FORMAT}-windowed.tar.gz": partial(_save, _windowed),
-        f"v{FORMAT}-snapshot.tar.gz": partial(_save, _snapshot),
-        f"kafka/v{FORMAT}-plain.tar.gz": partial(_save_from_kafka, _plain),
+        f"v{VERSION}-plain.tar.gz": partial(_save, _plain),
+        f"v{VERSION}-windowed.tar.gz": partial(_save, _windowed),
+        f"v{VERSION}-snapshot.tar.gz": partial(_save, _snapshot),
+        f"kafka/v{VERSION}-plain.tar.gz": partial(_save_from_kafka, _plain),
     }
     for name, save in archives.items():
         if not (path := RELEASED / name).exists():

@@ -7,13 +7,14 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.api.frames import load, open_answers, to_options
+from qtf_stream.api.frames import fit_all, open_answers
+from qtf_stream.api.keywords import to_options
+from qtf_stream.engine.batch import ClaimList
 from qtf_stream.engine.options import Options
 from qtf_stream.evaluation.comparison import Plan, compare
 from qtf_stream.evaluation.protocol import Pool, Protocol
 from qtf_stream.evaluation.report import wording
 from qtf_stream.evaluation.report.destination import check_writable
-from qtf_stream.pipeline.processors import ClaimList
 
 
 def evaluate(
@@ -30,8 +31,8 @@ def evaluate(
     min_task_claims: int = 1,
     min_worker_claims: int = 1,
     round: bool = False,
-    repeats: str = "last",
-    level: float = 0.9,
+    repeats: str = Options.repeats,
+    level: float = Options.level,
     offset: float | None = None,
     known: pd.DataFrame | pa.Table | None = None,
 ) -> pd.DataFrame:
@@ -71,10 +72,8 @@ def evaluate(
         check_writable(path := Path(report).expanduser())
     answers = None if truth is None else open_answers(truth)
     listing = ClaimList(Options(repeats=repeats))  # so that no draw can pick a superseded claim
-    load(listing, claims, "")
-    comparison = compare(
-        Pool.gather(listing.results()["claims"], answers, protocol, options.known), plan
-    )
+    counted = fit_all(listing, claims, "")["claims"]
+    comparison = compare(Pool.gather(counted, answers, protocol, options.known), plan)
     if report is not None:
         from qtf_stream.evaluation.report.page import write_report
 

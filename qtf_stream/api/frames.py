@@ -2,23 +2,22 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.claims.cells.arrays import is_numeric
-from qtf_stream.claims.cells.columns import from_objects
+from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.cells.arrays import from_objects, is_numeric
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.reader import NO_REJECTS, Reader
+from qtf_stream.claims.parsed import NO_REJECTS
+from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records.base import Records, Rows, TableRecords, dump_record
 from qtf_stream.claims.records.mapping import Mapping, find_field
 from qtf_stream.claims.side_tables import Answers, to_answers
-from qtf_stream.engine.options import Options
-from qtf_stream.engine.screening import admit
+from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.pipeline.protocols import Processor
+from qtf_stream.pipeline.step import process, receive
 
 SOURCE = "claims"
 PIECE = 1 << 18  # rows
@@ -71,35 +70,32 @@ def open_answers(table: Any, name: str = "truth", window: int = 0) -> Answers:
     return to_answers([_records(table, name, ["task", "truth"])], window)
 
 
-def to_options(known: Any, **others: Any) -> Options:
-    options = Options(**others)
-    if known is None:
-        return options
-    return replace(options, known=open_answers(known, "known", options.micros.window))
-
-
-def load(processor: Processor, claims: Any, hint: str) -> pa.Table:
-    """Give a batch processor all of its claims. Returns the rejects, with a warning of any."""
+def fit_all(processor: Processor, claims: Any, hint: str) -> Tables:
+    """Give a batch processor all of its claims, and settle it. Warns of any `rejects`."""
     reader, records = open_claims(claims)
-    screen, found = partial(admit, processor.book, in_turn=True), [NO_REJECTS]
-    store, pieces = processor.book.store, _pieces(records)
-    for number, piece in enumerate(pieces):
-        if number == 1:  # room that is never used costs nothing, and growing by steps is slow
-            store.reserve(says=len(records) + 1, tasks=int(store.counts["tasks"]) * len(pieces))
-        batch, rejects = reader.claims(piece, processor.accepts_negative, screen)
-        processor.update(batch)
-        found.append(rejects)
-    rejects = pa.concat_tables(found)
-    if len(rejects):
+    rejects, changes = _load(reader, processor, records), processor.settle()
+    reader.count(late := changes.get("rejects", NO_REJECTS))
+    if rejects := pa.concat_tables([rejects, late]):
         reasons = "; ".join(reader.explain_rejects())
         if len(rejects) == reader.read:
             raise InputError(f"every row was rejected. {reasons}")
         warnings.warn(f"some rows were left out{hint}. {reasons}", stacklevel=3)
-    return rejects
+    return changes | {"rejects": rejects}
+
+
+def _load(reader: Reader, processor: Processor, records: WholeRecords) -> pa.Table:
+    store, pieces, rejects = processor.store, _pieces(records), []
+    for number, piece in enumerate(pieces):
+        # Room that is never used costs nothing, and growing by steps is slow.
+        if number == 1 and isinstance(store, ClaimStore):
+            store.expect(len(records), growth=len(pieces))
+        outcome = process(processor, receive(reader, store.options, piece))
+        rejects.append(reader.finish(outcome.parsed))
+    return pa.concat_tables(rejects)
 
 
 def _pieces(records: WholeRecords) -> list[Records]:
-    """They spare memory. But how a number or a date is spelt is judged by its whole column."""
+    """Cut a table up to spare memory, unless it has text whose spelling needs the whole column."""
     if len(records) <= PIECE:
         return [records]
     head = records[:0]

@@ -9,16 +9,15 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.api.frames import open_claims, to_frame, to_options
+from qtf_stream.api.frames import open_claims, to_frame
+from qtf_stream.api.keywords import to_options, with_options
 from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
-from qtf_stream.claims.reader import NO_REJECTS
+from qtf_stream.claims.parsed import NO_REJECTS
 from qtf_stream.engine.durations import now, to_micros
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Duration
 from qtf_stream.engine.results import tables
-from qtf_stream.engine.results.decisions import decide
-from qtf_stream.engine.screening import admit
-from qtf_stream.model.numeric.arrays import Bools
+from qtf_stream.pipeline.step import process, receive
 from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
 from qtf_stream.state.spill import SpillStore
@@ -53,44 +52,19 @@ class Changes:
 class Engine:
     """Keeps truths and abilities up to date as claims arrive.
 
-    The options are those of `fit`, without the baselines. Final windows wait in a temporary file,
-    for as long in event time as `retain` says. Use it from one thread at a time.
+    Use it from one thread at a time.
     """
 
+    @with_options
     def __init__(
-        self,
-        method: str = "auto",
-        *,
-        repeats: str = "last",
-        level: float = 0.9,
-        offset: float | None = None,
-        known: pd.DataFrame | pa.Table | None = None,
-        bounds: tuple[float, float] | None = None,
-        out_of_bounds: str = "reject",
-        window: Duration | None = None,
-        grace: Duration | None = None,
-        max_skew: Duration = "5min",
-        smooth: bool | None = None,
-        half_life: Duration | None = None,
-        target_width: float | None = None,
-        retain: Duration | None = None,
+        self, method: str = "auto", *, retain: Duration | None = None, **options: Any
     ) -> None:
-        options = to_options(
-            known,
-            method=method,
-            repeats=repeats,
-            level=level,
-            offset=offset,
-            bounds=bounds,
-            out_of_bounds=out_of_bounds,
-            window=window,
-            grace=grace,
-            max_skew=max_skew,
-            smooth=smooth,
-            half_life=half_life,
-            target_width=target_width,
-        )
-        self._estimator, self._shelf = Estimator(options.for_stream()), SpillStore()
+        """Take the options of `fit`, apart from the baselines.
+
+        Final windows wait in a temporary file, for as long in event time as `retain` says.
+        """
+        self._estimator = Estimator(to_options(method=method, **options).for_stream())
+        self._spill = SpillStore()
         self._retain = None if retain is None else to_micros("retain", retain)
         self._heard = now()  # when it was last given rows
         self._header = Header(settings=self._estimator.options.settings)
@@ -108,18 +82,14 @@ class Engine:
         `InputError` and the engine is as it was. An empty table does queued work, and lets the
         silence since the last rows close windows.
         """
-        reader, records = open_claims(claims)
-        batch, rejects = reader.claims(records, self._estimator.accepts_negative, self._screen)
-        return self._apply(batch, rejects)
+        return self._process(claims, retracting=False)
 
     def retract(self, claims: pd.DataFrame | pa.Table) -> Changes:
         """Withdraw one claim for each row, matched by id, else by task and worker.
 
         Where the worker has several claims on the task, the row's value and time say which.
         """
-        reader, records = open_claims(claims)
-        batch, rejects = reader.retractions(records, self._screen)
-        return self._apply(batch, rejects)
+        return self._process(claims, retracting=True)
 
     def settle(self) -> Changes:
         """Iterate to the answer that `fit` gives for the same claims. It costs as much."""
@@ -131,7 +101,9 @@ class Engine:
 
     def truths(self) -> pd.DataFrame:
         """Each task's last published row."""
-        return self._decided(pa.table(self._shelf.with_finals(self._estimator.results()["truths"])))
+        return self._with_done(
+            pa.table(self._spill.with_finals(self._estimator.results()["truths"]))
+        )
 
     def abilities(self) -> pd.DataFrame:
         """Each named worker's last published row."""
@@ -139,12 +111,12 @@ class Engine:
 
     def latest(self) -> pd.DataFrame:
         """The newest row for each task. Without windows, this is `truths()`."""
-        return self._decided(tables.latest(self._estimator.book))
+        return self._with_done(tables.latest(self._estimator.store))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the engine to a folder, as `qtf run --state` does, replacing any state there."""
         with closing(Journal(Path(path))) as journal:
-            journal.replace(self._estimator, self._header, self._positions, self._shelf)
+            journal.replace(self._estimator, self._header, self._positions, self._spill)
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, retain: Duration | None = None) -> Self:
@@ -153,35 +125,36 @@ class Engine:
         with closing(Journal(Path(path), create=False)) as journal:
             engine._estimator = journal.engine()
             engine._header, engine._positions = journal.header, journal.positions
-            engine._shelf.copy(journal.shelf, 0)
+            engine._spill.copy(journal.spill, 0)
         return engine
 
-    def _decided(self, truths: pa.Table) -> pd.DataFrame:
-        return to_frame(decide({"truths": truths}, self._estimator.options)["truths"])
+    def _with_done(self, truths: pa.Table) -> pd.DataFrame:
+        return to_frame(tables.with_done({"truths": truths}, self._estimator.options)["truths"])
 
-    def _screen(self, batch: ClaimBatch) -> tuple[ClaimBatch, dict[str, Bools]]:
-        return admit(self._estimator.book, batch, in_turn=True)
+    def _process(self, claims: pd.DataFrame | pa.Table, retracting: bool) -> Changes:
+        store, (reader, records) = self._estimator.store, open_claims(claims)
+        parsed, before = receive(reader, store.options, records, retracting), store.outcomes()
+        silence = 0 if reader.read else now() - self._heard
+        self._heard = now() - silence
 
-    def _apply(self, batch: ClaimBatch, rejects: pa.Table) -> Changes:
-        book, before = self._estimator.book, self._estimator.book.outcomes()
-        newest = int(batch.time[~batch.retract].max(initial=book.store.counts["newest"]))
-        silence = now() - self._heard
-        if len(batch) or len(rejects):
-            self._heard, silence = now(), 0
-        changes = self._estimator.update(batch, min(newest + silence, now()))
-        counts = self._header.counts  # for the summary, should a command carry on from here
-        for name, count in book.outcomes().items():
-            counts[name] = counts.get(name, 0) + count - before[name]
-        counts["read"] = counts.get("read", 0) + len(batch)
-        return self._keep(changes, rejects)
+        def watermark_of(batch: ClaimBatch) -> int:
+            return min(int(batch.time[~batch.retract].max(initial=store.newest)) + silence, now())
+
+        parsed, changes, _ = process(self._estimator, parsed, watermark_of)
+        # The counts are for the summary, should a command carry on from here.
+        added = {name: count - before[name] for name, count in store.outcomes().items()}
+        added |= {"out_of_bounds": reader.out_of_bounds} if store.options.bounds else {}
+        for name, count in (added | {"read": len(parsed.claims)}).items():
+            self._header.counts[name] = self._header.counts.get(name, 0) + count
+        return self._keep(changes or tables.no_changes(store.options), parsed.rejects())
 
     def _keep(self, changes: Tables, rejects: pa.Table = NO_REJECTS) -> Changes:
-        if (
-            frontier := self._estimator.book.frontier
-        ) != self._header.frontier and frontier is not None:
+        """Put the final rows in the spill store."""
+        frontier = self._estimator.store.frontier
+        if frontier is not None and frontier != self._header.frontier:
             self._header.frontier = frontier
-            self._shelf.keep(0, changes)
+            self._spill.keep(0, changes)
             if self._retain:
-                self._shelf.horizon = frontier - self._retain
-            self._shelf.maintain(0)
-        return Changes(decide(changes, self._estimator.options), rejects)
+                self._spill.horizon = frontier - self._retain
+            self._spill.maintain(0)
+        return Changes(tables.with_done(changes, self._estimator.options), rejects)

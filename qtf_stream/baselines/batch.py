@@ -8,12 +8,15 @@ import pyarrow as pa
 
 from qtf_stream.baselines.claims import Claims
 from qtf_stream.baselines.fitting import Estimate, Sweeps
-from qtf_stream.claims.batch import CHANGES, TEXT, Tables, schema_of
+from qtf_stream.claims.batch import TEXT, Tables, schema_of
+from qtf_stream.engine.batch import BatchFit, ClaimList
 from qtf_stream.engine.options import BASELINES, Options
-from qtf_stream.engine.solver.answer_index import AnswerKey
+from qtf_stream.engine.results.tables import no_changes
+from qtf_stream.engine.solver.iterate import OnSweep
+from qtf_stream.engine.solver.known import AnswerIndex
 from qtf_stream.model.intervals import quantiles
 from qtf_stream.model.numeric.arrays import Ints
-from qtf_stream.pipeline.processors import BatchFit, ClaimList, FitInOrder, OnSweep
+from qtf_stream.pipeline.ordered_fit import OrderedFit
 from qtf_stream.pipeline.protocols import Processor
 from qtf_stream.state.rows import as_results
 
@@ -23,7 +26,7 @@ Method = Callable[[Claims, Sweeps], Estimate]
 def batch_fit(options: Options) -> Processor:
     if options.method in BASELINES:
         return BaselineFit(options)
-    return FitInOrder(options) if options.window and options.half_life else BatchFit(options)
+    return OrderedFit(options) if options.window and options.half_life else BatchFit(options)
 
 
 class BaselineFit(ClaimList):
@@ -36,19 +39,21 @@ class BaselineFit(ClaimList):
         self._changes: Tables | None = None
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
-        """Every row, as a change."""
+        """Run the method. Returns every row, as a change."""
         self._sweeps = Sweeps(on_sweep)
-        self._changes = self._fit() if self.book.store.counts["claims"] else self._nothing()
+        self._changes = (
+            self._fit() if self.store.counters.claims else no_changes(self.store.options)
+        )
         return self._changes
 
     def results(self) -> Tables:
-        return as_results(self._changes or self._nothing())
+        return as_results(self._changes or no_changes(self.store.options))
 
     def describe(self) -> dict[str, object]:
-        options = self.book.options
+        options = self.store.options
         known = {"answers": len(options.known), "with_claims": self._answered}
         return {
-            **self.book.describe(),
+            **self.store.describe(),
             "method": options.method,
             "why": None,
             "settled": self._changes is not None,
@@ -58,52 +63,47 @@ class BaselineFit(ClaimList):
         }
 
     def _schema(self, name: str) -> pa.Schema:
-        return schema_of(name, bool(self.book.options.window))
-
-    def _nothing(self) -> Tables:
-        return {name: self._schema(name).empty_table() for name in CHANGES}
+        return schema_of(name, bool(self.store.options.window))
 
     def _fit(self) -> Tables:
-        book, s = self.book, self.book.store.state
-        says = s.says[1 : book.store.counts["says"]]
-        counting = ~np.isnan(says["value"])
-        tasks, task = np.unique(says["task"][counting], return_inverse=True)
-        workers, worker = np.unique(says["worker"][counting], return_inverse=True)
-        claims = Claims(task, worker, says["value"][counting])
+        store, active = self.store, self.store.active()
+        tasks, task = np.unique(active["task"], return_inverse=True)
+        workers, worker = np.unique(active["worker"], return_inverse=True)
+        claims = Claims(task, worker, active["value"])
         found = self._method(claims, self._sweeps)
 
-        truths = book.task_columns(tasks) | self._numbers(found, tasks) | {"claims": claims.m}
+        truths = store.task_columns(tasks) | self._numbers(found, tasks) | {"claims": claims.m}
         truths["final"] = np.ones(len(tasks), bool)
         abilities = {
-            "worker": book.workers.names(workers),
+            "worker": store.workers.names(workers),
             "bias": found.bias,
             "precision": found.precision,
             "scale": pa.repeat(pa.scalar("additive", TEXT), len(workers)),
             "claims": claims.n,
         }
-        named = ~s.workers["anonymous"][workers]
+        named = ~store.is_anonymous(workers)
         return {
             "truths": _table(self._schema("truths"), truths),
             "abilities": _table(self._schema("abilities"), abilities).filter(named),
         }
 
     def _numbers(self, found: Estimate, tasks: Ints) -> dict[str, pa.Array]:
-        """The truths and their intervals: within the bounds, and pinned where they are known."""
-        options, key = self.book.options, AnswerKey(self.book.options)
+        """The truths and their intervals: within the bounds, and exact where they are known."""
+        options, key = self.store.options, AnswerIndex(self.store)
         error = np.nan if found.standard_error is None else found.standard_error
         half_width = error * quantiles(options.level, robust=False)[0]
-        answers = key.find(self.book, tasks) if options.known else np.full(len(tasks), -1)
-        self._answered = int(np.count_nonzero(pinned := answers >= 0))
+        answers = key.find(tasks)
+        self._answered = int(np.count_nonzero(known := answers >= 0))
         numbers = {}
         for name, step in (("truth", 0), ("lower", -half_width), ("upper", half_width)):
             column = np.clip(np.clip(found.truth, *options.limits) + step, *options.limits)
-            column[pinned] = key.truths[answers[pinned]]
+            column[known] = key.truths[answers[known]]
             numbers[name] = pa.array(column, from_pandas=True)
         return numbers
 
 
 def _table(schema: pa.Schema, given: dict[str, pa.Array]) -> pa.Table:
-    """Null in the columns that are not given."""
+    """A table of changed rows, which is null in the columns that are not given."""
     size = len(given["claims"])
     columns = {field.name: pa.nulls(size, field.type) for field in schema}
     columns |= {

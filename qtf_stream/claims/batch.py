@@ -1,4 +1,4 @@
-"""Claims once they are understood."""
+"""A batch of parsed claims, and the tables that are published."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ WINDOW_COLUMNS = {"window_start": TIME, "window_end": TIME, "final": _FLAG}
 
 
 def schema_of(name: str, windowed: bool) -> pa.Schema:
-    """That of a table of changed rows."""
+    """The schema of the changed truths or abilities."""
     *columns, deleted = CHANGES[name]
     return pa.schema(
         [*columns, *WINDOW_COLUMNS.items(), deleted]
@@ -75,30 +75,28 @@ class ClaimBatch:
         return cls(text, text, np.zeros(0), np.zeros(0, np.int64), np.zeros(0, bool))
 
     def __getitem__(self, rows: slice) -> "ClaimBatch":
-        return ClaimBatch(**{name: part[rows] for name, part in self._parts().items()})
+        return self._map(lambda column: column[rows])
+
+    def take(self, rows: NDArray[np.intp]) -> "ClaimBatch":
+        return self._map(lambda column: column.take(rows))
 
     def filter(self, keep: NDArray[np.bool_]) -> "ClaimBatch":
-        if keep.all():
-            return self
-        parts = self._parts().items()
-        return ClaimBatch(
-            **{k: v.filter(keep) if isinstance(v, pa.Array) else v[keep] for k, v in parts}
-        )
+        return self if keep.all() else self.take(np.flatnonzero(keep))
 
-    def to_arrow(self) -> pa.Table:
-        return pa.table({name: part for name, part in self._parts().items() if name != "partition"})
+    def columns(self) -> dict[str, Any]:
+        return {name: column for name, column in vars(self).items() if column is not None}
 
-    def _parts(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if part is not None}
+    def _map(self, function: Callable[[Any], Any]) -> "ClaimBatch":
+        return ClaimBatch(**{name: function(column) for name, column in self.columns().items()})
 
     @classmethod
-    def from_arrow(cls, table: pa.Table) -> "ClaimBatch":
-        parts = {name: table[name].combine_chunks() for name in table.column_names}
-        return cls(**{k: v if v.type == TEXT else np.asarray(v) for k, v in parts.items()})
+    def from_columns(cls, columns: dict[str, pa.ChunkedArray]) -> "ClaimBatch":
+        whole = {name: column.combine_chunks() for name, column in columns.items()}
+        return cls(**{k: v if v.type == TEXT else np.asarray(v) for k, v in whole.items()})
 
 
-# Given valid rows, it returns them as they are to be taken, and those that it refuses, by reason.
-Screen: TypeAlias = Callable[[ClaimBatch], tuple[ClaimBatch, dict[str, NDArray[np.bool_]]]]
+Refusals: TypeAlias = dict[str, NDArray[np.bool_]]  # for each reason, the rows that it applies to
 
 # Rows to publish, by table: truths, abilities, claims or rejects.
 Tables: TypeAlias = dict[str, pa.Table]
+EXPLAINED = "explained"  # a further table, for the service: the claims behind the new final rows

@@ -25,8 +25,6 @@ TOTALS = r"(?i)^((grand |sub-?)?totals?|sum|average|mean|median):?$"
 BAD_TIME = "time is neither a date nor an epoch time; pass --time '' to do without it"
 SHIFTED = "time is in an hour that a change of the clocks skips or repeats; give it an offset"
 
-NEGATIVE = "value is negative, and the model is multiplicative"
-
 
 class ValidationResult(NamedTuple):
     rows: Records
@@ -36,9 +34,7 @@ class ValidationResult(NamedTuple):
     doubt: str | None  # about a cell that has two meanings, if any has
 
 
-def validate(
-    records: Records, given: Mapping, retracting: bool, accepts_negative: bool
-) -> ValidationResult:
+def validate(records: Records, given: Mapping, retracting: bool) -> ValidationResult:
     rows, mapping = shape(records, given)
     size = len(rows)
 
@@ -83,7 +79,6 @@ def validate(
         "value is missing": np.isnan(value) & upsert,
         "value is infinite": np.isinf(value) & upsert,
         "value is beyond 1e100 in size": (np.abs(value) > LARGEST_VALUE) & upsert,
-        NEGATIVE: ((value < 0) & upsert & (not accepts_negative)),
         "; ".join(DOUBTS["time"]): time.doubtful & upsert,
         SHIFTED: time.shifted & upsert,
         BAD_TIME: time.bad & upsert,

@@ -15,15 +15,15 @@ from qtf_stream.state.journal import Journal
 def open_engine(
     stack: ExitStack, options: Options, flags: Flags, kind: type[Estimator] = Estimator
 ) -> tuple[Explainer, Journal | None]:
-    """A cluster always has a journal, to go back to when it loses a worker."""
+    """The engine, and its journal if any. A cluster always has one, to roll back to."""
     state, address = flags.get("state"), flags["cluster"]
     if not state and address is None:
         return kind(options), None
     journal = stack.enter_context(closing(Journal(Path(state).expanduser() if state else None)))
     width = journal.header.settings.get("target_width", options.target_width)
-    journal.header.insist_on(options.settings | to_mapping(flags).meaning(), journal.folder)
+    journal.header.check_settings(options.settings | to_mapping(flags).meaning(), journal.folder)
     if flags["known"] is not None:
-        journal.know(options.known)
+        journal.save_known(options.known)
     engine = journal.engine() if address is None else _cluster(stack, journal, flags, kind)
     if width != options.target_width:  # so that every destination gets each row's new `done`
         journal.supersede(deleting=False)

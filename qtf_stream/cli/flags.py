@@ -10,7 +10,7 @@ import click
 from qtf_stream.claims.cells.conventions import COMMA, DAY_FIRST, MONTH_FIRST, POINT
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.records.mapping import Condition, Mapping
-from qtf_stream.engine.options import BASELINES, METHODS, OUT_OF_BOUNDS, REPEATS, Options
+from qtf_stream.engine.options import SPECS
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]  # by parameter name
@@ -98,12 +98,6 @@ reading = _together(
     ),
     click.option("--sheet", metavar="NAME", help="Of an xlsx file.  [default: the one that fits]"),
     click.option(
-        "--repeats",
-        type=click.Choice(REPEATS),
-        default=Options.repeats,
-        help="Which of a worker's answers to a task counts.",
-    ),
-    click.option(
         "--batch-size",
         type=click.IntRange(1, 100_000_000),
         default=BATCH_SIZE,
@@ -112,68 +106,18 @@ reading = _together(
     ),
 )
 
-tuning = _together(
-    click.option("--level", default=Options.level, help="The coverage that intervals aim for."),
-    click.option("--offset", type=float, help="The c in robust-m's ln(x + c).  [default: chosen]"),
-    click.option(
-        "--known",
-        metavar="FILE",
-        help="Tasks and their truths. They are pinned, and correct the rest.",
-    ),
-)
 
-admitting = _together(
-    click.option(
-        "--window", metavar="LENGTH", help="A truth for each task in each such window, as in 5min."
-    ),
-    click.option(
-        "--max-skew",
-        default=Options.max_skew,
-        metavar="LENGTH",
-        help="How far past the clock a claim may be dated.",
-    ),
-    click.option(
-        "--bounds", metavar="LOW,HIGH", help="The lowest and highest that a truth can be."
-    ),
-    click.option(
-        "--out-of-bounds",
-        type=click.Choice(OUT_OF_BOUNDS),
-        default=Options.out_of_bounds,
-        help="What becomes of a claim outside them.",
-    ),
-)
+def options(*names: str) -> Callable[[F], F]:
+    """The flags for these model options or, by default, for all, made from their declarations."""
+    flags = []
+    for name in names or SPECS:
+        spec, flag = SPECS[name], name.replace("_", "-")
+        spelling = f"--{flag}/--no-{flag}" if spec.kind is bool else f"--{flag}"
+        kind = click.Choice(spec.kind) if isinstance(spec.kind, tuple) else spec.kind
+        shown: Flags = {"metavar": spec.metavar, "help": spec.help}
+        flags.append(click.option(spelling, type=kind, default=spec.default, **shown))
+    return _together(*flags)
 
-model = _together(
-    click.option(
-        "--method",
-        type=click.Choice(METHODS + BASELINES),
-        metavar="NAME",
-        default=Options.method,
-        help=f"{', '.join(METHODS)}: -a is additive and -m multiplicative, and auto picks between "
-        f"the robust two. In batch only: {', '.join(BASELINES)}.",
-    ),
-    tuning,
-    click.option(
-        "--target-width",
-        type=float,
-        metavar="WIDTH",
-        help="Mark a task as done once its interval is no wider than this.",
-    ),
-    click.option(
-        "--smooth/--no-smooth",
-        default=True,
-        help="Use a task's last window as the prior for its next.",
-    ),
-    click.option(
-        "--half-life", metavar="LENGTH", help="Fade workers' old evidence, in event time."
-    ),
-    click.option(
-        "--grace",
-        metavar="LENGTH",
-        help="How long an ended window stays open.  [default: one window]",
-    ),
-    admitting,
-)
 
 keeping = _together(
     click.option("--state", metavar="FOLDER", help="Keep the state here, and carry on from it."),

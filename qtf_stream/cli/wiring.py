@@ -19,11 +19,11 @@ from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.side_tables import Answers, for_answers, tidied, to_answers
 from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
+from qtf_stream.engine.batch import ClaimList
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.feed import Plan
-from qtf_stream.pipeline.processors import ClaimList
 from qtf_stream.pipeline.protocols import Observer, Processor, RunContext, Sink, Source, Watcher
 from qtf_stream.pipeline.runner import Pipeline
 from qtf_stream.pipeline.sources import Sources
@@ -57,12 +57,14 @@ def run_pipeline(
     observer: Observer | None = None,
     watcher: Watcher | None = None,
 ) -> None:
-    context, plan, book = context or to_context(flags), plan or Plan(), processor.book
+    context, plan, store = context or to_context(flags), plan or Plan(), processor.store
     reader = Reader(to_mapping(flags), service=context.follow)
     source = flags.get("feed") or _source(flags, context)  # the demo brings its own
     listing = type(processor) is ClaimList
     live = (
-        (lambda: (book.clock, plan.horizon(book.clock))) if context.follow or plan.replay else None
+        (lambda: (store.clock, plan.horizon(store.clock)))
+        if context.follow or plan.replay
+        else None
     )
     try:
         with ExitStack() as stack:
@@ -71,7 +73,7 @@ def run_pipeline(
             )
             progress = stack.enter_context(progress_bar(STDIO in sinks and sys.stdout.isatty()))
             if isinstance(processor, Estimator):
-                warm_up(book.options)
+                warm_up(store.options)
             # A batch is many small objects, and each collection would scan every library too.
             gc.freeze()
             gc.set_threshold(200_000)

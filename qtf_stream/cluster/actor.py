@@ -1,6 +1,6 @@
 """A shard as a Dask actor.
 
-A call runs on a thread of its own, which pauses whenever the engine pools something. The actor
+A call runs on a thread of its own, which pauses at each of the engine's allreduces. The actor
 then answers with the shard's part, and the next message brings the whole.
 """
 
@@ -23,13 +23,13 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-class Pooling(NamedTuple):
+class Reducing(NamedTuple):
     part: Any
     combine: Callable[[list[Any]], Any]
     sweeps: int
 
 
-class Pooled(NamedTuple):
+class Reduced(NamedTuple):
     whole: Any
 
 
@@ -44,15 +44,17 @@ class AbandonedError(Exception):
 
 
 class Relay(Peers):
+    """A shard's peers, which it reaches through the coordinator."""
+
     alone = False
 
     def __init__(self, number: int) -> None:
         self.number, self.sweeps = number, 0
-        self.up: SimpleQueue[Pooling | Done | Exception] = SimpleQueue()
-        self.down: SimpleQueue[Pooled | None] = SimpleQueue()
+        self.up: SimpleQueue[Reducing | Done | Exception] = SimpleQueue()
+        self.down: SimpleQueue[Reduced | None] = SimpleQueue()
 
-    def pool(self, part: Part, combine: Callable[[list[Part]], Whole]) -> Whole:
-        self.up.put(Pooling(part, combine, self.sweeps))
+    def allreduce(self, part: Part, combine: Callable[[list[Part]], Whole]) -> Whole:
+        self.up.put(Reducing(part, combine, self.sweeps))
         if (answer := self.down.get()) is None:
             raise AbandonedError
         return cast(Whole, answer.whole)
@@ -65,13 +67,13 @@ class Actor:
         kind, options = cast(tuple[type[Estimator], Options], pickle.loads(setting))
         warm_up(options)
         relay = self._relay = Relay(number)
-        self._shard, self._paused = Shard(kind, options, relay), False
-        self._shard.on_sweep = lambda sweeps: setattr(relay, "sweeps", sweeps)
+        self._shard = Shard(kind(options, relay), lambda sweeps: setattr(relay, "sweeps", sweeps))
+        self._paused = False
         weakref.finalize(self, relay.down.put, None)  # or a paused call would hold the memory
 
     def answer(self, envelope: list[bytes]) -> bytes:
         message, relay = pickle.loads(envelope[0]), self._relay
-        if isinstance(message, Pooled):
+        if isinstance(message, Reduced):
             relay.down.put(message)
         else:
             if self._paused:
@@ -80,7 +82,7 @@ class Actor:
             relay.sweeps = 0
             threading.Thread(target=_run, args=(self._shard, relay, message), daemon=True).start()
         reply = relay.up.get()
-        self._paused = isinstance(reply, Pooling)
+        self._paused = isinstance(reply, Reducing)
         return pickle.dumps(reply)
 
 

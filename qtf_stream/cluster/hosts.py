@@ -14,7 +14,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.cluster.actor import Actor
 from qtf_stream.model.numeric.jit import source_digest
 
-GLANCE_SECONDS = 0.5  # between looks at whether a silent worker is still there
+POLL_SECONDS = 0.5  # between looks at whether a silent worker is still there
 MOST_LOCAL = 256
 
 
@@ -23,7 +23,7 @@ class LostError(Exception):
 
 
 class Hosts:
-    """One shard on each worker."""
+    """Keeps one shard on each Dask worker, and sends messages to them."""
 
     def __init__(self, client: Any, local: int, timeout: float) -> None:
         self._client, self._local, self._timeout = client, local, timeout
@@ -35,7 +35,7 @@ class Hosts:
         """Replace the shards by empty ones, on the workers that are there now."""
         client, self._actors, self._futures = self._client, [], []
         deadline = time.monotonic() + self._timeout
-        while len(addresses := self._roll_call()) < max(self._local, 1):
+        while len(addresses := self._living_workers()) < max(self._local, 1):
             if time.monotonic() > deadline:
                 raise ConnectionError(
                     f"the Dask cluster has had too few workers for {self._timeout:g} s; "
@@ -69,14 +69,14 @@ class Hosts:
     def _wait(self, result: Callable[[float], Any]) -> Any:
         while True:
             try:
-                return result(GLANCE_SECONDS)
+                return result(POLL_SECONDS)
             except TimeoutError as error:
                 if set(self.addresses) - set(_of_scheduler(self._client.nthreads)):
                     raise LostError from error
             except Exception as error:  # it has many ways to say that a worker went
                 raise LostError(repr(error)) from error
 
-    def _roll_call(self) -> list[str]:
+    def _living_workers(self) -> list[str]:
         """The workers that answer. The scheduler may still list one that has just died."""
 
         def their_digest() -> str:  # being local, it is sent by value, and runs anywhere
@@ -106,7 +106,7 @@ def _of_scheduler(question: Callable[[], Any]) -> Any:
 
 @contextmanager
 def connected(address: str, timeout: float) -> Iterator[Hosts]:
-    """`address` is local:N, or a scheduler's."""
+    """Connect to the scheduler at an address or, for local:N, to N new processes here."""
     local = re.fullmatch(r"local:(\d+)", address)
     count = int(local[1]) if local else 0
     if not (0 < count <= MOST_LOCAL if local else re.fullmatch(r"(\w+://)?[^/]+:\d+", address)):

@@ -6,14 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
-from qtf_stream.claims.cells.columns import is_empty
+from qtf_stream.claims.cells.arrays import is_empty
 from qtf_stream.engine.store.ids import IdEncoder, digest
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.model.numeric.arrays import Ints
-from qtf_stream.model.sums import NAMES
-from qtf_stream.state.restore import Facts
-
-LINKS = ("worker", "pool")  # the columns of past places that are rows of past workers
+from qtf_stream.state.evicted import Facts
+from qtf_stream.state.format import PLACE_LINKS, PLACES, SUM_COLUMNS, TASKS, WORKERS
 
 
 def shard_of(tasks: pa.LargeStringArray | pa.ChunkedArray, shards: int) -> Ints:
@@ -29,7 +27,7 @@ def split_rows(rows: pa.Table, shards: int, column: str = "task") -> list[pa.Tab
 def split_batch(
     batch: ClaimBatch, holders: Ints | None, shards: int
 ) -> tuple[list[ClaimBatch], int]:
-    """`holders` has the shard that holds each row's id, or NONE.
+    """Each shard's rows. `holders` has the shard that holds each row's id, or NONE.
 
     A retraction by id goes to wherever the claim is. A correction that moves a claim to another
     shard is also sent to the old one, as a retraction; the number of those is returned too.
@@ -51,39 +49,35 @@ def split_batch(
     return parts, int(np.count_nonzero(leaving != NONE))
 
 
-def merge_pasts(pasts: list[tuple[Facts, Tables]]) -> tuple[Facts, Tables]:
-    """As one engine would have saved it, except that a worker may have several rows."""
-    if not pasts[0][0]:
+def merge_evicted(shards: list[tuple[Facts, Tables]]) -> tuple[Facts, Tables]:
+    """The evicted evidence as one engine would save it, except that a worker may have many rows."""
+    if not shards[0][0]:
         return {}, {}
     workers, places, rows = [], [], 0
-    for number, (_, tables) in enumerate(pasts):
-        own, at = tables["past_workers"], tables["past_places"]
+    for number, (_, tables) in enumerate(shards):
+        own, at = tables[WORKERS], tables[PLACES]
         workers.append(_with(own, group=np.asarray(own["group"], np.int64) + (number << 32)))
-        links = {name: np.asarray(at[name]) for name in LINKS}
-        places.append(
-            _with(at, **{n: np.where(to == NONE, to, to + rows) for n, to in links.items()})
-        )
+        links = {name: np.asarray(at[name]) for name in PLACE_LINKS}
+        links = {name: np.where(to == NONE, to, to + rows) for name, to in links.items()}
+        places.append(_with(at, **links))
         rows += len(own)
-    facts = pasts[0][0] | {"tasks": sum(facts["tasks"] for facts, _ in pasts)}
-    return facts, {
-        "past_workers": pa.concat_tables(workers),
-        "past_places": pa.concat_tables(places),
-    }
+    facts = shards[0][0] | {TASKS: sum(facts[TASKS] for facts, _ in shards)}
+    return facts, {WORKERS: pa.concat_tables(workers), PLACES: pa.concat_tables(places)}
 
 
-def split_past(facts: Facts, tables: Tables, shards: int) -> list[tuple[Facts, Tables]]:
-    """A pool's evidence goes with its place, and all other to the first shard."""
-    workers, places = tables["past_workers"], tables["past_places"]
-    if not (workers and places):
-        return [(facts | {"tasks": facts["tasks"] * (k == 0)}, {}) for k in range(shards)]
-    owners = np.zeros(len(workers) + 1, np.int64)  # the extra one is for NONE
-    owners[np.asarray(places["pool"])] = shard_of(places["place"], shards)
-    pasts = []
-    for k, own_places in enumerate(split_rows(places, shards, "place")):
-        evidence = {n: np.asarray(workers[n]) * (owners[:-1] == k) for n in ("claims", *NAMES)}
-        own = {"past_workers": _with(workers, **evidence), "past_places": own_places}
-        pasts.append((facts | {"tasks": facts["tasks"] * (k == 0)}, own))
-    return pasts
+def split_evicted(facts: Facts, tables: Tables, shards: int) -> list[tuple[Facts, Tables]]:
+    """A place's anonymous evidence goes to its shard, and all other evidence to the first."""
+    workers, places = tables[WORKERS], tables[PLACES]
+    parts: list[Tables] = [{} for _ in range(shards)]
+    if workers and places:
+        owners = np.zeros(len(workers) + 1, np.int64)  # the extra one is for NONE
+        owners[np.asarray(places["pool"])] = shard_of(places["place"], shards)
+        for k, own_places in enumerate(split_rows(places, shards, "place")):
+            sums = {
+                n: np.asarray(workers[n]) * (owners[:-1] == k) for n in ("claims", *SUM_COLUMNS)
+            }
+            parts[k] = {WORKERS: _with(workers, **sums), PLACES: own_places}
+    return [(facts | {TASKS: facts[TASKS] * (k == 0)}, part) for k, part in enumerate(parts)]
 
 
 def _with(table: pa.Table, **columns: Ints) -> pa.Table:

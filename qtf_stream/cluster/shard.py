@@ -1,24 +1,24 @@
-"""One shard's engine, and what the coordinator may ask of it."""
+"""One shard's estimator, and what the coordinator may ask of it."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.engine.estimator import Estimator
-from qtf_stream.engine.options import Options
-from qtf_stream.engine.peers import Peers
+from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.model.numeric.arrays import Row
-from qtf_stream.state import evicted
+from qtf_stream.state.evicted import Facts
+from qtf_stream.state.format import EVICTED_TABLES
 from qtf_stream.state.restore import RestorableEstimator
 
 PAGE_ROWS = 100_000
-EXPLAINED = "explained"
 
 
 class Status(NamedTuple):
-    counts: Row
+    """What a shard sends with every reply."""
+
+    counters: Row
     rows: int
     nbytes: int
     queued: int
@@ -27,43 +27,35 @@ class Status(NamedTuple):
 
 
 class Shard(RestorableEstimator):
-    """Tables are not returned but left in an outbox, which is read a page at a time."""
+    """Its methods are called by name. They leave tables in an outbox, which is read in pages."""
 
-    def __init__(self, kind: type[Estimator], options: Options, peers: Peers) -> None:
-        super().__init__(kind(options, peers))
-        self.on_sweep: Callable[[int], None] | None = None
+    def __init__(self, estimator: Estimator, on_sweep: OnSweep) -> None:
+        super().__init__(estimator)
+        self.describe, self.explain = estimator.describe, estimator.explain
+        self.stages, self._on_sweep = estimator.store.stages, on_sweep
         self._outbox: list[tuple[str, pa.Table]] = []
 
     def status(self) -> Status:
-        core, book = self.core, self.book
-        counts = book.store.counts.copy()
-        return Status(counts, book.rows, book.nbytes, core.queued, core.busy, core.accepts_negative)
+        engine, store = self.estimator, self.store
+        sizes = store.rows, store.nbytes, engine.queued
+        return Status(store.counters.copy(), *sizes, engine.busy, engine.accepts_negative)
 
-    def step(self, batch: ClaimBatch, watermark: int | None, explaining: bool) -> None:
-        self._listen(explaining)
-        self._send(self.core.step(batch, watermark))
+    def update(self, batch: ClaimBatch, watermark: int | None, explains_finals: bool) -> None:
+        self.estimator.explains_finals = explains_finals
+        self._send(self.estimator.update(batch, watermark))
 
-    def settle(self, watermark: int | None, explaining: bool) -> None:
-        self._listen(explaining)
-        self._send(self.core.settle(self.on_sweep, watermark))
+    def settle(self, watermark: int | None, explains_finals: bool) -> None:
+        self.estimator.explains_finals = explains_finals
+        self._send(self.estimator.settle(self._on_sweep, watermark))
 
     def results(self) -> None:
-        self._send(self.core.results())
+        self._send(self.estimator.results())
 
-    def write_out(self) -> tuple[dict[str, Any], Tables]:
-        """The past. The rest of its contents go to the outbox."""
+    def write_out(self) -> tuple[Facts, Tables]:
+        """Return its evicted evidence, and send the rest of its contents."""
         facts, tables = self.contents()
-        self._send({name: rows for name, rows in tables.items() if name not in evicted.TABLES})
-        return facts, {name: tables[name] for name in evicted.TABLES if facts}
-
-    def describe(self) -> dict[str, object]:
-        return self.core.describe()
-
-    def standing(self, ids: pa.LargeStringArray) -> Any:
-        return self.book.standing(ids)
-
-    def explain(self, task: str) -> pa.Table:
-        return self.core.explain(task)
+        self._send({name: rows for name, rows in tables.items() if name not in EVICTED_TABLES})
+        return facts, {name: tables[name] for name in EVICTED_TABLES if facts}
 
     def page(self) -> tuple[list[tuple[str, pa.Buffer]], bool]:
         """The next rows in the outbox, as Arrow streams, and whether more remain."""
@@ -79,10 +71,7 @@ class Shard(RestorableEstimator):
             room -= min(len(table), room)
         return page, bool(self._outbox)
 
-    def _listen(self, explaining: bool) -> None:
-        self.core.on_final = (lambda rows: self._send({EXPLAINED: rows})) if explaining else None
-
     def _send(self, tables: Tables) -> None:
-        """Every shard knows every worker, so the first speaks for all."""
-        first = self.book.peers.number == 0
+        """Every shard knows every worker, so only the first sends the abilities."""
+        first = self.store.peers.number == 0
         self._outbox += [item for item in tables.items() if first or item[0] != "abilities"]

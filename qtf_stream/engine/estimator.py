@@ -1,24 +1,21 @@
-"""The engine: claim batches in, changed rows out."""
-
-from collections.abc import Callable
-from functools import partial
+"""The streaming engine: screened claims in, changed rows out."""
 
 import pyarrow as pa
 
-from qtf_stream.claims.batch import KEYS, ClaimBatch, Tables, key_of, last_rows
+from qtf_stream.claims.batch import EXPLAINED, TEXT, ClaimBatch, Tables
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.peers import Peers
 from qtf_stream.engine.results import explain, tables
 from qtf_stream.engine.solver import iterate
-from qtf_stream.engine.solver.allreduce import Sharing
-from qtf_stream.engine.solver.known import Known
+from qtf_stream.engine.solver.iterate import OnSweep, Solver
+from qtf_stream.engine.solver.known import Calibrator
 from qtf_stream.engine.solver.selection import Selector
 from qtf_stream.engine.solver.sweep import Sweeper
 from qtf_stream.engine.store.claim_store import ClaimStore
-from qtf_stream.engine.store.queues import length, push_each
+from qtf_stream.engine.store.queues import push_each
 from qtf_stream.engine.windows import decay, eviction
-from qtf_stream.engine.windows.lifecycle import Timeline
+from qtf_stream.engine.windows.lifecycle import Lifecycle
 from qtf_stream.model.hyperparameters import Hyperparameters
 from qtf_stream.model.intervals import quantiles
 from qtf_stream.model.numeric.arrays import Ints
@@ -31,200 +28,177 @@ RENEWALS = 8  # of the windows' priors, in a refit
 
 
 class Estimator:
-    """What `Engine`, `fit` and the pipeline drive. Its tables are Arrow.
+    """Keeps truths and abilities up to date by incremental EM. Its tables are Arrow.
 
     A `watermark` is the event time before which no more claims are expected.
     """
 
-    retires = True
+    evicts = True  # final windows from memory
+    explains_finals = False  # if set, the changes have the claims of the windows that became final
 
     def __init__(self, options: Options, peers: Peers | None = None) -> None:
-        self.options, self.book = options, ClaimStore(options, peers)
-        crowd = self.book.store.crowd
-        crowd["robust"], crowd["smooth"] = options.robust, options.smoothing
-        crowd["low"], crowd["high"] = options.limits
-        crowd["half_life"] = options.micros.half_life
-        crowd["target_width"] = options.target_width or 0.0
-        self.chooser, self.timeline = Selector(self.book), Timeline(self.book)
+        self.options, self.store = options, ClaimStore(options, peers)
+        self.selector, self.solver = Selector(self.store), Solver(self.store)
         self.iterations, self.converged = 0, True  # of the last full fit
         self.settled = True
-        self.on_final: Callable[[pa.Table], None] | None = None  # is given their explanation
+        self._windows = Lifecycle(self.store)
         self._quantiles = quantiles(options.level, options.robust)
-        self._sharing = Sharing(self.book)
-        self._known = Known(options, self._quantiles, self._sharing)
+        self._known = Calibrator(self.store, self._quantiles, self.solver.exchange)
+        self.configure()
 
-    @property
-    def choices(self) -> Hyperparameters:
-        return self.chooser.choices
+    def configure(self) -> None:
+        """Copy the options that the kernels read into their settings."""
+        settings, options = self.store.arrays.settings, self.options
+        settings.robust, settings.smooth = options.robust, options.smoothing
+        settings.low, settings.high = options.limits
+        settings.half_life = options.micros.half_life
+        settings.target_width = options.target_width or 0.0
 
     @property
     def method(self) -> str:
         """The method in force: under `auto`, the one that it has picked."""
         if self.options.method != "auto":
             return self.options.method
-        return "robust-m" if self.choices.multiplicative else "robust-a"
+        return "robust-m" if self.selector.current.multiplicative else "robust-a"
 
     @property
     def accepts_negative(self) -> bool:
-        options = self.options
-        if options.limits[0] >= 0 and options.out_of_bounds != "allow":
-            return True  # the bounds will see to them
-        return not (self.choices.multiplicative if self.chooser.pinned else options.multiplicative)
+        """Under `auto` a negative claim makes the scale additive, unless the scale is fixed."""
+        selector = self.selector
+        return not (selector.current if selector.fixed else self.options).multiplicative
 
     @property
     def busy(self) -> bool:
         """Whether there is work for idle time."""
-        store = self.book.store
-        unfitted = not self.chooser.fitted_claims and bool(store.counts["claims"])
-        return unfitted or iterate.has_backlog(store.state, idle=True)
+        unfitted = not self.selector.fitted_claims and bool(self.store.counters.claims)
+        return unfitted or self.solver.has_backlog(idle=True)
 
     @property
     def queued(self) -> int:
-        """The workers and tasks that are waiting for idle time."""
-        s = self.book.store.state
-        return sum(map(length, (s.urgent, s.waking, s.deferred)))
+        return self.solver.queued
 
     def load(self, batch: ClaimBatch) -> None:
         """Take in rows, and leave the fitting for later."""
-        store, peers = self.book.store, self.book.peers
-        self.settled &= (rows := peers.total(len(batch))) == 0
-        self.chooser.rows_to_review -= rows
-        store.crowd["warm"] = self.chooser.fitted_claims > 0
+        store = self.store
+        self.settled &= (rows := store.peers.sum(len(batch))) == 0
+        self.selector.rows_to_review -= rows
+        store.arrays.settings.warm = self.selector.fitted_claims > 0
         with uninterrupted():
-            self.book.apply(batch)
+            store.apply(batch)
             if self.options.window or self.options.half_life:
-                store.counts["newest"] = peers.most(store.counts["newest"])
-            decay.advance(store)
+                store.counters.newest = store.peers.max(store.counters.newest)
+                decay.advance(store.arrays)
 
     def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
         """Take in rows, and iterate on what they change. No rows means idle time."""
-        if len(steps := decay.in_steps(self.book, batch, watermark)) == 1:
-            return self.step(*steps[0])
+        self.load(batch)
+        solver, windows, scale = self.solver, self._windows, self.selector.current.multiplicative
+        budget = BASE_BUDGET + BUDGET_PER_ROW * len(batch)
+        if (hyperparameters := self.selector.review()) is not None:
+            self._refit(hyperparameters)
+        else:
+            if self.store.needs_compaction:
+                self.compact()
+            changed = windows.link() if windows.changed else None
+            budget -= solver.solve_new()
+            if changed is not None:
+                windows.smooth(changed)
+            solver.catch_up(budget, idle=len(batch) == 0)
+            if self._known.review(exact=False):
+                solver.catch_up(budget)
         with uninterrupted():
-            changes = [self.step(*step) for step in steps]
-        return merge(changes)
+            ending = windows.advance(watermark)
+            if windows.on_any_shard(len(ending)):  # this is their last chance to be right
+                windows.smooth(ending)
+                push_each(self.store.arrays.tasks.dirty, ending)
+                solver.catch_up(budget)
+            return self._publish(scale != self.selector.current.multiplicative, ending)
 
-    def settle(
-        self, on_sweep: iterate.OnSweep | None = None, watermark: int | None = None
-    ) -> Tables:
+    def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
         """Reach the batch answer. The start is cold, so the claims' history cannot matter."""
         if not self.settled:
             stopping = iterate.ROBUST if self.options.robust else iterate.PAPER
-            self._refit(self.chooser.choose(), stopping, on_sweep)
+            self._refit(self.selector.select(), stopping, on_sweep)
             self.settled = True
         with uninterrupted():
-            self.timeline.link()
-            return self._publish(True, self.timeline.ending(watermark))
+            self._windows.link()
+            return self._publish(True, self._windows.advance(watermark))
 
-    def forget(self, worker: str) -> Tables | None:
-        """Erase a worker and settle. None if there is no such worker."""
-        (slot,) = self.book.workers.find(pa.array([worker], pa.large_string()))
-        if slot < 0 or not self.book.store.arrays["workers"]["claims"][slot]:
-            return None
-        eviction.erase(self.book.store.state, int(slot))
+    def forget(self, worker: str) -> tuple[int, Tables]:
+        """Erase a worker and settle. Returns the number of its claims, and the changes."""
+        a, (slot,) = self.store.arrays, self.store.workers.find(pa.array([worker], TEXT))
+        if slot < 0 or not (claims := int(a.workers.rows["claims"][slot])):
+            return 0, tables.no_changes(self.options)
+        eviction.erase(a.graph, a.statistics, a.windows, a.settings, int(slot))
         self.settled = False
         changes = self.settle()
         self.compact()
-        return changes
+        return claims, changes
 
     def results(self) -> Tables:
-        """The last published row of every worker, and of every task that is not final."""
-        return tables.results(self.book)
+        return tables.results(self.store)
 
     def explain(self, task: str) -> pa.Table:
         """The claims in memory that count on a task, each as corrected and with its weight."""
-        slots = explain.slots_of(self.book, task)
-        return explain.explain(self.book, slots, bool(self.chooser.fitted_claims))
+        slots = explain.slots_of(self.store, task)
+        return explain.explain(self.store, slots, bool(self.selector.fitted_claims))
 
     def describe(self) -> dict[str, object]:
-        """For the summary of a run."""
+        """Its part of a run's summary."""
         return {
-            **self.book.describe(),
+            **self.store.describe(),
             "method": self.method,
-            "why": self.choices.reason or None,
+            "why": self.selector.current.reason or None,
             "settled": self.settled,
             "converged": self.converged,
             "iterations": self.iterations,
-            **self._known.describe(self.book),
+            **self._known.describe(),
         }
 
     @uninterrupted()
     def compact(self) -> None:
-        self.book.compact()
-        self.timeline.unlink()
+        self.store.compact()
+        self._windows.unlink()
         self._known.forget_slots()
-
-    def step(self, batch: ClaimBatch, watermark: int | None) -> Tables:
-        """`update`, for rows that need no cutting."""
-        self.load(batch)
-        store, scale = self.book.store, self.choices.multiplicative
-        budget = BASE_BUDGET + BUDGET_PER_ROW * len(batch)
-        if (choices := self.chooser.review()) is not None:
-            self._refit(choices)
-        else:
-            if self.book.cluttered:
-                self.compact()
-            altered = self.timeline.link() if self.timeline.altered else None
-            budget -= iterate.solve_new(store, self._sharing)
-            if altered is not None:
-                self.timeline.smooth(altered)
-            iterate.catch_up(store, budget, idle=len(batch) == 0)
-            if self._known.review(self.book, exact=False):
-                iterate.catch_up(store, budget, idle=False)
-        with uninterrupted():
-            ending = self.timeline.ending(watermark)
-            if self.timeline.anywhere(len(ending)):  # their last chance to be right
-                self.timeline.smooth(ending)
-                push_each(store.arrays["dirty"], ending)
-                iterate.catch_up(store, budget, idle=False)
-            return self._publish(scale != self.choices.multiplicative, ending)
 
     def _refit(
         self,
-        choices: Hyperparameters,
+        new: Hyperparameters,
         stopping: iterate.Stopping | None = None,
-        on_sweep: iterate.OnSweep | None = None,
+        on_sweep: OnSweep = None,
     ) -> None:
-        book, store = self.book, self.book.store
-        self.chooser.fitted_claims = 0  # if this is interrupted, the next update starts it again
+        """Fit every claim in memory from a cold start; by default, only roughly."""
+        store, solver, selector = self.store, self.solver, self.selector
+        selector.fitted_claims = 0  # if this is interrupted, the next update starts it again
         self.compact()
         with uninterrupted():
-            self.chooser.adopt(choices)
-            iterate.restart(book)
-            decay.advance(store)
-        windows = self.timeline.link()
-        self._sharing.exchange()
-        converge = partial(iterate.converge, book, self._sharing, Sweeper(store), on_sweep)
+            selector.adopt(new)
+            solver.restart()
+            decay.advance(store.arrays)
+        windows = self._windows.link()
+        solver.exchange.run()
+        sweeper = Sweeper(store.arrays)
         for _ in range(RENEWALS * self.options.smoothing):
-            converge(iterate.GLANCE)
-            self.timeline.smooth(windows)
+            solver.converge(sweeper, iterate.BRIEF, on_sweep)
+            self._windows.smooth(windows)
         rough = iterate.ROUGH if self.options.robust else iterate.ROUGH_PAPER
-        self.iterations, self.converged = converge(stopping or rough)
-        self._known.review(book, exact=True)
-        iterate.rest(store)
-        self.chooser.fitted_claims = max(int(book.census()["claims"]), self.chooser.pinned)
+        self.iterations, self.converged = solver.converge(sweeper, stopping or rough, on_sweep)
+        self._known.review(exact=True)
+        solver.mark_clean()
+        selector.fitted_claims = max(int(store.global_counters().claims), selector.fixed)
 
     def _publish(self, exact: bool, ending: Ints) -> Tables:
-        """The rows that have moved or ended. What has ended then leaves memory, if it may."""
-        timeline = self.timeline
-        timeline.close(ending)
-        changes = tables.report(self.book, self._quantiles, self._known.truths, exact)
-        if len(ending) and self.on_final:
-            self.on_final(explain.explain(self.book, ending, fitted=True))
-        leaving = self.retires and timeline.anywhere(len(ending))
-        if leaving and (self.chooser.pinned or timeline.mature):
-            if not (self.chooser.pinned or self.settled):
-                self._refit(self.chooser.choose())
-                changes = merge([changes, self._publish(False, ending[:0])])
-            self.chooser.pinned = True
-            timeline.retire()
-            iterate.catch_up(self.book.store, 0, idle=False)
+        """The rows that have moved or ended. What has ended is then evicted, if it may be."""
+        windows, selector = self._windows, self.selector
+        windows.close(ending)
+        changes = tables.changed_rows(self.store, self._quantiles, self._known.truths, exact)
+        if len(ending) and self.explains_finals:
+            changes[EXPLAINED] = explain.explain(self.store, ending, fitted=True)
+        if self.evicts and windows.on_any_shard(len(ending)) and (selector.fixed or windows.mature):
+            if not (selector.fixed or self.settled):
+                self._refit(selector.select())
+                changes = tables.merge([changes, self._publish(False, ending[:0])])
+            selector.fixed = True
+            windows.evict()
+            self.solver.catch_up(0)
         return changes
-
-
-def merge(changes: list[Tables]) -> Tables:
-    """Successive changes as one."""
-    rows = {name: pa.concat_tables(part[name] for part in changes) for name in KEYS}
-    return {
-        name: last_rows(table, key_of(name, table.column_names)) for name, table in rows.items()
-    }

@@ -1,8 +1,12 @@
-"""The model options that `fit`, `Engine` and the command line share."""
+"""The model options, each declared once.
+
+The keywords of `fit` and `Engine`, the command line's flags and the keys of `--config` are all
+made from the fields of `Options`, and a state saves each under its field's name.
+"""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from functools import cached_property
 from numbers import Real
@@ -17,15 +21,73 @@ BASELINES = (
     *("mean", "crh", "catd", "kdem", "sureal"),
 )
 REPEATS = ("last", "first", "all")
-OUT_OF_BOUNDS = ("reject", "clip", "allow")
-WAITS = ("grace", "max_skew")
-ADJUSTABLE = (*WAITS, "target_width")  # they do not change what the claims mean
 
 Duration: TypeAlias = str | timedelta
 
 
+class Spec(NamedTuple):
+    """An option's declaration."""
+
+    default: Any
+    help: str
+    parse: Callable[[str, Any], Any]  # given its name and value; raises InputError for a bad one
+    kind: type | tuple[str, ...] = str  # of its flag's value, or its choices
+    metavar: str | None = None  # a FILE is a DataFrame in Python
+    adjustable: bool = False  # a saved state may be carried on with another value
+
+
+def option(*spec: Any, **more: Any) -> Any:
+    """A field of `Options`. The arguments are those of `Spec`."""
+    return field(default=spec[0], metadata={"spec": Spec(*spec, **more)})
+
+
+def choice(help: str, *choices: str, metavar: str | None = None) -> Any:
+    """An option that is one of these words, and by default the first."""
+
+    def parse(name: str, value: Any) -> Any:
+        if value not in choices:
+            raise InputError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+        return value
+
+    return option(choices[0], help, parse, choices, metavar)
+
+
+def number(default: Any, help: str, valid: Callable[[Any], bool], advice: str, **more: Any) -> Any:
+    def parse(name: str, value: Any) -> float | None:
+        if value is default is None:
+            return None
+        if not (isinstance(value, Real) and valid(value)):
+            raise InputError(f"{name.replace('_', ' ')} is {value!r}; give {advice}")
+        return float(value)
+
+    return option(default, help, parse, float, "NUMBER", **more)
+
+
+def length(default: str | None, help: str, is_wait: bool = False) -> Any:
+    """An option that is a length of time. A wait may be 0, and is adjustable."""
+
+    def parse(name: str, value: Any) -> str | None:
+        return None if value is None else to_text(to_micros(name, value, is_wait))
+
+    return option(default, help, parse, str, "LENGTH", is_wait)
+
+
+def _parse_bounds(name: str, value: Any) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    try:
+        low, high = map(float, value.split(",") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not low < high:
+        raise InputError(
+            f"{name} is {value!r}; give a lower number and a higher, such as 0,100 or 0,inf"
+        )
+    return low, high
+
+
 class Micros(NamedTuple):
-    """The lengths of time, with 0 for one that is not set."""
+    """The lengths of time in microseconds, with 0 for one that is not set."""
 
     window: int
     grace: int
@@ -37,49 +99,62 @@ class Micros(NamedTuple):
 class Options:
     """Once made, its values are plain and written one way, so that they can be saved as JSON."""
 
-    method: str = "auto"
-    repeats: str = "last"
-    level: float = 0.9
-    offset: float | None = None
-    known: Mapping[Any, float] = field(default_factory=dict, repr=False)  # as `Answers`
-    bounds: tuple[float, float] | None = None
-    out_of_bounds: str = "reject"
-    window: Duration | None = None
-    grace: Duration | None = None
-    max_skew: Duration = "5min"
-    smooth: bool | None = None
-    half_life: Duration | None = None
-    target_width: float | None = None
+    method: str = choice(
+        f"{', '.join(METHODS)}: -a is additive and -m multiplicative, and auto picks between the "
+        f"robust two. In batch only: {', '.join(BASELINES)}.",
+        *METHODS + BASELINES,
+        metavar="NAME",
+    )
+    repeats: str = choice("Which of a worker's answers to a task counts.", *REPEATS)
+    level: float = number(
+        0.9,
+        "The coverage that intervals aim for.",
+        lambda level: 0 < level < 1,
+        "a number between 0 and 1, such as 0.9 for 90%",
+    )
+    offset: float | None = number(
+        None,
+        "The c in robust-m's ln(x + c). By default it is chosen from the claims.",
+        lambda offset: 0 <= offset < math.inf,
+        "a finite number, 0 or more",
+    )
+    known: Mapping[Any, float] = option(  # by task, or by task and the start of a window
+        None,
+        "Known answers, with the columns task and truth. They stand, and correct the other tasks.",
+        lambda _, answers: answers or {},
+        metavar="FILE",
+    )
+    bounds: tuple[float, float] | None = option(
+        None, "The lowest and highest that a truth can be.", _parse_bounds, metavar="LOW,HIGH"
+    )
+    out_of_bounds: str = choice("What becomes of a claim outside them.", "reject", "clip", "allow")
+    window: Duration | None = length(None, "A truth for each task in each such window, as in 5min.")
+    grace: Duration | None = length(
+        None, "How long an ended window stays open. By default, one window.", is_wait=True
+    )
+    max_skew: Duration = length(
+        "5min", "How far past the clock a claim may be dated.", is_wait=True
+    )
+    smooth: bool | None = option(
+        None,
+        "Whether a task's last window is the prior for its next. By default it is.",
+        lambda _, smooth: smooth is None or bool(smooth),
+        bool,
+    )
+    half_life: Duration | None = length(None, "The event time in which old evidence halves.")
+    target_width: float | None = number(
+        None,
+        "Adds a column `done`: whether a task's interval is no wider than this.",
+        lambda width: 0 < width < math.inf,
+        "a finite number above 0",
+        adjustable=True,
+    )
 
     def __post_init__(self) -> None:
-        choices = {"method": METHODS + BASELINES, "repeats": REPEATS}
-        for name, allowed in (choices | {"out_of_bounds": OUT_OF_BOUNDS}).items():
-            if (given := getattr(self, name)) not in allowed:
-                raise InputError(f"unknown {name} {given!r}; choose from {', '.join(allowed)}")
-        if not (isinstance(self.level, Real) and 0 < self.level < 1):
-            raise InputError(
-                f"level is {self.level!r}; give a number between 0 and 1, such as 0.9 for 90%"
-            )
-        offset = self.offset
-        if offset is not None and not (isinstance(offset, Real) and 0 <= offset < math.inf):
-            raise InputError(f"offset is {offset!r}; give a finite number, 0 or more")
-        width = self.target_width
-        if width is not None and not (isinstance(width, Real) and 0 < width < math.inf):
-            raise InputError(f"target width is {width!r}; give a finite number above 0")
+        for name, spec in SPECS.items():
+            object.__setattr__(self, name, spec.parse(name, getattr(self, name)))
         if self.half_life is not None and self.method in BASELINES:
             raise InputError(f"{self.method} has no half-life; use one of {', '.join(METHODS)}")
-        plain = {
-            "level": float(self.level),
-            "offset": None if offset is None else float(offset),
-            "target_width": None if width is None else float(width),
-            "bounds": None if self.bounds is None else _to_bounds(self.bounds),
-            "smooth": self.smooth is None or bool(self.smooth),
-        }
-        for name, micros in self.micros._asdict().items():
-            if getattr(self, name) is not None:
-                plain[name] = to_text(micros)
-        for name, value in plain.items():
-            object.__setattr__(self, name, value)
         low, high = self.limits
         for task, truth in self.known.items():
             if not low <= truth <= high:
@@ -98,17 +173,13 @@ class Options:
 
     @cached_property
     def micros(self) -> Micros:
-        def parse(name: str, default: int = 0) -> int:
-            given = getattr(self, name)
-            return default if given is None else to_micros(name, given, name in WAITS)
-
-        window = parse("window")
-        return Micros(window, parse("grace", window), parse("max_skew"), parse("half_life"))
+        lengths = self.window, self.grace or self.window, self.max_skew, self.half_life
+        return Micros(*(to_micros("a length", text or 0, may_be_zero=True) for text in lengths))
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All but the known answers."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "known"}
+        """The values by name, apart from those that are tables."""
+        return {name: getattr(self, name) for name, spec in SPECS.items() if spec.metavar != "FILE"}
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -124,17 +195,8 @@ class Options:
 
     @property
     def multiplicative(self) -> bool | None:
-        """None where the claims decide."""
+        """Whether the method works on logarithms, or None where the claims decide."""
         return None if self.method == "auto" else self.method.endswith("-m")
 
 
-def _to_bounds(bounds: Any) -> tuple[float, float]:
-    try:
-        low, high = map(float, bounds.split(",") if isinstance(bounds, str) else bounds)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not low < high:
-        raise InputError(
-            f"bounds is {bounds!r}; give a lower number and a higher, such as 0,100 or 0,inf"
-        )
-    return low, high
+SPECS: dict[str, Spec] = {one.name: one.metadata["spec"] for one in fields(Options)}

@@ -1,4 +1,4 @@
-"""Running kernels on every core. The work is cut by its size alone, so threads change no bit."""
+"""Running kernels on every core, as they release the GIL."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -19,13 +19,13 @@ class Backtest:
     """
 
     def __init__(self, options: Options, truth: Answers) -> None:
-        self._book, self._truth, self._known = ClaimStore(options), truth, options.known
+        self._store, self._truth, self._known = ClaimStore(options), truth, options.known
         self._tasks = IdEncoder()
         self._tasks.encode(pa.array([k if isinstance(k, str) else k[0] for k in truth], TEXT))
         self._rows: dict[object, tuple[int, float, float, float]] = {}
 
     def see(self, batch: ClaimBatch, changes: Tables) -> None:
-        self._book.apply(batch.filter((self._tasks.find(batch.task) >= 0) | batch.retract))
+        self._store.apply(batch.filter((self._tasks.find(batch.task) >= 0) | batch.retract))
         if (rows := changes.get("truths")) is None:
             return
         rows = rows.filter(self._tasks.find(rows["task"].combine_chunks()) >= 0)
@@ -38,7 +38,7 @@ class Backtest:
                 self._rows[key] = row
 
     def describe(self) -> dict[str, object]:
-        claims, window = self._book.claims(), self._book.options.micros.window
+        claims, window = self._store.claims(), self._store.options.micros.window
         frame = claims.select(["task", "value"]).to_pandas()
         if window:
             frame["start"] = np.asarray(pc.cast(claims["time"], pa.int64())) // window * window
@@ -59,7 +59,7 @@ class Backtest:
         return {"error": score}
 
     def _answer(self, key: object) -> float | None:
-        """None for a task that was pinned, as it could not be wrong."""
+        """The truth to score against. A task with a known answer is not scored."""
         keys = [key, key[0]] if isinstance(key, tuple) else [key]
         if any(one in self._known for one in keys):
             return None

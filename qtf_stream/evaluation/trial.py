@@ -13,6 +13,7 @@ from qtf_stream.baselines.batch import batch_fit
 from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch, Tables
 from qtf_stream.engine.options import Options
 from qtf_stream.evaluation.simulation.simulator import Crowd, counts
+from qtf_stream.pipeline.step import screen
 
 
 class MethodError(Exception):
@@ -38,7 +39,7 @@ class Trial:
 
 
 def to_batch(claims: pd.DataFrame) -> ClaimBatch:
-    """The repeats rule has been applied already, so times and ids have no more to say."""
+    """These claims as a batch. The repeats rule has been applied, so it needs no times or ids."""
     size, value = len(claims), claims["value"].to_numpy(float, copy=True)
     return ClaimBatch(
         _text(claims.task),
@@ -50,12 +51,12 @@ def to_batch(claims: pd.DataFrame) -> ClaimBatch:
 
 
 def attempt(batch: ClaimBatch, options: Options) -> Trial:
-    """Raises MethodError, whatever went wrong."""
+    """Fit one method, and time it. Raises MethodError, whatever went wrong."""
     try:
-        _rehearse(options.method)
+        _warm_up(options.method)
         started = time.process_time()
         processor = batch_fit(options)
-        if not processor.accepts_negative and batch.value.min() < 0:
+        if any(rows.any() for rows in screen(processor, batch).values()):
             raise MethodError("it is multiplicative, and some claims are negative")
         processor.update(batch)
         processor.settle()
@@ -71,7 +72,7 @@ def attempt(batch: ClaimBatch, options: Options) -> Trial:
 
 
 @cache
-def _rehearse(method: str) -> None:
+def _warm_up(method: str) -> None:
     """Import the method, and compile or load its kernels, before the clock starts."""
     processor = batch_fit(Options(method, known={"task-00": 1.0}))
     processor.update(to_batch(counts(Crowd(tasks=20, workers=6)).claims.to_pandas()))

@@ -24,7 +24,7 @@ SLACK_CAUTION = 16.0  # and with this many, the variance that the claims imply m
 BIAS_PRIOR = 2.0  # standard deviations: in sqrt(s0) for each answer,
 SLOPE_PRIOR = 0.2  # and as a pure number
 REFINEMENTS = 20
-LEAST_UNSEEN = 0.1
+LEAST_HELD_OUT = 0.1  # 1 - leverage, by which an error is divided to leave its answer out
 
 # With no known answers, both are all zeros.
 CALIBRATION = record(
@@ -56,15 +56,16 @@ class Evidence(NamedTuple):
 @inline
 def shared_error(crowd: Row, group: Row, z: Any, shared: Any) -> tuple[Any, Any]:
     """By how much an estimate z is too high, and the variance of that."""
-    x, distrust = np.minimum(np.maximum(z, crowd.low), crowd.high) - crowd.centre, 1 - group.trust
-    error = group.trust * group.bias + distrust * crowd.bias + crowd.slope * x
-    doubt = distrust * (shared + distrust * crowd.bias_variance) + crowd.slope_variance * x * x
-    return error, doubt
+    x, rest = np.minimum(np.maximum(z, crowd.low), crowd.high) - crowd.centre, 1 - group.trust
+    error = group.trust * group.bias + rest * crowd.bias + crowd.slope * x
+    extra = rest * (shared + rest * crowd.bias_variance) + crowd.slope_variance * x * x
+    return error, extra
 
 
 @inline
-def half_width(crowd: Row, variance: Any, doubt: Any, quantile: Any, tail_quantile: float) -> Any:
-    claimed = (1 - crowd.slack) * variance + doubt
+def half_width(crowd: Row, variance: Any, extra: Any, quantile: Any, tail_quantile: float) -> Any:
+    """Half an interval's width, from the variances of the estimate and of its correction."""
+    claimed = (1 - crowd.slack) * variance + extra
     return (1 + crowd.widening) * np.sqrt(quantile**2 * claimed + tail_quantile**2 * crowd.excess)
 
 
@@ -73,59 +74,61 @@ def calibrate(seen: Evidence, s0: float, level: float, tail_quantile: float) -> 
     crowd = np.zeros(1, CALIBRATION)[0]
     groups = np.recarray(seen.group.max() + 1, GROUP_BIAS)
     crowd.low, crowd.high = seen.z.min(), seen.z.max()
-    miss, typical = seen.z - seen.truth, np.median(seen.variance)
-    # One imagined answer says that the crowd is right, so that it takes two to say otherwise.
-    squared = (np.append(miss, 0.0) - np.median(np.append(miss, 0.0))) ** 2
+    misses, typical = seen.z - seen.truth, np.median(seen.variance)
+    # One pseudo-answer has the crowd right, so that it takes two real ones to show otherwise.
+    squared = (np.append(misses, 0.0) - np.median(np.append(misses, 0.0))) ** 2
     crowd.excess = max(MAD_TO_SD**2 * np.median(squared) - typical, 0.0)
     squared = squared[:-1]
     for _ in range(REFINEMENTS):
         variance = (1 - crowd.slack) * seen.variance + crowd.excess
         weight = tail_weight(squared / variance) / variance
         _regress(crowd, groups, seen, weight, s0)
-        error, doubt = shared_error(crowd, groups[seen.group], seen.z, seen.shared)
-        squared = (miss - error) ** 2 + doubt
+        error, extra = shared_error(crowd, groups[seen.group], seen.z, seen.shared)
+        squared = (misses - error) ** 2 + extra
         surplus = tail_weight(squared / variance) * squared - seen.variance
         surplus = np.average(surplus, weights=(variance.min() / variance) ** 2)
         crowd.excess = max(surplus, 0.0)
-        crowd.slack = min(max(-surplus / typical, 0.0), len(miss) / (len(miss) + SLACK_CAUTION))
+        crowd.slack = min(max(-surplus / typical, 0.0), len(misses) / (len(misses) + SLACK_CAUTION))
 
-    unseen = np.maximum(1 - weight * doubt, LEAST_UNSEEN)  # as if each answer had been left out
-    width = half_width(crowd, seen.variance, doubt / unseen, seen.quantile, tail_quantile)
-    crowd.widening = _widening(np.abs(miss - error) / unseen / width, level)
+    held_out = np.maximum(1 - weight * extra, LEAST_HELD_OUT)
+    width = half_width(crowd, seen.variance, extra / held_out, seen.quantile, tail_quantile)
+    crowd.widening = _widening(np.abs(misses - error) / held_out / width, level)
     return crowd, groups
 
 
 def _regress(crowd: Row, groups: Table, seen: Evidence, weight: Floats, s0: float) -> None:
     """Generalised least squares with a random effect for each group, and then shrinkage."""
-    miss, total = seen.z - seen.truth, np.bincount(seen.group, weight)
+    misses, total = seen.z - seen.truth, np.bincount(seen.group, weight)
     mean_z, mean_miss, shared = (
         np.bincount(seen.group, weight / total[seen.group] * column)
-        for column in (seen.z, miss, seen.shared)
+        for column in (seen.z, misses, seen.shared)
     )
-    say = 1 / (shared + 1 / total)  # each group's, in the crowd's bias
-    groups.trust = shared * say
-    crowd.centre = np.average(mean_z, weights=say)
+    inverse = 1 / (shared + 1 / total)  # inverse-variance weights, for the groups
+    groups.trust = shared * inverse
+    crowd.centre = np.average(mean_z, weights=inverse)
     x, mean_x = seen.z - crowd.centre, mean_z - crowd.centre
-    lever = weight * (x - (groups.trust * mean_x)[seen.group])
+    regressor = weight * (x - (groups.trust * mean_x)[seen.group])
 
     # The prior on the bias loosens with the answers: it is there to bound what a wrong one can do.
-    crowd.bias_variance = 1 / (say.sum() + 1 / ((BIAS_PRIOR * len(miss)) ** 2 * s0))
-    crowd.bias = _shrink(crowd.bias_variance * (say @ mean_miss), crowd.bias_variance, len(miss))
-    crowd.slope_variance = 1 / (max(lever @ x, 0.0) + SLOPE_PRIOR**-2)
-    slope = crowd.slope_variance * (lever @ miss)
-    crowd.slope = _shrink(min(slope, 1.0), crowd.slope_variance, len(miss))  # never inverts
+    crowd.bias_variance = 1 / (inverse.sum() + 1 / ((BIAS_PRIOR * len(misses)) ** 2 * s0))
+    crowd.bias = _shrink(
+        crowd.bias_variance * (inverse @ mean_miss), crowd.bias_variance, len(misses)
+    )
+    crowd.slope_variance = 1 / (max(regressor @ x, 0.0) + SLOPE_PRIOR**-2)
+    slope = crowd.slope_variance * (regressor @ misses)
+    crowd.slope = _shrink(min(slope, 1.0), crowd.slope_variance, len(misses))  # never inverts
     groups.bias = mean_miss - crowd.slope * mean_x
 
 
 def _shrink(effect: float, variance: float, answers: int) -> float:
-    """Most of an effect that stands out from its noise, and little of one that does not."""
+    """Shrink an estimate toward 0: a little if it stands out from its noise, and else a lot."""
     return effect * (effect**2 / (effect**2 + variance * (1 + CAUTION / answers)))
 
 
 def _widening(scores: Floats, level: float) -> float:
-    """What intervals lack to cover a new task at the level, given the misses in half-widths.
+    """What intervals lack to cover a new task at the level, given the errors in half-widths.
 
-    The worst miss has no say, as its answer may be wrong.
+    This is a conformal quantile. The worst error is left out, as its answer may be wrong.
     """
     rank = min(math.ceil(level * (len(scores) + 1)), len(scores) - 1)
     return max(float(np.sort(scores)[rank - 1]) - 1, 0.0) if rank else 0.0

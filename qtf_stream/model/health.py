@@ -1,11 +1,11 @@
-"""Telling, from a worker's sums, that something is wrong with it."""
+"""Workers' flags: telling from a worker's sums that something is wrong with it."""
 
 import math
 
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper
 
-FLAGS = (None, "stuck", "inverted", "noisy")
+FLAGS = (None, "stuck", "inverted", "noisy")  # as they are published
 SOUND, STUCK, INVERTED, NOISY = range(len(FLAGS))
 
 FEWEST_CLAIMS = 10
@@ -18,18 +18,19 @@ ROUNDING = 1e-12
 
 
 @helper
-def judge(sums: Row, lam: float, crowd: Row) -> int:
-    """A worker's flag."""
-    ordinary = max(crowd.s2, crowd.s0 / 4)  # one exact sensor would pull s2 far below the rest
+def diagnose(sums: Row, lam: float, s2: float, s0: float) -> int:
+    """A worker's flag, as an index into FLAGS, from how its claims vary with their truths."""
+    ordinary = max(s2, s0 / 4)  # one exact sensor would pull s2 far below the rest
     if sums.n < FEWEST_CLAIMS:
         return SOUND
     y, r = sums.y / sums.n, sums.r / sums.n
-    claims, with_residuals = max(sums.yy / sums.n - y * y, 0.0), sums.yr / sums.n - y * r
-    truths = claims - 2 * with_residuals + sums.rr / sums.n - r * r
+    # `claims` and `truths` are variances, and `covariance` is that of y with r.
+    claims, covariance = max(sums.yy / sums.n - y * y, 0.0), sums.yr / sums.n - y * r
+    truths = claims - 2 * covariance + sums.rr / sums.n - r * r
     if truths > ordinary + ROUNDING * y * y:  # or there was nothing to follow
         if claims < min(STILL * truths, QUIET * ordinary):
             return STUCK
-        correlation = (claims - with_residuals) / math.sqrt(claims * truths)
+        correlation = (claims - covariance) / math.sqrt(claims * truths)
         if correlation < min(OPPOSED, CERTAIN / math.sqrt(sums.n)):
             return INVERTED
     return NOISY if lam * ordinary * LOUD**2 < 1 else SOUND

@@ -1,4 +1,4 @@
-"""What the robust methods choose from the raw claims: the scale, its offset and the spread s0."""
+"""The hyperparameters, which are selected from the raw claims: the scale, its offset and s0."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ class Hyperparameters:
     multiplicative: bool = False
     offset: float = 0.0
     s0: float = DEFAULT_S0
-    reason: str = ""
+    reason: str = ""  # for the scale, in words
     empties: bool = False  # a task whose claims are mostly 0 is truly 0
 
 
@@ -35,7 +35,7 @@ class Sample:
     def __init__(self, x: Floats, starts: Ints) -> None:
         sort_segments(x, starts)
         self.x, self.starts = x, starts
-        centre = self.spread_out(self.medians(x))
+        centre = self.per_claim(self.medians(x))
         sane = np.abs(x - centre) <= GROSS * np.maximum(np.abs(centre), 1)
         if not sane.all():
             kept = np.concatenate(([0], np.cumsum(sane)))
@@ -46,28 +46,28 @@ class Sample:
         twice_middle = self.starts[:-1] + self.starts[1:] - 1
         return np.asarray((y[twice_middle // 2] + y[(twice_middle + 1) // 2]) / 2)
 
-    def spread_out(self, per_task: Floats) -> Floats:
+    def per_claim(self, per_task: Floats) -> Floats:
         return np.repeat(per_task, np.diff(self.starts))
 
     def deviations(self, multiplicative: bool, offset: float) -> Floats:
         """The non-zero distances of claims from their tasks' medians, on a scale."""
         y = self.x.copy()
         _rescale(y, multiplicative, offset)
-        deviation = np.abs(y - self.spread_out(self.medians(y)))
+        deviation = np.abs(y - self.per_claim(self.medians(y)))
         return deviation[deviation > ROUNDING * np.abs(y)]
 
 
-def choose(
+def select(
     sample: Sample,
     multiplicative: bool | None,
     offset: float | None,
     negatives: int,
     windowed: bool = False,
 ) -> Hyperparameters:
-    """Make whichever of `multiplicative` and `offset` is None, and the other choices."""
+    """Select whichever of `multiplicative` and `offset` is None, and all the rest."""
     reason = ""
     if multiplicative is None:
-        multiplicative, reason = _choose_scale(sample, negatives)
+        multiplicative, reason = _select_scale(sample, negatives)
     if not multiplicative:
         offset = 0.0
     elif offset is None:
@@ -79,18 +79,19 @@ def choose(
     )
 
 
-def choose_for_paper(sample: Sample, multiplicative: bool) -> Hyperparameters:
-    """The paper's equations choose nothing. Here s0 only says how small a step is small."""
+def select_for_paper(sample: Sample, multiplicative: bool) -> Hyperparameters:
+    """The paper's methods have none. Here s0 only sets the unit of the stopping tolerance."""
     deviation = sample.deviations(multiplicative, 0.0)
     s0 = float(np.square(deviation).sum()) / max(len(sample.x), 1)
     return Hyperparameters(multiplicative, 0.0, max(s0, LEAST_S0))
 
 
-def _choose_scale(sample: Sample, negatives: int) -> tuple[bool, str]:
+def _select_scale(sample: Sample, negatives: int) -> tuple[bool, str]:
+    """Whether the scale is multiplicative, by regressing ln(spread) on ln(level); and why."""
     if negatives:
         return False, f"{negatives:,} of the claims {'is' if negatives == 1 else 'are'} negative"
     level = sample.medians(sample.x)
-    deviation = np.abs(sample.x - sample.spread_out(level))
+    deviation = np.abs(sample.x - sample.per_claim(level))
     claims = np.diff(sample.starts)
     spread = np.add.reduceat(deviation, sample.starts[:-1]) / claims
     usable = (level > 0) & (spread > ROUNDING * level)
@@ -100,9 +101,9 @@ def _choose_scale(sample: Sample, negatives: int) -> tuple[bool, str]:
         return False, "too few tasks show how the claims' spread grows with their level"
     if x.var() < LEVEL_NOISE * np.median(np.exp(2 * np.minimum(y - x, 0)) / claims[usable]):
         return False, "the tasks' levels differ too little to show how the spread grows"
-    # Small counts are dominated by rounding, so the lower half is heard only to settle a doubt.
-    (slope, doubt), (overall, _) = _regress(x[upper], y[upper]), _regress(x, y)
-    slope += (overall - slope) * doubt / (doubt + SLOPE_CHANGE**2)
+    # Small counts are dominated by rounding, so the lower half counts only as a prior.
+    (slope, variance), (overall, _) = _regress(x[upper], y[upper]), _regress(x, y)
+    slope += (overall - slope) * variance / (variance + SLOPE_CHANGE**2)
     multiplicative = slope > MULTIPLICATIVE_SLOPE
     side = "above" if multiplicative else "not above"
     return multiplicative, (

@@ -29,13 +29,13 @@ def truth(
 
     It is multiplied through by 1 / nu, so that S = 0 gives its limit, the median.
     """
-    pull = precision = 0.0
+    score = precision = 0.0
     for i in range(len(y)):
         worker = workers[by[i]]
-        pull += worker.lam * (y[i] - worker.h - mu)
+        score += worker.lam * (y[i] - worker.h - mu)
         precision += worker.lam
     variance = prior_variance / (1 + prior_variance * precision)
-    return mu + variance * pull, variance
+    return mu + variance * score, variance
 
 
 @helper
@@ -48,8 +48,8 @@ def ability(sums: Row) -> tuple[float, float]:
     return h, lam
 
 
-def stretch(leverage: Floats) -> Floats:
-    """How much further than equation 6 a bias can safely go in one step.
+def relaxation(leverage: Floats) -> Floats:
+    """The over-relaxation factor: how much further than equation 6 a bias can safely step.
 
     A worker's leverage is its mean share of its tasks' precision. Those truths follow its
     bias by that share, so the plain step covers only 1 - leverage of the way.

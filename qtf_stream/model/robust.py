@@ -2,7 +2,7 @@
 
 A task has a truth z with variance v, and a difficulty g that scales every precision on it.
 A worker has a bias h with variance vh, and a precision lam; both are shrunk toward the
-crowd's, whose noise variance is s2 and whose biases have variance tau2.
+crowd's, whose noise variance is s2 and whose biases have variance tau2. s0 is a first guess at s2.
 """
 
 from typing import Any
@@ -12,9 +12,9 @@ from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.sums import squared_error
 
 TAIL = 4.0  # degrees of freedom of the noise
-DIFFICULTY_PRIOR = 3.0  # imagined claims that say g = 1
-PRECISION_PRIOR = 3.0  # imagined claims that say lam = 1 / s2
-APART, APART_CLAIMS = 5.0, 8  # standard deviations from the crowd, on at least so many claims
+DIFFICULTY_PRIOR = 3.0  # pseudo-claims for g = 1
+PRECISION_PRIOR = 3.0  # pseudo-claims for lam = 1 / s2
+OUTLIER, OUTLIER_CLAIMS = 5.0, 8  # standard deviations from the crowd, on at least so many claims
 INTERVAL_INFLATION = 1.5  # mean-field variances are too small
 
 LEAST_G = 0.1  # or two wild claims in five make a task so hard that they capture it
@@ -25,57 +25,63 @@ LEAST_LAM = 1e-6  # times s0, or a worker who claims 1e100 takes 700 sweeps to s
 
 @inline
 def tail_weight(squared: Any) -> Any:
-    """The weight u of an error whose square is so many times its variance."""
+    """The Student-t weight u = 5 / (4 + squared), of a squared error in units of its variance."""
     return (TAIL + 1) / (TAIL + squared)
 
 
 @inline
-def surprise(error: float, lam: float, doubt: float) -> float:
-    """A claim's expected squared error, over its worker's variance. `doubt` is v + vh."""
-    return lam * (error * error + doubt)
+def scaled_error(error: float, lam: float, variance: float) -> float:
+    """lam e2: a claim's expected squared error over its worker's noise. `variance` is v + vh."""
+    return lam * (error * error + variance)
 
 
 @inline
 def refine_truth(
     y: Floats, by: Slots, workers: Table, weight: Floats, z: float, v: float, g: float
 ) -> tuple[float, float, float]:
-    """One EM step for a task with claims y by these workers. Writes their tail weights u."""
-    pull = precision = misfit = 0.0
+    """One EM step for a task with claims y by these workers. Writes their weights u.
+
+    g = (3 + m) / (3 + sum u lam e2),  v = 1 / sum u g lam,  z = v sum u g lam (y - h)
+    """
+    score = precision = misfit = 0.0
     for i in range(len(y)):
         worker = workers[by[i]]
         error = y[i] - worker.h - z
-        squared = surprise(error, worker.lam, v + worker.vh)
+        squared = scaled_error(error, worker.lam, v + worker.vh)
         u = weight[i] = tail_weight(g * squared)
         misfit += u * squared
         precision += u * worker.lam
-        pull += u * worker.lam * error
+        score += u * worker.lam * error
     g = max((DIFFICULTY_PRIOR + len(y)) / (DIFFICULTY_PRIOR + misfit), LEAST_G)
     v = 1 / (g * precision)
-    return z + v * g * pull, v, g
+    return z + v * g * score, v, g
 
 
 @helper
-def stands_apart(sums: Row, shift: float, crowd: Row) -> bool:
+def is_outlier(sums: Row, shift: float, tau2: float) -> bool:
     """Whether a worker's bias is, beyond doubt, not one of the crowd's.
 
     Shrunk toward theirs, it would pass for noise; counted among them, it would move every truth.
     """
-    if sums.n < APART_CLAIMS or sums.a <= 0:
+    if sums.n < OUTLIER_CLAIMS or sums.a <= 0:
         return False
     h = sums.b / sums.a
-    doubt = squared_error(sums, h, 0.0) / (sums.n * sums.a)
-    return bool((h - shift) ** 2 > APART**2 * (crowd.tau2 + doubt))
+    variance = squared_error(sums, h, 0.0) / (sums.n * sums.a)
+    return bool((h - shift) ** 2 > OUTLIER**2 * (tau2 + variance))
 
 
 @helper
 def refine_ability(
-    sums: Row, lam: float, shift: float, pull: float, crowd: Row
+    sums: Row, lam: float, shift: float, prior: float, s2: float, s0: float
 ) -> tuple[float, float, float]:
-    """One EM step for a worker drawn to `shift` with the precision `pull`. Returns h, vh, lam."""
-    vh = 1 / (lam * max(sums.a, 0.0) + pull)
-    h = vh * (lam * sums.b + shift * pull)
-    lam = (sums.n + PRECISION_PRIOR) / (squared_error(sums, h, vh) + PRECISION_PRIOR * crowd.s2)
-    return h, vh, max(lam, LEAST_LAM / crowd.s0)
+    """One EM step for a worker whose bias has a normal prior: mean `shift`, precision `prior`.
+
+    vh = 1 / (lam a + prior),  h = vh (lam b + shift prior),  lam = (n + 3) / (errors + 3 s2)
+    """
+    vh = 1 / (lam * max(sums.a, 0.0) + prior)
+    h = vh * (lam * sums.b + shift * prior)
+    lam = (sums.n + PRECISION_PRIOR) / (squared_error(sums, h, vh) + PRECISION_PRIOR * s2)
+    return h, vh, max(lam, LEAST_LAM / s0)
 
 
 @helper

@@ -18,7 +18,7 @@ SUMS = record(**dict.fromkeys(NAMES, "f8"))
 
 @inline
 def add_claim(sums: Row, sign: float, weight: float, r: float, v: float) -> None:
-    """Add one claim's terms, or with sign -1 take them back. A faded claim has a smaller sign."""
+    """Add one claim's terms, or with sign -1 take them out. Decay scales the sign down."""
     sums.n += sign
     sums.a += sign * weight
     sums.b += sign * weight * r
@@ -35,8 +35,8 @@ def add_moments(sums: Row, sign: float, y: float, r: float) -> None:
 
 
 @inline
-def fade(age: int, half_life: int) -> float:
-    """The share that is left of evidence of this age."""
+def decay(age: int, half_life: int) -> float:
+    """The weight of evidence of this age."""
     return float(0.5 ** (max(age, 0) / half_life))
 
 

@@ -1,54 +1,19 @@
-"""What `qtf fit` and `qtf claims` put in the pipeline in place of the streaming engine."""
-
-from collections.abc import Callable
+"""A batch fit for workers who drift: each window is fitted with them as they were at the time."""
 
 import numpy as np
 
-from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
-from qtf_stream.engine.estimator import Estimator, merge
+from qtf_stream.claims.batch import END_OF_TIME, Tables
+from qtf_stream.claims.parsed import Parsed
+from qtf_stream.engine.batch import ClaimList
+from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.store.claim_store import ClaimStore
-
-OnSweep = Callable[[int], None] | None
-
-
-class BatchFit(Estimator):
-    """Fits nothing until it settles, and then every window is final."""
-
-    busy = retires = False
-
-    def step(self, batch: ClaimBatch, watermark: int | None) -> Tables:
-        self.load(batch)
-        return {}
-
-    def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
-        return super().settle(on_sweep, END_OF_TIME)
+from qtf_stream.engine.results.tables import merge
+from qtf_stream.engine.solver.iterate import OnSweep
+from qtf_stream.pipeline.step import process
 
 
-class ClaimList:
-    """Publishes the claims that count, once all are in."""
-
-    accepts_negative, busy = True, False
-
-    def __init__(self, options: Options) -> None:
-        self.book = ClaimStore(options)
-
-    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
-        self.book.apply(batch)
-        return {}
-
-    def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
-        return self.results()
-
-    def results(self) -> Tables:
-        return {"claims": self.book.claims()}
-
-    def describe(self) -> dict[str, object]:
-        return self.book.describe()
-
-
-class FitInOrder(ClaimList):
-    """For workers who drift: each window is fitted with them as they were at the time."""
+class OrderedFit(ClaimList):
+    """Collects the claims, and then streams them through an estimator in order of time."""
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -56,10 +21,15 @@ class FitInOrder(ClaimList):
         self.accepts_negative = self._estimator.accepts_negative
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
-        claims, core = self.book.history().to_arrow(), self._estimator
-        batch = ClaimBatch.from_arrow(claims.take(np.argsort(claims["time"], kind="stable")))
-        newest = int(self.book.store.counts["newest"])
-        return merge([core.update(batch, newest), core.settle(on_sweep, END_OF_TIME)])
+        """The changes have the `rejects` of any claims that the estimator refused."""
+        claims, estimator = self.store.history(), self._estimator
+        claims = claims.take(np.argsort(claims.time, kind="stable"))
+        parsed = Parsed.of(claims, "the valid rows in order of time", np.arange(len(claims)) + 1)
+        parsed, changes, _ = process(estimator, parsed, lambda _: self.store.newest)
+        lost = self.store.counters.claims - estimator.store.outcomes()["accepted"]
+        self.store.discount(len(claims) - len(parsed.claims), lost)
+        last = estimator.settle(on_sweep, END_OF_TIME)
+        return merge([changes, last]) | {"rejects": parsed.rejects()}
 
     def results(self) -> Tables:
         return self._estimator.results()

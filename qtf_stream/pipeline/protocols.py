@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.records.base import Records
-from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.solver.iterate import OnSweep
+from qtf_stream.engine.store.view import StoreView
 from qtf_stream.pipeline.stopping import Stop
 from qtf_stream.state.header import Header
 
@@ -26,7 +27,7 @@ Deliveries: TypeAlias = Generator[Delivery, None, None]
 
 
 class Probe(Protocol):
-    """A way to ask after a connector's server, from another thread."""
+    """Checks on a connector's server, from another thread."""
 
     name: str
 
@@ -38,7 +39,7 @@ class Probe(Protocol):
 
 @dataclass(frozen=True)
 class RunContext:
-    """How connectors behave in this run."""
+    """What connectors are told about the run that they are part of."""
 
     follow: bool = False
     windowed: bool = False  # so it matters whether a source has a backlog
@@ -75,9 +76,10 @@ class Sink(Protocol):
 
 
 class Processor(Protocol):
-    """An engine, or something simpler in its place."""
+    """An `Estimator`, a batch variant of one, or a cluster of them."""
 
-    book: ClaimStore
+    @property
+    def store(self) -> StoreView: ...
 
     @property
     def accepts_negative(self) -> bool: ...
@@ -88,9 +90,7 @@ class Processor(Protocol):
 
     def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables: ...
 
-    def settle(
-        self, on_sweep: Callable[[int], None] | None = None, watermark: int | None = None
-    ) -> Tables: ...
+    def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables: ...
 
     def results(self) -> Tables: ...
 
@@ -101,7 +101,7 @@ class Processor(Protocol):
 class Explainer(Processor, Protocol):
     """An engine that can be served."""
 
-    on_final: Callable[[pa.Table], None] | None
+    explains_finals: bool  # set it to have the table EXPLAINED among the changes
 
     @property
     def queued(self) -> int: ...
@@ -110,18 +110,21 @@ class Explainer(Processor, Protocol):
 
 
 class Watcher(Protocol):
-    """Shows a run while it goes on. No call may wait for a reader."""
+    """Shows a run while it goes on, as the HTTP service does. No call may wait for a reader."""
 
     def begin(self, header: Header, results: Tables, horizon: int) -> None:
         """Take what was published before this run. Windows that end by the horizon have expired."""
 
-    def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None: ...
+    def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
+        """Take a committed batch and its changes, which may include the table EXPLAINED."""
 
     def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
         """A step has ended, after this long. The engine is as last committed, and may be read."""
 
 
 class Observer(Protocol):
+    """Adds something to the summary, as a replay's score does."""
+
     def see(self, batch: ClaimBatch, changes: Tables) -> None:
         """Take a committed batch, and the rows that it changed."""
 

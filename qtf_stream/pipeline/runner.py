@@ -1,4 +1,4 @@
-"""The loop: read a batch, update the engine, commit, publish."""
+"""The loop: read a batch, process it, commit, publish."""
 
 import time
 from collections import Counter
@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import END_OF_TIME, KEYS, ClaimBatch, Tables
+from qtf_stream.claims.batch import END_OF_TIME, EXPLAINED, KEYS, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
 from qtf_stream.engine.durations import now
-from qtf_stream.engine.results.decisions import decide
+from qtf_stream.engine.results.tables import with_done
 from qtf_stream.pipeline.feed import Feed, Plan, Step
 from qtf_stream.pipeline.protocols import (
     Observer,
@@ -24,13 +24,15 @@ from qtf_stream.pipeline.protocols import (
     Source,
     Watcher,
 )
+from qtf_stream.pipeline.step import process
 from qtf_stream.pipeline.stopping import Stop, StoppedError
+from qtf_stream.state.format import UNSORTED
 from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
-from qtf_stream.state.spill import UNSORTED, SpillStore
+from qtf_stream.state.spill import SpillStore
 
 OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they add up to `read`
-STAMPS = 100_000  # are made for a table, and used over and over
+STAMPS = 100_000  # rows of a constant column are made once, and then shared by its chunks
 FLUSH_SECONDS = 2.0  # between flushes, at least,
 FLUSH_SHARE = 0.1  # and they take at most this share of the time
 
@@ -50,16 +52,16 @@ class Pipeline:
         """Sinks go by the names under which the journal remembers what they were given."""
         self._reader, self._processor, self._sinks = reader, processor, sinks
         self._journal, self._plan, self._observer, self._watcher = journal, plan, observer, watcher
-        self._header, self._shelf = (
-            (journal.header, journal.shelf) if journal else (Header(), SpillStore())
+        self._header, self._spill = (
+            (journal.header, journal.spill) if journal else (Header(), SpillStore())
         )
-        self._feed = Feed(reader, processor, self._shelf, plan, size)
+        self._feed = Feed(reader, processor, self._spill, plan, size)
         self._earlier = Counter(self._header.counts), Counter(self._header.reasons)
-        self._replayed = processor.book.outcomes()
+        self._replayed = processor.store.outcomes()
         self._started = time.monotonic()
         self._flush_due = self._started + FLUSH_SECONDS
         self._committed = dict.fromkeys(self._counts(), 0)  # of this run's rows
-        self._verdict: dict[str, object] = {}
+        self._observed: dict[str, object] = {}
         reader.proven |= self._earlier[0]["accepted"] > 0
 
     def run(self, source: Source, stop: Stop, progress: Progress) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class Pipeline:
             progress.settling(sweeps)
 
         if self._watcher:
-            self._watcher.begin(self._header, self._results(), self._shelf.horizon)
+            self._watcher.begin(self._header, self._results(), self._spill.horizon)
         self._resend()
         feed, usable = self._feed, True
         positions = dict(self._journal.positions) if self._journal else {}
@@ -86,6 +88,7 @@ class Pipeline:
             usable = counts["read"] > counts["filtered"] + counts["rejected"]
             if usable:
                 changes = self._processor.settle(on_sweep, self._last_watermark())
+                self._reader.count(changes.get("rejects"))
                 self._commit(ClaimBatch.empty(), changes, {})
         if not usable:
             for sink in self._sinks.values():  # earlier results stay; the rejects say what is wrong
@@ -93,51 +96,58 @@ class Pipeline:
             raise InputError(_why_unusable(self._reader, feed))
         if self._journal:
             self._journal.start_snapshot()
-        self._verdict = self._observer.describe() if self._observer else {}
+        self._observed = self._observer.describe() if self._observer else {}
         self._flush(last=True)
         return self._summary()
 
     def _last_watermark(self) -> int:
         if self._plan.finalize and self._feed.exhausted:
             return END_OF_TIME
-        newest = int(self._processor.book.store.counts["newest"])
+        newest = self._processor.store.newest
         return min(newest if self._feed.exhausted else self._plan.until, now())
 
     def _take(self, step: Step) -> None:
-        started, processor, batch, changes = time.monotonic(), self._processor, step.batch, {}
-        if batch and self._journal:
-            self._journal.stage(batch)
-        closing_time = processor.book.next_frontier(step.watermark) is not None
-        if batch is not None and (batch or processor.busy or closing_time):
-            changes = processor.update(batch, step.watermark)
-        read = bool(batch or step.tables or step.positions)
-        self._commit(batch or ClaimBatch.empty(), changes | step.tables, step.positions, read)
+        started, batch, changes, watermark = time.monotonic(), ClaimBatch.empty(), step.tables, None
+        if step.parsed is not None:
+            if self._journal and step.parsed.claims:  # to be compressed while the engine works
+                self._journal.stage(step.parsed.claims)
+            parsed, changes, watermark = process(self._processor, step.parsed, step.watermark_of)
+            batch, changes = parsed.claims, changes | {"rejects": self._reader.finish(parsed)}
+            if (
+                self._journal and batch is not step.parsed.claims
+            ):  # the log has only what was applied
+                self._journal.stage(batch)
+        read = bool(step.positions or step.tables or (step.parsed and step.parsed.records))
+        self._commit(batch, changes, step.positions, read)
         if self._watcher:
-            self._watcher.after_step(
-                time.monotonic() - started, step.watermark, self._shelf.horizon
-            )
+            self._watcher.after_step(time.monotonic() - started, watermark, self._spill.horizon)
 
     def _commit(
         self, batch: ClaimBatch, changes: Tables, positions: Positions, read: bool = False
     ) -> None:
-        header, frontier = self._header, self._processor.book.frontier
+        """A crash before step 2 loses nothing, and one after it only repeats output."""
+        header, frontier = self._header, self._processor.store.frontier
         changes = {name: table for name, table in changes.items() if table is None or len(table)}
+        explained = {EXPLAINED: changes.pop(EXPLAINED)} if EXPLAINED in changes else {}
         if not (read or changes or frontier != header.frontier):
             return
+        # 1. Give the step the next revision, and bring the counts up to date.
         header.revision, header.frontier = header.revision + 1, frontier
         self._committed = self._counts()
         header.counts = {name: self._earlier[0][name] + n for name, n in self._committed.items()}
         header.reasons = dict((self._earlier[1] + self._reader.rejected).most_common())
+        # 2. Save its claims, changes and positions in one transaction.
         if self._journal:
             self._journal.commit(changes, positions)
         else:
-            self._shelf.keep(header.revision, changes)
+            self._spill.keep(header.revision, changes)
+        # 3. Publish. A later flush notes which revision each sink has.
         changes.pop(UNSORTED, None)
-        changes = decide(changes, self._processor.book.options)
+        changes = with_done(changes, self._processor.store.options)
         if self._observer:
             self._observer.see(batch, changes)
         if self._watcher:
-            self._watcher.committed(header, batch, changes)
+            self._watcher.committed(header, batch, changes | explained)
         stamped = stamp(changes, header.epoch, header.revision)
         for sink in self._sinks.values():
             sink.publish(stamped)
@@ -145,33 +155,35 @@ class Pipeline:
     def _resend(self) -> None:
         for name, sink in self._sinks.items():
             for revision, changes in self._journal.outbox(name) if self._journal else ():
-                decided = decide(changes, self._processor.book.options)
+                decided = with_done(changes, self._processor.store.options)
                 sink.publish(stamp(decided, self._header.epoch, revision))
 
     def _flush(self, last: bool) -> None:
         started, header, summary = time.monotonic(), self._header, self._summary()
-        horizon = self._plan.horizon(self._processor.book.clock)
+        horizon = self._plan.horizon(self._processor.store.clock)
         if horizon is not None:
-            self._shelf.horizon = max(self._shelf.horizon, horizon)
+            self._spill.horizon = max(self._spill.horizon, horizon)
         for sink in self._sinks.values():
             sink.flush(self._results, summary, last)
         pause = (time.monotonic() - started) / FLUSH_SHARE
         if self._journal:
             self._journal.maintain(self._sinks, horizon)
-        self._shelf.maintain(header.revision)
+        self._spill.maintain(header.revision)
         self._flush_due = time.monotonic() + max(FLUSH_SECONDS, pause)
 
     def _results(self) -> Tables:
         results = self._processor.results()
         if "truths" in results:
-            results = results | {"truths": self._shelf.with_finals(results["truths"])}
-        return decide(results, self._processor.book.options)
+            results = results | {"truths": self._spill.with_finals(results["truths"])}
+        return with_done(results, self._processor.store.options)
 
     def _counts(self) -> dict[str, int]:
-        """Of this run's rows. Those that are waiting on the shelf are not yet read."""
-        reader, outcomes = self._reader, self._processor.book.outcomes()
-        counts = {"read": reader.read - self._feed.shelved, **dict.fromkeys(OUTCOMES, 0)}
+        """What became of this run's rows. Those that are waiting to be sorted are not yet read."""
+        reader, outcomes = self._reader, self._processor.store.outcomes()
+        counts = {"read": reader.read - self._feed.spilled, **dict.fromkeys(OUTCOMES, 0)}
         counts |= {name: count - self._replayed[name] for name, count in outcomes.items()}
+        if self._processor.store.options.bounds:
+            counts["out_of_bounds"] = reader.out_of_bounds
         return counts | {"filtered": reader.filtered, "rejected": reader.rejected.total()}
 
     def _summary(self) -> dict[str, Any]:
@@ -179,7 +191,7 @@ class Pipeline:
             **dict.fromkeys(self._committed, 0) | self._header.counts,
             "reasons": self._header.reasons,
             **self._processor.describe(),
-            **self._verdict,
+            **self._observed,
             "this_run": self._committed,
             "seconds": round(time.monotonic() - self._started, 3),
         }

@@ -1,6 +1,6 @@
-"""Putting claims in order of event time, in bounded memory.
+"""An external merge sort, which puts claims in order of event time in bounded memory.
 
-Sorted runs go to the shelf, and are merged from there. A row's `order` is its time and its
+Sorted runs go to the spill store, and are merged from there. A row's `order` is its time and its
 `arrival` breaks ties.
 """
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch
 from qtf_stream.engine.options import Micros
 from qtf_stream.model.numeric.arrays import Bools, Ints
+from qtf_stream.state.format import ARRIVAL, ORDER, claims_to_table
 
 GROWTH = 0.01  # without windows, a replay's batch is this share of the rows before it
 
@@ -22,12 +23,12 @@ Cut: TypeAlias = Callable[[Ints, int], int]  # the length of a batch, from order
 
 
 def to_run(batches: list[ClaimBatch], arrival: int, newest: int) -> pa.Table:
-    """A row with no time stays behind the newest before it, as it would in a live feed."""
-    rows = _joined([batch.to_arrow() for batch in batches])
+    """One sorted run. A row with no time stays behind the newest before it, as in a live feed."""
+    rows = _joined([claims_to_table(batch) for batch in batches])
     time = np.asarray(rows["time"])
     order = np.where(time == NO_TIME, np.maximum.accumulate(np.maximum(time, newest)), time)
-    rows = rows.append_column("order", pa.array(order))
-    rows = rows.append_column("arrival", pa.array(arrival + np.arange(len(rows))))
+    rows = rows.append_column(ORDER, pa.array(order))
+    rows = rows.append_column(ARRIVAL, pa.array(arrival + np.arange(len(rows))))
     return rows.take(np.argsort(order, kind="stable"))
 
 
@@ -35,7 +36,7 @@ def merge(blocks: Iterable[pa.Table], cursors: list[Cursor]) -> Iterator[pa.Tabl
     """The rows that no cursor has taken, in order. The blocks come in order of their first row."""
     held: list[pa.Table] = []
     for block in blocks:
-        first = block["order"][0].as_py(), block["arrival"][0].as_py()
+        first = block[ORDER][0].as_py(), block[ARRIVAL][0].as_py()
         ready, waiting = [], []
         for rows in held:
             count = int(np.count_nonzero(_up_to(rows, *first)))
@@ -45,7 +46,7 @@ def merge(blocks: Iterable[pa.Table], cursors: list[Cursor]) -> Iterator[pa.Tabl
             yield _in_order(ready)
         for last, order, arrival in cursors:
             block = block.filter(
-                ~(_up_to(block, order, arrival) & (np.asarray(block["arrival"]) <= last))
+                ~(_up_to(block, order, arrival) & (np.asarray(block[ARRIVAL]) <= last))
             )
         held = [*waiting, block]
     if any(held):
@@ -62,7 +63,7 @@ def in_batches(
             rows = more if rows is None else _joined([rows, more]).combine_chunks()
         if not rows:
             return
-        order = np.asarray(rows["order"].slice(0, size + 1))
+        order = np.asarray(rows[ORDER].slice(0, size + 1))
         length = min(cut(order, done), size)
         yield rows.slice(0, length), int(order[length]) if length < len(order) else None
         rows, done = rows.slice(length), done + length
@@ -86,23 +87,19 @@ def as_they_happened(micros: Micros) -> Cut:
     return cut
 
 
-def to_batch(rows: pa.Table) -> ClaimBatch:
-    return ClaimBatch.from_arrow(rows.drop_columns(["order", "arrival"]))
-
-
 def _up_to(rows: pa.Table, order: int, arrival: int) -> Bools:
-    orders = np.asarray(rows["order"])
+    orders = np.asarray(rows[ORDER])
     return np.asarray(
-        (orders < order) | ((orders == order) & (np.asarray(rows["arrival"]) <= arrival))
+        (orders < order) | ((orders == order) & (np.asarray(rows[ARRIVAL]) <= arrival))
     )
 
 
 def _in_order(tables: list[pa.Table]) -> pa.Table:
-    return _joined(tables).sort_by([("order", "ascending"), ("arrival", "ascending")])
+    return _joined(tables).sort_by([(ORDER, "ascending"), (ARRIVAL, "ascending")])
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
-    """Some runs may have ids and some not."""
+    """Concatenate runs, of which some may have ids and some not."""
     rows = pa.concat_tables(tables, promote_options="default")
     if "id" in rows.column_names and rows["id"].null_count:
         rows = rows.set_column(rows.column_names.index("id"), "id", rows["id"].fill_null(""))

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from qtf_stream.pipeline.protocols import Deliveries, Positions, Source
-from qtf_stream.pipeline.watermark import lane_of
+from qtf_stream.pipeline.watermark import key_of
 
 
 class Sources:
-    """Each to its end in order or, when following, in turns."""
+    """Reads each source to its end in order or, when following, reads them in turns."""
 
     def __init__(self, sources: Sequence[Source], follow: bool) -> None:
         self._sources, self._follow = sources, follow
@@ -19,15 +19,13 @@ class Sources:
                 (number, stack.enter_context(closing(source.deliveries(size, positions))))
                 for number, source in enumerate(self._sources)
             ]
-            backlogs = {number: [lane_of(number, 0)] for number, _ in waiting}
+            backlogs = {number: [key_of(number, 0)] for number, _ in waiting}
             while waiting:
                 number, deliveries = waiting.pop(0)
                 backlogs[number] = []
                 if (delivery := next(deliveries, None)) is not None:
                     waiting.insert(len(waiting) if self._follow else 0, (number, deliveries))
-                    backlogs[number] = [
-                        lane_of(number, partition) for partition in delivery.backlog
-                    ]
+                    backlogs[number] = [key_of(number, partition) for partition in delivery.backlog]
                     yield delivery._replace(backlog=set().union(*backlogs.values()), source=number)
 
     def progress(self) -> float | None:

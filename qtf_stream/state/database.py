@@ -13,27 +13,10 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from qtf_stream.claims.errors import InputError
+from qtf_stream.state.format import FILE, SCHEMA, VERSION
 
-FILE = "state.sqlite"
-FORMAT = 1
 PART_ROWS = 100_000
 PART_COST = 100  # reading a part at all costs about as much as this many rows
-
-SCHEMA = f"""
-BEGIN;
-CREATE TABLE facts (
-    kind TEXT, key TEXT, json TEXT NOT NULL, checksum INTEGER NOT NULL, PRIMARY KEY (kind, key)
-) WITHOUT ROWID;
-CREATE TABLE parts (
-    id INTEGER PRIMARY KEY, name TEXT NOT NULL, revision INTEGER NOT NULL,
-    rows INTEGER NOT NULL, time INTEGER, checksum INTEGER NOT NULL, arrow BLOB NOT NULL
-);
-CREATE INDEX parts_by_revision ON parts (name, revision, rows);
-CREATE INDEX parts_by_time ON parts (name, time);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-
 
 Part = tuple[int, memoryview]  # a number of rows, and those rows as compressed Arrow
 
@@ -73,7 +56,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """One within another is part of it."""
+        """A transaction, unless one is open already."""
         if self._sql.in_transaction:
             yield
             return
@@ -96,7 +79,7 @@ class Database:
             self._sql.execute("REPLACE INTO facts VALUES (?, ?, ?, ?)", row)
 
     def append(self, name: str, revision: int, parts: Iterable[Part], time: int | None) -> int:
-        """Returns the weight added."""
+        """Add parts under a name. Returns the cost, in rows, of reading them."""
         weight = 0
         for rows, data in parts:
             row = name, revision, rows, time, crc32c(data), data
@@ -109,8 +92,8 @@ class Database:
         keys = self._keys(f"{_among(names)} AND revision > ? ORDER BY id", *names, after)
         return map(self._read, keys)
 
-    def runs(self, name: str, after: int) -> Iterator[pa.Table]:
-        """The same rows, with small parts put together."""
+    def merged_parts(self, name: str, after: int) -> Iterator[pa.Table]:
+        """The rows of these parts, with small ones put together."""
         run: list[pa.Table] = []
         rows = 0
         for _, _, table in self.parts([name], after):
@@ -143,15 +126,15 @@ class Database:
         self._sql.executemany("DELETE FROM parts WHERE id = ?", zip(keys[: len(tables)]))
         return tables
 
-    def keep_rows(self, name: str, wanted: Callable[[pa.Table], pa.Array]) -> int:
-        """Filter each of these parts in place. Returns how many rows went."""
+    def rewrite(self, name: str, edit: Callable[[pa.Table], pa.Table]) -> int:
+        """Edit each of these parts in place. Returns how many rows went."""
         gone = 0
         for key in self._keys("name = ?", name):
             table = self._read(key)[2]
-            gone += len(table) - len(kept := table.filter(wanted(table)))
-            if not kept:
+            gone += len(table) - len(edited := edit(table))
+            if not edited:
                 self._sql.execute("DELETE FROM parts WHERE id = ?", [key])
-            for rows, data in pack(kept) if len(kept) < len(table) else ():
+            for rows, data in () if edited.equals(table) else pack(edited):
                 query = "UPDATE parts SET rows = ?, checksum = ?, arrow = ? WHERE id = ?"
                 self._sql.execute(query, (rows, crc32c(data), data, key))
         return gone
@@ -201,10 +184,10 @@ class Database:
     def _prepare(self) -> None:
         self._sql.execute("PRAGMA locking_mode = EXCLUSIVE")
         (version,) = self._sql.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT:
+        if version > VERSION:
             raise InputError(
                 f"the state in {self.folder} has format version {version}, and this qtf-stream "
-                f"reads up to {FORMAT}; upgrade qtf-stream"
+                f"reads up to {VERSION}; upgrade qtf-stream"
             )
         if version == 0:
             self._sql.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL;")

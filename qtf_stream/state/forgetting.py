@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.errors import InputError
+from qtf_stream.state.format import CLAIMS, REJECTS, UNSORTED
 from qtf_stream.state.journal import Journal
-from qtf_stream.state.spill import UNSORTED
 
 
 class Erased(NamedTuple):
@@ -20,27 +20,25 @@ class Erased(NamedTuple):
 
 def forget(journal: Journal, worker: str) -> Erased:
     """One transaction does it all. The next run publishes the changes, and scrubs again."""
-    core = journal.engine()
-    mention = _mention(worker)
-    before = core.book.store.arrays["workers"]["claims"].sum()
-    changes = core.forget(worker)
-    claims = int(before - core.book.store.arrays["workers"]["claims"].sum())
+    mention, (claims, changes) = _mention(worker), journal.engine().forget(worker)
 
-    def innocent(rejects: pa.Table) -> pa.Array:
-        return pa.array([not mention.search(text) for text in rejects["record"].to_pylist()])
+    def others(rejects: pa.Table) -> pa.Table:
+        return rejects.filter([not mention.search(text) for text in rejects["record"].to_pylist()])
 
     # One whose claims were all retracted is gone from the engine, but not yet from the log.
-    logged = (rows["worker"] for _, _, rows in journal.db.parts(["claims", "abilities"], 0))
-    named = changes or any(pc.index(workers, worker).as_py() >= 0 for workers in logged)
+    logged = (rows["worker"] for _, _, rows in journal.db.parts([CLAIMS, "abilities"], 0))
+    named = claims or any(pc.index(workers, worker).as_py() >= 0 for workers in logged)
     with journal.db.transaction():
-        rejects = journal.db.keep_rows("rejects", innocent)
-        waiting = journal.db.keep_rows(UNSORTED, lambda rows: pc.not_equal(rows["worker"], worker))
+        rejects = journal.db.rewrite(REJECTS, others)
+        waiting = journal.db.rewrite(
+            UNSORTED, lambda rows: rows.filter(pc.field("worker") != worker)
+        )
         if not (named or rejects or waiting):
             raise InputError(f"the state has no worker called {worker!r}; check the spelling")
         journal.header.unscrubbed = True
         journal.supersede(deleting=True)
     journal.scrub()
-    return Erased(claims + waiting, rejects, len(changes["truths"]) if changes else 0)
+    return Erased(claims + waiting, rejects, len(changes["truths"]))
 
 
 def _mention(worker: str) -> re.Pattern[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from qtf_stream.claims.errors import InputError
-from qtf_stream.engine.options import ADJUSTABLE
+from qtf_stream.engine.options import SPECS
 
 
 @dataclass
@@ -21,9 +21,9 @@ class Header:
     reasons: dict[str, int] = field(default_factory=dict)
     delivered: dict[str, int] = field(default_factory=dict)  # revisions, by destination
 
-    def insist_on(self, settings: dict[str, Any], folder: Path) -> None:
+    def check_settings(self, settings: dict[str, Any], folder: Path) -> None:
         """Record these settings, unless the state in this folder was made with others."""
-        self.settings |= {name: settings[name] for name in ADJUSTABLE}
+        self.settings |= {name: settings[name] for name, spec in SPECS.items() if spec.adjustable}
         for name, wanted in settings.items():
             saved, wanted = _flag(name, self.settings.setdefault(name, wanted)), _flag(name, wanted)
             if saved != wanted:

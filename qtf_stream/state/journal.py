@@ -7,7 +7,6 @@ revision, and is owed the rest.
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,33 +16,35 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import KEYS, TIME, ClaimBatch, Tables, key_of, last_rows, schema_of
 from qtf_stream.claims.errors import InputError
 from qtf_stream.engine.estimator import Estimator
-from qtf_stream.engine.options import Options
-from qtf_stream.state import evicted, snapshot
-from qtf_stream.state.database import FILE, Database, Part, pack
+from qtf_stream.engine.options import SPECS, Options
+from qtf_stream.state import format as fmt
+from qtf_stream.state import snapshot
+from qtf_stream.state.database import Database, Part, pack
 from qtf_stream.state.header import Header
 from qtf_stream.state.restore import Restorable, RestorableEstimator
 from qtf_stream.state.rows import as_changes, as_results, deletions
-from qtf_stream.state.spill import FINALS, UNSORTED, SpillStore
+from qtf_stream.state.spill import SpillStore
 
-COMPACTED = ("claims", *KEYS, *evicted.TABLES)  # the parts that compaction rewrites
+COMPACTED = (fmt.CLAIMS, *KEYS, *fmt.EVICTED_TABLES)  # the parts that compaction rewrites
 SLACK = 200_000  # rows; the log is compacted when it weighs this more than thrice what is held
 SNAPSHOT_SECONDS = 30.0  # between snapshots, at least,
 SNAPSHOT_SHARE = 0.05  # and they take at most this share of the time
 
 
 class Journal:
-    _memory: Restorable  # from `rebuild` or `replace`
+    _engine: Restorable  # from `rebuild` or `replace`
 
     def __init__(self, folder: Path | None, create: bool = True) -> None:
-        """With no folder it is temporary, and there only for a cluster to go back to."""
+        """With no folder it is temporary, and only there for a cluster to roll back to."""
         self.db, self.temporary = Database(folder, create), folder is None
         self.folder = self.db.folder
         try:
-            saved = self.db.facts("header")
+            saved = self.db.facts(fmt.HEADER)
             if not (saved or create):
                 raise InputError(f"{folder} holds no saved state; check the path")
-            self.header, self.is_new = Header(**saved.get("header", {})), not saved
-            self.positions, self.shelf = self.db.facts("positions"), SpillStore(self.db)
+            self.header = Header(**fmt.from_saved(fmt.HEADER_FIELDS, saved.get(fmt.HEADER, {})))
+            self.is_new = not saved
+            self.positions, self.spill = self.db.facts(fmt.POSITIONS), SpillStore(self.db)
             self._weight = self.db.weight(COMPACTED)
         except BaseException:
             self.db.close()
@@ -60,79 +61,87 @@ class Journal:
 
     def discard(self) -> None:
         self.close()
-        for name in () if self.temporary else (FILE, snapshot.FILE):
+        for name in () if self.temporary else (fmt.FILE, snapshot.FILE):
             (self.folder / name).unlink(missing_ok=True)
 
-    def know(self, answers: Mapping[Any, float]) -> None:
+    def save_known(self, answers: Mapping[Any, float]) -> None:
         """Put these in place of the saved known answers."""
         with self.db.transaction():
-            self.db.put_facts("known", {"answers": list(answers.items())})
+            self.db.put_facts(fmt.KNOWN, {fmt.ANSWERS: list(answers.items())})
 
     def options(self) -> Options:
-        """One that is newer than the state has its default."""
-        pairs = self.db.facts("known").get("answers", [])
+        """The saved options. One that is newer than the state has its default."""
+        pairs = self.db.facts(fmt.KNOWN).get(fmt.ANSWERS, [])
         known = {key if isinstance(key, str) else tuple(key): truth for key, truth in pairs}
-        saved = self.header.settings
-        return Options(**{n: saved[n] for n in Options().settings if n in saved}, known=known)
+        saved = {
+            n: value for n, value in self.header.settings.items() if n not in fmt.READING_FLAGS
+        }
+        if unknown := saved.keys() - SPECS.keys():
+            raise InputError(
+                f"the state in {self.folder} was made with the option {min(unknown)}, "
+                "which this qtf-stream does not have; upgrade qtf-stream"
+            )
+        return Options(**saved, known=known)
 
     def engine(self) -> Estimator:
         """The engine as it was at the last commit."""
-        core, header = Estimator(self.options()), self.header
+        estimator, header = Estimator(self.options()), self.header
         usable = range(header.compacted, header.revision + 1)
-        self._snapshot_revision = snapshot.read_snapshot(self.folder, core, header.epoch, usable)
-        self.rebuild(RestorableEstimator(core), self._snapshot_revision)
-        return core
+        self._snapshot_revision = snapshot.read_snapshot(
+            self.folder, estimator, header.epoch, usable
+        )
+        self.rebuild(RestorableEstimator(estimator), self._snapshot_revision)
+        return estimator
 
-    def rebuild(self, memory: Restorable, after: int = 0) -> None:
+    def rebuild(self, engine: Restorable, after: int = 0) -> None:
         """Bring an engine from a revision, or from nothing, to the last commit."""
-        self._memory, db = memory, self.db
-        if not after and (facts := db.facts("past")):
-            memory.restore_past(facts, {name: self._whole(name) for name in evicted.TABLES})
-        for claims in db.runs("claims", after):
-            memory.load(ClaimBatch.from_arrow(claims))
+        self._engine, db = engine, self.db
+        if not after and (facts := db.facts(fmt.EVICTED)):
+            engine.restore_evicted(facts, {name: self._whole(name) for name in fmt.EVICTED_TABLES})
+        for claims in db.merged_parts(fmt.CLAIMS, after):
+            engine.load(fmt.claims_from_table(claims))
         for name in KEYS:
-            for rows in db.runs(name, after):
-                memory.republish(name, self._last_of(name, rows))
-        for _, _, rows in db.parts([FINALS], after):
-            memory.recall_finals(rows)
+            for rows in db.merged_parts(name, after):
+                engine.restore_rows(name, self._last_of(name, rows))
+        for _, _, rows in db.parts([fmt.FINALS], after):
+            engine.restore_finals(rows)
         if self.header.frontier is not None:
-            memory.close_before(self.header.frontier)
+            engine.close_before(self.header.frontier)
 
     def stage(self, batch: ClaimBatch) -> None:
         """Make these the next commit's claims. They are compressed while the engine works."""
-        self._staged = self._helper.submit(lambda: list(pack(batch.to_arrow())))
+        self._staged = self._helper.submit(lambda: list(pack(fmt.claims_to_table(batch))))
 
     def commit(self, changes: Tables, positions: dict[str, Any]) -> None:
         """Store the header with one revision's claims, changes and positions: all or none."""
-        revision, clock = self.header.revision, self._memory.book.clock
+        revision, clock = self.header.revision, self._engine.store.clock
         with self.db.transaction():
-            changes = self.shelf.keep(revision, changes)
+            changes = self.spill.keep(revision, changes)
             parts: dict[str, Iterable[Part]] = {name: pack(rows) for name, rows in changes.items()}
             if self._staged:
-                parts["claims"], self._staged = self._staged.result(), None
+                parts[fmt.CLAIMS], self._staged = self._staged.result(), None
             for name in parts:
                 weight = self.db.append(name, revision, parts[name], clock)
                 self._weight += weight * (name in COMPACTED)
-            self.db.put_facts("positions", positions)
-            self.db.put_facts("header", {"header": asdict(self.header)})
+            self._save_header(positions)
         self.positions |= positions
 
     def outbox(self, destination: str) -> Iterator[tuple[int, Tables]]:
         """What a destination is owed, with each part's revision."""
         after = self.header.delivered.get(destination, 0)
-        for name, revision, table in self.db.parts([*KEYS, FINALS, "rejects"], after):
+        for name, revision, table in self.db.parts([*KEYS, fmt.FINALS, fmt.REJECTS], after):
             if name == "truths":
                 table = self._still_open(table)
-            yield revision, {"truths" if name == FINALS else name: table}
+            yield revision, {"truths" if name == fmt.FINALS else name: table}
 
     def rejects(self, destination: str | None = None) -> Iterator[pa.Table]:
         """All of them, or those that a destination has been given."""
-        for _, revision, table in self.db.parts(["rejects"], 0):
+        for _, revision, table in self.db.parts([fmt.REJECTS], 0):
             if destination is None or revision <= self.header.delivered.get(destination, 0):
                 yield table
 
     def results(self) -> Tables:
-        """The last published rows, apart from the shelf's. They need no engine."""
+        """The last published rows, apart from the final ones. They need no engine."""
         return as_results(self._last_rows())
 
     def start_snapshot(self) -> None:
@@ -141,7 +150,7 @@ class Journal:
 
     def maintain(self, destinations: Iterable[str], horizon: int | None) -> None:
         """Note that these destinations are up to date. Expire, compact and snapshot where due."""
-        header, book = self.header, self._memory.book
+        header, store = self.header, self._engine.store
         delivered = header.delivered | dict.fromkeys(destinations, header.revision)
         if delivered != header.delivered:
             header.delivered = delivered
@@ -150,14 +159,14 @@ class Journal:
             self._snapshotting.result()
         stale = False
         if horizon is not None:
-            self.db.expire("rejects", horizon, book.clock)
-            stale = bool(book.options.window) and self.db.any_before("claims", horizon)
+            self.db.expire(fmt.REJECTS, horizon, store.clock)
+            stale = bool(store.options.window) and self.db.any_before(fmt.CLAIMS, horizon)
         if header.unscrubbed:
             self._rewrite()
             self.scrub()
             header.unscrubbed = False
             self.commit({}, {})
-        elif stale or self._weight > 3 * book.rows + SLACK:
+        elif stale or self._weight > 3 * store.rows + SLACK:
             self._rewrite()
             self._snapshot()
             self.db.shrink()
@@ -167,19 +176,22 @@ class Journal:
             self.db.shrink()
 
     def replace(
-        self, core: Estimator, header: Header, positions: dict[str, Any], shelf: SpillStore
+        self, estimator: Estimator, header: Header, positions: dict[str, Any], spill: SpillStore
     ) -> None:
         """Make this the state of an engine that was run elsewhere."""
-        stale = ["positions", "shelf", FINALS, UNSORTED] + ["rejects"] * (
-            header.epoch != self.header.epoch
-        )
-        before = self._last_rows(core.book.frontier) if header.delivered else None
+        stale = [fmt.POSITIONS, fmt.SPILL, fmt.FINALS, fmt.UNSORTED]
+        stale += [fmt.REJECTS] * (header.epoch != self.header.epoch)
+        before = self._last_rows(estimator.store.frontier) if header.delivered else None
         header.revision = max(header.revision, self.header.revision) + 1
-        self._memory, self.header, self.positions = RestorableEstimator(core), header, positions
+        self._engine, self.header, self.positions = (
+            RestorableEstimator(estimator),
+            header,
+            positions,
+        )
         with self.db.transaction():
             self.db.drop(stale)
-            self.shelf.copy(shelf, header.revision)
-            self.know(core.options.known)
+            self.spill.copy(spill, header.revision)
+            self.save_known(estimator.options.known)
             self._rewrite(before)
         self._snapshot()
         self.db.shrink()
@@ -200,7 +212,7 @@ class Journal:
 
     def scrub(self) -> None:
         """Leave no bytes of what has been deleted."""
-        self._memory.compact()
+        self._engine.compact()
         self._snapshot_revision = 0
         for stale in self.folder.glob(f"{snapshot.FILE}*"):
             stale.unlink()
@@ -209,26 +221,27 @@ class Journal:
 
     def _rewrite(self, before: Tables | None = None) -> None:
         """Replace the log by what the engine holds, and the deletions since the rows `before`."""
-        (facts, tables), book, header = self._memory.contents(), self._memory.book, self.header
-        header.compacted, header.frontier = header.revision, book.frontier
+        (facts, tables), store, header = self._engine.contents(), self._engine.store, self.header
+        header.compacted, header.frontier = header.revision, store.frontier
         results = {name: tables[name] for name in KEYS}
         tables |= as_changes(results)
         with self.db.transaction():
-            self.db.drop([*COMPACTED, "past"])
+            self.db.drop([*COMPACTED, fmt.EVICTED])
             self._weight = 0
-            for name, rows in [
-                *tables.items(),
-                *(deletions(before, results) if before else {}).items(),
-            ]:
-                self._weight += self.db.append(name, header.revision, pack(rows), book.clock)
-            self.db.put_facts("past", facts)
-            self.db.put_facts("positions", self.positions)
-            self.db.put_facts("header", {"header": asdict(header)})
+            deleted = deletions(before, results) if before else {}
+            for name, rows in [*tables.items(), *deleted.items()]:
+                self._weight += self.db.append(name, header.revision, pack(rows), store.clock)
+            self.db.put_facts(fmt.EVICTED, facts)
+            self._save_header(self.positions)
+
+    def _save_header(self, positions: dict[str, Any]) -> None:
+        self.db.put_facts(fmt.POSITIONS, positions)
+        self.db.put_facts(fmt.HEADER, {fmt.HEADER: fmt.to_saved(fmt.HEADER_FIELDS, self.header)})
 
     def _snapshot(self) -> None:
-        started, header, memory = time.monotonic(), self.header, self._memory
-        if isinstance(memory, RestorableEstimator) and header.revision != self._snapshot_revision:
-            snapshot.write_snapshot(self.folder, memory.core, header.epoch, header.revision)
+        started, header, engine = time.monotonic(), self.header, self._engine
+        if isinstance(engine, RestorableEstimator) and header.revision != self._snapshot_revision:
+            snapshot.write_snapshot(self.folder, engine.estimator, header.epoch, header.revision)
             self._snapshot_revision = header.revision
         pause = (time.monotonic() - started) / SNAPSHOT_SHARE
         self._snapshot_due = time.monotonic() + max(SNAPSHOT_SECONDS, pause)
@@ -249,7 +262,7 @@ class Journal:
         return self._still_open(last_rows(rows, key_of(name, rows.column_names)), frontier)
 
     def _still_open(self, truths: pa.Table, frontier: int | None = None) -> pa.Table:
-        """Without the rows of windows that are final, which the shelf has."""
+        """Without the rows of windows that are final, which the spill store has."""
         frontier = self.header.frontier if frontier is None else frontier
         if frontier is None or "window_start" not in truths.column_names:
             return truths

@@ -1,6 +1,7 @@
-"""What the durable log needs of an engine: to be written out whole, and rebuilt piece by piece."""
+"""What the journal needs of an engine: to be written out whole, and rebuilt from the log."""
 
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -9,85 +10,80 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.results.tables import FLAG_NAMES
-from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.schema import FINAL
+from qtf_stream.engine.store.view import StoreView
 from qtf_stream.model.numeric.arrays import Ints, Table
 from qtf_stream.state import evicted
-
-Facts = dict[str, Any]
+from qtf_stream.state import format as fmt
+from qtf_stream.state.evicted import Facts
 
 
 class Restorable(Protocol):
-    """One engine's, or a cluster's. It is rebuilt by these calls, in this order."""
+    """One estimator, or a cluster's shards. The first five methods rebuild it, in this order."""
 
-    book: ClaimStore
+    @property
+    def store(self) -> StoreView: ...
 
-    def restore_past(self, facts: Facts, tables: Tables) -> None: ...
+    def restore_evicted(self, facts: Facts, tables: Tables) -> None: ...
 
     def load(self, batch: ClaimBatch) -> None: ...
 
-    def republish(self, name: str, rows: pa.Table) -> None:
+    def restore_rows(self, name: str, rows: pa.Table) -> None:
         """Make these, one for each key, the last published truths or abilities."""
 
-    def recall_finals(self, rows: pa.Table) -> None: ...
+    def restore_finals(self, rows: pa.Table) -> None:
+        """Keep each place's newest among these final rows."""
 
     def close_before(self, frontier: int) -> None: ...
 
     def contents(self) -> tuple[Facts, Tables]:
-        """The past, the claims held, and the last published rows that are not final."""
+        """The evicted evidence, the claims held, and the last published rows that are not final."""
 
     def compact(self) -> None: ...
 
 
 class RestorableEstimator:
-    def __init__(self, core: Estimator) -> None:
-        self.core, self.book = core, core.book
+    def __init__(self, estimator: Estimator) -> None:
+        self.estimator, self.store = estimator, estimator.store
+        self.load, self.compact = estimator.load, estimator.compact
 
-    def restore_past(self, facts: Facts, tables: Tables) -> None:
-        evicted.restore(self.core, facts, tables)
+    def restore_evicted(self, facts: Facts, tables: Tables) -> None:
+        evicted.restore(self.estimator, facts, tables)
 
-    def load(self, batch: ClaimBatch) -> None:
-        self.core.load(batch)
-
-    def republish(self, name: str, rows: pa.Table) -> None:
-        book, arrays = self.book, self.book.store.arrays
+    def restore_rows(self, name: str, rows: pa.Table) -> None:
+        store = self.store
         if name == "truths":
-            starts = _starts(rows) if book.options.window else np.zeros(0, np.int64)
-            slots = book.task_slots(rows["task"].combine_chunks(), starts)
-            _fill(arrays["truth_rows"], slots, rows)
+            starts = _starts(rows) if store.options.window else np.zeros(0, np.int64)
+            slots = store.task_slots(rows["task"].combine_chunks(), starts)
+            _fill(store.arrays.published.truths, slots, rows, fmt.TRUTH_COLUMNS)
             return
-        slots = book.worker_slots(rows["worker"].combine_chunks())
-        coded = rows.drop_columns("flag")
-        coded = coded.append_column("flag", pc.index_in(rows["flag"], FLAG_NAMES))
-        coded = coded.append_column("multiplicative", pc.equal(rows["scale"], "multiplicative"))
-        _fill(arrays["ability_rows"], slots, coded)
+        slots = store.worker_slots(rows["worker"].combine_chunks())
+        _fill(abilities := store.arrays.published.abilities, slots, rows, fmt.ABILITY_COLUMNS)
+        abilities["flag"][slots] = np.nan_to_num(pc.index_in(rows["flag"], FLAG_NAMES).to_numpy())
+        abilities["multiplicative"][slots] = pc.equal(rows["scale"], "multiplicative").to_numpy()
 
-    def recall_finals(self, rows: pa.Table) -> None:
-        book, arrays = self.book, self.book.store.arrays
-        places = book.place_slots(rows["task"].combine_chunks())
-        numbers = _starts(rows) // book.options.micros.window
-        unseen = arrays["latest_rows"]["claims"][places] == 0
-        newer = unseen | (numbers >= arrays["places"]["latest"][places])
-        arrays["places"]["latest"][places[newer]] = numbers[newer]
-        _fill(arrays["latest_rows"], places[newer], rows.filter(newer))
+    def restore_finals(self, rows: pa.Table) -> None:
+        slots, a = self.store.place_slots(rows["task"].combine_chunks()), self.store.arrays
+        numbers, latest = _starts(rows) // self.store.options.micros.window, a.published.latest
+        newer = (latest["claims"][slots] == 0) | (numbers >= a.windows.places["latest"][slots])
+        a.windows.places["latest"][slots[newer]] = numbers[newer]
+        _fill(latest, slots[newer], rows.filter(newer), fmt.TRUTH_COLUMNS)
 
     def close_before(self, frontier: int) -> None:
-        store = self.book.store
-        number = store.counts["frontier"] = frontier // self.book.options.micros.window
-        behind = store.arrays["windows"]["number"][: self.book.tasks.size] < number
-        store.arrays["tasks"]["stage"][np.flatnonzero(behind)] = FINAL
+        a = self.store.arrays
+        number = a.counters.frontier = frontier // self.store.options.micros.window
+        behind = a.windows.rows["number"][: self.store.tasks.size] < number
+        a.tasks.rows["stage"][np.flatnonzero(behind)] = FINAL
 
     def contents(self) -> tuple[Facts, Tables]:
-        facts, tables = evicted.capture(self.core)
-        return facts, tables | {"claims": self.book.history().to_arrow(), **self.core.results()}
-
-    def compact(self) -> None:
-        self.core.compact()
+        facts, tables = evicted.capture(self.estimator)
+        claims = fmt.claims_to_table(self.store.history())
+        return facts, tables | {fmt.CLAIMS: claims, **self.estimator.results()}
 
 
-def _fill(rows: Table, slots: Ints, table: pa.Table) -> None:
-    for name in rows.dtype.names:
-        rows[name][slots] = np.nan_to_num(table[name].to_numpy())
+def _fill(rows: Table, slots: Ints, table: pa.Table, columns: Mapping[str, str]) -> None:
+    for saved, name in columns.items():
+        rows[name][slots] = np.nan_to_num(table[saved].to_numpy())
 
 
 def _starts(truths: pa.Table) -> Ints:

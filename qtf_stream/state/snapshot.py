@@ -8,27 +8,33 @@ import hashlib
 import json
 import logging
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 from crc32c import crc32c
 
 from qtf_stream.engine.estimator import Estimator
+from qtf_stream.model.hyperparameters import Hyperparameters
+from qtf_stream.model.numeric.arrays import Table
 from qtf_stream.model.numeric.jit import source_digest
-from qtf_stream.state import image
 
 FILE = "snapshot.bin"
+ENCODERS = ("tasks", "workers", "ids", "places")
+
 log = logging.getLogger("qtf")
 
 
-def write_snapshot(folder: Path, core: Estimator, epoch: int, revision: int) -> None:
-    scalars, arrays = image.capture(core)
+def write_snapshot(folder: Path, estimator: Estimator, epoch: int, revision: int) -> None:
+    arrays = _arrays(estimator)
+    scalars = {key: getattr(owner, name) for key, (owner, name) in _scalars(estimator).items()}
     header = {
         "code": source_digest(),
-        "known": _digest(core),
+        "known": _digest(estimator),
         "epoch": epoch,
         "revision": revision,
         "scalars": scalars,
+        "hyperparameters": asdict(estimator.selector.current),
         "bytes": {name: array.nbytes for name, array in arrays.items()},
     }
     draft, checksum = folder / f"{FILE}.tmp", 0
@@ -47,7 +53,7 @@ def write_snapshot(folder: Path, core: Estimator, epoch: int, revision: int) -> 
         log.warning("No snapshot could be written (%s); a restart will take longer.", error)
 
 
-def read_snapshot(folder: Path, core: Estimator, epoch: int, revisions: range) -> int:
+def read_snapshot(folder: Path, estimator: Estimator, epoch: int, revisions: range) -> int:
     """Restore a new engine, if there is a snapshot of one of these revisions. Returns it, or 0."""
     try:
         with (folder / FILE).open("rb") as file:
@@ -55,7 +61,7 @@ def read_snapshot(folder: Path, core: Estimator, epoch: int, revisions: range) -
             if (header["code"], header["epoch"]) != (source_digest(), epoch):
                 log.info("The snapshot is another version's. Rebuilding from the log.")
                 return 0
-            if header["known"] != _digest(core):
+            if header["known"] != _digest(estimator):
                 log.info("The known answers have changed. Rebuilding from the log.")
                 return 0
             if header["revision"] not in revisions:
@@ -65,7 +71,7 @@ def read_snapshot(folder: Path, core: Estimator, epoch: int, revisions: range) -
             if len(line) + sum(header["bytes"].values()) + 4 != os.fstat(file.fileno()).st_size:
                 raise ValueError("it has the wrong length")
             arrays, checksum = {}, crc32c(line)
-            for name, like in image.capture(core)[1].items():
+            for name, like in _arrays(estimator).items():
                 arrays[name] = np.empty(header["bytes"][name] // like.itemsize, like.dtype)
                 file.readinto(data := arrays[name].view(np.uint8).data)
                 checksum = crc32c(data, checksum)
@@ -76,10 +82,36 @@ def read_snapshot(folder: Path, core: Estimator, epoch: int, revisions: range) -
     except (OSError, ValueError, KeyError, TypeError) as error:
         log.warning("The snapshot is damaged (%s). Rebuilding from the log.", error)
         return 0
-    image.restore(core, header["scalars"], arrays)
+    for key, (owner, name) in _scalars(estimator).items():
+        setattr(owner, name, header["scalars"][key])
+    for prefix, named in _owners(estimator).items():
+        named |= {name: arrays[f"{prefix}/{name}"] for name in named}
+    estimator.selector.current = Hyperparameters(**header["hyperparameters"])
+    estimator.configure()  # as some options are adjustable
     return int(header["revision"])
 
 
-def _digest(core: Estimator) -> str:
-    """Of the known answers, in order, as the tasks refer to them by number."""
-    return hashlib.sha256(json.dumps(list(core.options.known.items())).encode()).hexdigest()
+def _scalars(estimator: Estimator) -> dict[str, tuple[object, str]]:
+    """Each plain value that is saved, as its owner and its name."""
+    owners: dict[str, tuple[object, str]] = {
+        "estimator": (estimator, "iterations converged settled"),
+        "selector": (estimator.selector, "fixed fitted_claims rows_to_review saw_negatives"),
+        **{name: (getattr(estimator.store, name), "size seed") for name in ENCODERS},
+    }
+    return {f"{k}/{n}": (owner, n) for k, (owner, names) in owners.items() for n in names.split()}
+
+
+def _owners(estimator: Estimator) -> dict[str, dict[str, Table]]:
+    store = estimator.store
+    return {"store": store.arrays.named} | {name: getattr(store, name).arrays for name in ENCODERS}
+
+
+def _arrays(estimator: Estimator) -> dict[str, Table]:
+    """The estimator's own arrays, not copies."""
+    owners = _owners(estimator).items()
+    return {f"{prefix}/{name}": array for prefix, named in owners for name, array in named.items()}
+
+
+def _digest(estimator: Estimator) -> str:
+    """A hash of the known answers, in order, as the tasks refer to them by number."""
+    return hashlib.sha256(json.dumps(list(estimator.options.known.items())).encode()).hexdigest()

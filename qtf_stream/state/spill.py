@@ -10,18 +10,18 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import NO_TIME, Tables
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.state.database import Database, pack
+from qtf_stream.state.format import FINALS, HORIZON, ORDER, SPILL, UNSORTED
 
-FINALS, UNSORTED = "finals", "unsorted"
 BLOCK = 8192  # rows; sorting holds one block of each run, and expiry drops whole blocks
-CRUMB, MOST_CRUMBS = 1000, 200  # parts with fewer rows are merged when there are so many
+SMALL, MOST_SMALL = 1000, 200  # parts with fewer rows are merged when there are so many
 
 
 class SpillStore:
-    """In the state's database or, with no state, in a temporary one that goes with the process."""
+    """It uses the state's database or, with no state, a temporary one."""
 
     def __init__(self, db: Database | None = None) -> None:
         self._given = db
-        self.horizon: int = db.facts("shelf").get("horizon", NO_TIME) if db else NO_TIME
+        self.horizon: int = db.facts(SPILL).get(HORIZON, NO_TIME) if db else NO_TIME
 
     @property
     def db(self) -> Database:
@@ -39,11 +39,11 @@ class SpillStore:
         if UNSORTED in rest and rest[UNSORTED] is None:
             self.db.drop([UNSORTED])
         for block in _blocks(rest.pop(UNSORTED, None)):
-            self.db.append(UNSORTED, revision, pack(block), block["order"][0].as_py())
+            self.db.append(UNSORTED, revision, pack(block), block[ORDER][0].as_py())
         return rest
 
     def finals(self) -> Iterator[pa.Table]:
-        """In order of time, as changed rows."""
+        """The final rows in order of time, as changed rows."""
         for rows in self.db.by_time(FINALS) if self._given else ():
             yield rows.filter(_ends(rows) > self.horizon)
 
@@ -65,14 +65,14 @@ class SpillStore:
         if not self._given:
             return
         with self.db.transaction():
-            if self.horizon > self.db.facts("shelf").get("horizon", NO_TIME):
-                self.db.put_facts("shelf", {"horizon": self.horizon})
+            if self.horizon > self.db.facts(SPILL).get(HORIZON, NO_TIME):
+                self.db.put_facts(SPILL, {HORIZON: self.horizon})
                 self.db.expire(FINALS, self.horizon, None)
-            if crumbs := self.db.take_small(FINALS, CRUMB, MOST_CRUMBS):
-                self._keep_finals(revision, pa.concat_tables(crumbs))
+            if small := self.db.take_small(FINALS, SMALL, MOST_SMALL):
+                self._keep_finals(revision, pa.concat_tables(small))
 
     def copy(self, other: "SpillStore", revision: int) -> None:
-        """Add another's rows."""
+        """Add another store's rows to this one."""
         for rows in other.finals():
             self._keep_finals(revision, rows)
         for rows in other.unsorted():

@@ -212,5 +212,6 @@ PATHS = st.builds(lambda key, steps: key + "".join(steps), KEYS, st.lists(STEPS,
 def test_any_paths_through_any_documents_account_for_every_row(documents, paths):
     texts = [json.dumps(document).encode() for document in documents]
     reader = Reader(Mapping(*paths))
-    batch, rejects = reader.claims(JsonRecords(texts, "s", "line", range(len(texts))), True)
+    parsed = reader.claims(JsonRecords(texts, "s", "line", range(len(texts))))
+    batch, rejects = parsed.claims, reader.finish(parsed)
     assert reader.read == len(batch) + len(rejects) + reader.filtered >= len(documents)

@@ -129,7 +129,7 @@ def test_each_shard_holds_about_its_share(tmp_path, on_dask):
     engine.update(claims)
     shards = summary_of(tmp_path / "out")["shards"]
     assert len(shards) == SHARDS and sum(shard["claims"] for shard in shards) == len(claims)
-    assert max(shard["bytes"] for shard in shards) <= 0.35 * engine._estimator.book.nbytes
+    assert max(shard["bytes"] for shard in shards) <= 0.35 * engine._estimator.store.nbytes
     assert read(tmp_path / "out", "truths").claims.sum() == len(claims)
 
 
@@ -204,7 +204,7 @@ def kill_a_worker_at(calls):
 def test_killed_workers_lose_nothing(tmp_path, on_dask):
     claims = simulated(tasks=400, workers=25)[0].sample(frac=1, random_state=0)
     flags = ["--repeats", "all", "--batch-size", 400, "--out", "-"]  # a double would show
-    rig = (kill_a_worker_at, [("step", 60), ("settle", 9)])
+    rig = (kill_a_worker_at, [("update", 60), ("settle", 9)])
     run = compare(tmp_path, on_dask, "run", claims, *flags, rig=rig)
     assert run.stderr.count("A Dask worker was lost") == 2
     lines = pd.DataFrame(map(json.loads, run.stdout.splitlines())).query("table == 'truths'")

@@ -14,7 +14,7 @@ REPEATS = ["last", "first", "all"]
 
 
 def held(engine):
-    table = engine._estimator.book.claims().to_pandas()
+    table = engine._estimator.store.claims().to_pandas()
     return sorted(zip(table.task, table.worker, table.value, strict=True))
 
 
@@ -125,7 +125,7 @@ def test_slots_are_reused():
             id=[f"{turn}/{k}" for k in range(len(claims))],
         )
         engine.update(claims)
-        sizes.append(engine._estimator.book.nbytes)
+        sizes.append(engine._estimator.store.nbytes)
         engine.retract(claims[["id"]])
     assert max(sizes[30:]) <= 1.1 * max(sizes[:10])
     assert engine.truths().empty

@@ -90,7 +90,7 @@ def test_streaming_into_a_huge_task_is_not_quadratic(method):
         engine = qtf.Engine(method)
         changes = stream(engine, huge_task(size), 100)
         assert changes[-1].truths.claims.tolist() == [size]
-        return engine._estimator.book.store.counts["visits"] / size
+        return engine._estimator.store.counters["visits"] / size
 
     assert visits_per_claim(48_000) < 1.5 * visits_per_claim(12_000)
 

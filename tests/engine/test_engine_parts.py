@@ -16,7 +16,7 @@ import qtf_stream as qtf
 from qtf_stream.api.frames import open_claims
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.solver import iterate, sampling, sweep, task_step
+from qtf_stream.engine.solver import iterate, selection, sweep, task_step
 from qtf_stream.engine.store import claim_store
 from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.engine.store.queues import push_each
@@ -27,34 +27,35 @@ LONG = st.builds("{}-car-park-{}".format, st.text("ab", max_size=2), st.text("7Ã
 
 def as_batch(claims):
     reader, records = open_claims(claims)
-    batch, _ = reader.claims(records, accepts_negative=True)
-    return batch
+    return reader.claims(records).claims
 
 
 @given(st.lists(st.lists(st.text("ab7Ã©\0", max_size=4) | LONG, max_size=60), max_size=6))
-def test_the_vocabulary_numbers_keys_in_order_of_appearance(batches):
-    vocabulary, expected = IdEncoder(), {}
+def test_the_encoder_numbers_keys_in_order_of_appearance(batches):
+    encoder, expected = IdEncoder(), {}
     for names in batches:
-        slots = vocabulary.encode(pa.array(["skipped", *names], pa.large_string())[1:])
+        slots = encoder.encode(pa.array(["skipped", *names], pa.large_string())[1:])
         assert list(slots) == [expected.setdefault(n or object(), len(expected)) for n in names]
-        assert list(vocabulary.find(pa.array([*names, "c"], pa.large_string()))) == [
+        assert list(encoder.find(pa.array([*names, "c"], pa.large_string()))) == [
             expected.get(n, -1) for n in [*names, "c"]
         ]
-        assert vocabulary.names(slots).to_pylist() == names
+        assert encoder.names(slots).to_pylist() == names
 
 
 def test_changes_to_the_sums_add_across_shards():
-    core = Estimator(Options("robust-m"))
-    core.update(as_batch(simulated()[0]))
-    core.book.store.arrays["workers"]["h"] += np.linspace(-0.1, 0.1, 100)
+    estimator = Estimator(Options("robust-m"))
+    estimator.update(as_batch(simulated()[0]))
+    workers = estimator.store.arrays.workers.rows
+    workers["h"] += np.linspace(-0.1, 0.1, 100)
 
     def deltas(tasks):
-        s = copy.deepcopy(core.book.store.state)
-        push_each(s.dirty, tasks)
-        task_step.solve_dirty(s, task_step.new_scratch(core.book.store), 1e-3)
-        for name in s.workers.dtype.names:  # a copy's padding between fields is arbitrary
-            assert s.workers[name].tobytes() == core.book.store.state.workers[name].tobytes()
-        return s.deltas.view(float)
+        a = copy.deepcopy(estimator.store.arrays)
+        push_each(a.tasks.dirty, tasks)
+        scratch, deltas = task_step.new_scratch(a.counters.longest), a.statistics.deltas
+        task_step.solve_dirty(a.graph, a.windows.rows, deltas, a.settings, scratch, 1e-3)
+        for name in workers.dtype.names:  # a copy's padding between fields is arbitrary
+            assert a.workers.rows[name].tobytes() == workers[name].tobytes()
+        return deltas.view(float)
 
     tasks = np.arange(1000)
     whole = deltas(tasks)
@@ -94,7 +95,7 @@ def test_threads_change_no_bit(monkeypatch, method):
     claims = simulated(tasks=2000, workers=20)[0].sample(frac=1, random_state=0)
     claims.loc[::50, "worker"] = ""
     whole = qtf.fit(claims, method)
-    monkeypatch.setattr(sweep, "LANE_CLAIMS", 500)
+    monkeypatch.setattr(sweep, "BLOCK_CLAIMS", 500)
     monkeypatch.setattr(claim_store, "PIECE", 999)
     results = []
     for threads in (1, 4):
@@ -106,7 +107,7 @@ def test_threads_change_no_bit(monkeypatch, method):
 
 
 def test_a_sample_of_the_claims_does_not_depend_on_their_order(monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLE", 1000)
-    monkeypatch.setattr(sampling, "FEWEST_TASKS", 10)
+    monkeypatch.setattr(selection, "SAMPLE", 1000)
+    monkeypatch.setattr(selection, "FEWEST_TASKS", 10)
     claims, _ = simulated()
     assert_same(qtf.fit(claims).truths, qtf.fit(claims.sample(frac=1, random_state=0)).truths)

@@ -40,7 +40,7 @@ def check_against_batch(claims, method, size):
 
 
 def visits(engine):
-    return int(engine._estimator.book.store.counts["visits"])
+    return int(engine._estimator.store.counters["visits"])
 
 
 @pytest.mark.parametrize(("order", "batches"), list(zip(ORDERS, [23, 170, 3], strict=True)))
@@ -89,11 +89,11 @@ def test_when_groups_meet_their_truths_stay_and_their_intervals_narrow():
     engine.update(three_groups())
     engine.settle()
     before = engine.truths()
-    assert np.ptp(engine._estimator.book.store.state.groups["shift"]) > 0.1
+    assert np.ptp(engine._estimator.store.arrays.workers.groups["shift"]) > 0.1
     engine.update(frame(("shared", f"{k}worker-0", 50) for k in range(3)))
-    s = engine._estimator.book.store.state  # a move this small would not be published
-    (group,) = set(s.workers["group"][:18])
-    after = before.assign(truth=s.tasks["z"][:900] + s.groups["shift"][group])
+    a = engine._estimator.store.arrays  # a move this small would not be published
+    (group,) = set(a.workers.rows["group"][:18])
+    after = before.assign(truth=a.tasks.rows["z"][:900] + a.workers.groups["shift"][group])
     assert rms(gaps(after, before)) < 0.003
     engine.settle()
     after = engine.truths()[:-1]
@@ -136,7 +136,7 @@ def test_a_claim_sent_again_publishes_nothing():
     assert changes.truths.empty and changes.abilities.empty
 
 
-def test_a_worker_who_drifts_wakes_its_old_tasks():
+def test_a_worker_who_drifts_reschedules_its_old_tasks():
     claims, _ = simulated("percent", tasks=2000, workers=20)
     alone = frame([("alone", "newcomer", 80)])
     engine = qtf.Engine("robust-a")

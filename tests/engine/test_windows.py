@@ -174,7 +174,7 @@ def test_final_windows_leave_memory_and_their_evidence_stays(method, named):
     engine, sizes = qtf.Engine(method, **LIVE), []
     for _, part in claims.groupby(np.arange(len(claims)) // 2000):
         engine.update(part)
-        sizes.append(engine._estimator.book.nbytes)
+        sizes.append(engine._estimator.store.nbytes)
     assert max(sizes[-10:]) <= 1.1 * max(sizes[:10])
     assert engine.truths().claims.sum() == len(claims)
     if named:
@@ -198,7 +198,7 @@ def test_a_loaded_engine_carries_on_as_the_saved_one_would(tmp_path, snapshot, o
     claims.loc[::7, "worker"] = ""
     engine, half = qtf.Engine(**LIVE | options), len(claims) * 3 // 4
     feed(engine, claims[:half], windows=5)
-    assert engine._estimator.chooser.pinned
+    assert engine._estimator.selector.fixed
     engine.save(tmp_path)
     if not snapshot:
         (tmp_path / "snapshot.bin").unlink()

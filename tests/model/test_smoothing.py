@@ -49,9 +49,9 @@ def test_a_jump_is_followed_by_the_second_window(before, after):
 
 
 def test_a_lone_wild_claim_moves_less_than_many_that_agree():
-    lone, _, _ = smoothing.combine(20, 4, 80, 25, claims=1)
-    many, _, _ = smoothing.combine(20, 4, 80, 25, claims=5)
-    near, variance, _ = smoothing.combine(20, 4, 22, 4, claims=5)
+    lone, _, _ = smoothing.update(20, 4, 80, 25, claims=1)
+    many, _, _ = smoothing.update(20, 4, 80, 25, claims=5)
+    near, variance, _ = smoothing.update(20, 4, 22, 4, claims=5)
     assert lone < 45 and many == pytest.approx(80, abs=0.01)
     assert (near, variance) == pytest.approx((21, 2), abs=0.02)  # as a Kalman filter has it
 
@@ -96,7 +96,7 @@ def test_a_bias_that_jumps_is_followed_within_three_half_lives(noise, jump, wind
             gaps.append(gap_to_the_others(engine.abilities()))
         return (gaps[1] - gaps[0]) / jump
 
-    assert followed(half_life="1h") > 0.75  # a plain fading mean would have come 7/8 of the way
+    assert followed(half_life="1h") > 0.75  # a plain decaying mean would have come 7/8 of the way
     assert followed() < 0.5
 
 

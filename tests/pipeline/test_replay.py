@@ -229,7 +229,7 @@ def test_bounds_and_missing_values_on_the_command_line(tmp_path):
 STEPS = [
     ("qtf_stream.state.spill.SpillStore.keep", 3, "after"),
     ("qtf_stream.engine.estimator.Estimator.update", 3, "after"),
-    ("qtf_stream.engine.windows.lifecycle.Timeline.retire", 2, "after"),
+    ("qtf_stream.engine.windows.lifecycle.Lifecycle.evict", 2, "after"),
     ("qtf_stream.state.journal.Journal.commit", 9, "after"),
     ("qtf_connectors.stdio.StdoutSink.publish", 5, "before"),
     ("qtf_stream.state.database.Database.drop", 1, "after"),

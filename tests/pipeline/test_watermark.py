@@ -78,7 +78,7 @@ def read_from(path):
 
 def test_a_slow_partition_is_waited_for_until_it_is_idle(broker, tmp_path):
     topic = new_topic(broker, partitions=2)
-    patience = {"qtf_stream.pipeline.watermark.PATIENCE": (10, 10)}
+    patience = {"qtf_stream.pipeline.watermark.IDLE_SECONDS": (10, 10)}
     run = follow(broker.url(topic), tmp_path, rig=(assign, patience))
     produce(broker, topic, [at("09:01")], partition=0)
     expect(run, {"09:00": (1, False)})

@@ -35,7 +35,8 @@ def read(*places, size=1000, positions=None, service=False, **flags):
     for delivery in source.deliveries(size, positions or {}):
         if delivery.records is not None:
             assert 0 < len(set(delivery.records.positions)) <= size
-            batch, rejected = reader.claims(delivery.records, accepts_negative=True)
+            parsed = reader.claims(delivery.records)
+            batch, rejected = parsed.claims, reader.finish(parsed)
             claims += zip(
                 batch.task.to_pylist(), batch.worker.to_pylist(), batch.value, strict=True
             )

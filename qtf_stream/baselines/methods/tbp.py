@@ -15,7 +15,7 @@ import numpy as np
 from qtf_stream.baselines.candidates import TIE
 from qtf_stream.baselines.claims import Claims, ratio
 from qtf_stream.baselines.fitting import Estimate, Sweeps
-from qtf_stream.model.hyperparameters import Sample, choose
+from qtf_stream.model.hyperparameters import Sample, select
 from qtf_stream.model.numeric.arrays import Floats
 
 SHAPE, RATE = 1 + 1e-4, 1e-4  # of the prior for lam
@@ -63,7 +63,7 @@ def ascend(claims: Claims, levels: int) -> Iterator[tuple[Floats, float]]:
 
 def _levels(claims: Claims) -> int:
     sample, negatives = Sample(claims.value, claims.starts), int(np.sum(claims.value < 0))
-    return 3 if choose(sample, None, None, negatives).multiplicative else 2
+    return 3 if select(sample, None, None, negatives).multiplicative else 2
 
 
 def _start(spread: Floats, levels: int) -> Floats:

@@ -9,7 +9,7 @@ from qtf_stream.cli import flags
 
 @click.command()
 @flags.writing(required=False)
-@flags.admitting
+@flags.options("repeats", "window", "max_skew", "bounds", "out_of_bounds")
 @flags.reading
 @flags.config
 def claims(**given: Any) -> None:
@@ -19,6 +19,6 @@ def claims(**given: Any) -> None:
     SOURCE is as for `qtf run`.
     """
     from qtf_stream.cli.wiring import run_pipeline, to_options
-    from qtf_stream.pipeline.processors import ClaimList
+    from qtf_stream.engine.batch import ClaimList
 
     run_pipeline(ClaimList(to_options(given)), given)

@@ -50,7 +50,7 @@ def _count(name: str, default: int | None, help: str, least: int = 1) -> Callabl
 @_count("--min-worker-claims", 1, "First leave out workers with fewer claims.", least=0)
 @_count("--min-task-claims", 1, "Then leave out tasks with fewer claims.", least=0)
 @click.option("--round", is_flag=True, help="Round estimates, halves away from zero.")
-@flags.tuning
+@flags.options("repeats", "level", "offset", "known")
 @flags.reading
 @flags.connecting
 @flags.config

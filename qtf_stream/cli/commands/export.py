@@ -23,7 +23,7 @@ def export(**given: Any) -> None:
     from qtf_stream.claims.batch import Tables
     from qtf_stream.cli.console import plural, say
     from qtf_stream.cli.wiring import open_sinks, to_context
-    from qtf_stream.engine.results.decisions import decide
+    from qtf_stream.engine.results.tables import with_done
     from qtf_stream.pipeline.runner import stamp
     from qtf_stream.state.journal import Journal
     from qtf_stream.state.rows import as_changes
@@ -33,21 +33,21 @@ def export(**given: Any) -> None:
         header = stack.enter_context(closing(journal)).header
         options = journal.options()
         results = (
-            {"claims": journal.engine().book.claims()} if given["claims"] else journal.results()
+            {"claims": journal.engine().store.claims()} if given["claims"] else journal.results()
         )
         sizes = {name: len(table) for name, table in results.items()}
 
         def whole() -> Tables:
-            return decide({n: journal.shelf.with_finals(t) for n, t in results.items()}, options)
+            return with_done({n: journal.spill.with_finals(t) for n, t in results.items()}, options)
 
         sinks = open_sinks(stack, given, to_context(given), list(results), None)
-        finals = () if given["claims"] else journal.shelf.finals()
+        finals = () if given["claims"] else journal.spill.finals()
         last = results if given["claims"] else as_changes(results)
         for changes in chain(({"truths": rows} for rows in finals), [last]):
             if changes is not last:
                 sizes["truths"] += len(changes["truths"])
             for sink in sinks.values():
-                sink.publish(stamp(decide(changes, options), header.epoch, header.revision))
+                sink.publish(stamp(with_done(changes, options), header.epoch, header.revision))
         for name, sink in sinks.items():
             for rejects in journal.rejects() if name != "-" else ():
                 sink.publish({"rejects": rejects})

@@ -13,7 +13,7 @@ from qtf_stream.engine.options import BASELINES, METHODS
 @click.command()
 @flags.writing(required=True)
 @flags.cluster
-@flags.model
+@flags.options()
 @flags.reading
 @flags.config
 def fit(**given: Any) -> None:
@@ -24,7 +24,7 @@ def fit(**given: Any) -> None:
     from qtf_stream.baselines.batch import batch_fit
     from qtf_stream.cli.engines import open_engine
     from qtf_stream.cli.wiring import run_pipeline, to_options
-    from qtf_stream.pipeline.processors import BatchFit
+    from qtf_stream.engine.batch import BatchFit
 
     processor = batch_fit(options := to_options(given))
     if given["cluster"] is None:

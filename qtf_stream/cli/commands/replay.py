@@ -22,7 +22,7 @@ from qtf_stream.cli.serving import serve_flags
 @flags.keeping
 @serve_flags
 @flags.cluster
-@flags.model
+@flags.options()
 @flags.reading
 @flags.config
 def replay(speed: float | None, until: str | None, truth: str | None, **given: Any) -> None:

@@ -15,7 +15,7 @@ from qtf_stream.cli.serving import serve_flags
 @click.option("--skip-lost", is_flag=True, help="Go on if unread Kafka messages were deleted.")
 @serve_flags
 @flags.cluster
-@flags.model
+@flags.options()
 @flags.reading
 @flags.config
 def run(**given: Any) -> None:

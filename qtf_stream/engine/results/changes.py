@@ -5,11 +5,21 @@ from typing import Any
 
 from qtf_stream.engine.store.groups import group_of
 from qtf_stream.engine.store.queues import pending, pop
-from qtf_stream.engine.store.schema import CLOSING, FINAL, State
+from qtf_stream.engine.store.schema import (
+    CLOSING,
+    FINAL,
+    Calibration,
+    Graph,
+    Priors,
+    Published,
+    Settings,
+    Windows,
+    Workers,
+)
 from qtf_stream.model import robust
 from qtf_stream.model.calibration import half_width, shared_error
 from qtf_stream.model.intervals import interval
-from qtf_stream.model.numeric.arrays import Floats, Ints
+from qtf_stream.model.numeric.arrays import Floats, Ints, Table
 from qtf_stream.model.numeric.jit import inline, kernel
 from qtf_stream.model.scales import lowest
 
@@ -19,16 +29,17 @@ ABILITY_SHARE = 0.3  # of the standard error
 
 
 @inline
-def estimate(s: State, t: int, quantiles: Floats) -> tuple[float, float, float, float, int]:
-    """What the claims alone say of a task: z, two variances, a quantile and its group."""
-    task, crowd = s.tasks[t], s.crowd[0]
-    leader = group_of(s, t)
+def estimate(
+    graph: Graph, settings: Settings, priors: Priors, quantiles: Floats, t: int
+) -> tuple[float, float, float, float, int]:
+    """What the claims alone say of a task, in the order of `calibration.Evidence`."""
+    task, leader = graph.tasks.rows[t], group_of(graph, t)
     z, variance, shared = task.z, task.v, 0.0
-    if crowd.robust:
-        group = s.groups[leader]
+    if settings.robust:
+        group = graph.workers.groups[leader]
         z, variance = z + group.shift, robust.INTERVAL_INFLATION * variance
-        shared = robust.shared_variance(crowd.tau2, group.counted)
-    z = max(z, lowest(crowd.multiplicative, crowd.offset))
+        shared = robust.shared_variance(priors.tau2, group.counted)
+    z = max(z, lowest(settings.multiplicative, settings.offset))
     return z, variance, shared, quantiles[min(task.claims, len(quantiles) - 1)], leader
 
 
@@ -38,12 +49,23 @@ def worth_publishing(truth_step: Any, bound_step: Any, width: Any) -> Any:
 
 
 @kernel
-def report_truths(s: State, quantiles: Floats, known: Floats, exact: bool, slots: Ints) -> int:
+def update_truths(
+    graph: Graph,
+    windows: Windows,
+    calibration: Calibration,
+    published: Published,
+    settings: Settings,
+    priors: Priors,
+    quantiles: Floats,
+    known: Floats,
+    exact: bool,
+    slots: Ints,
+) -> int:
     """Update the published rows of the tasks that moved. Lists them in `slots`, and counts them."""
-    count = 0
-    while pending(s.unreported_tasks):
-        t = pop(s.unreported_tasks)
-        task, row = s.tasks[t], s.truth_rows[t]
+    count, crowd, target = 0, calibration.crowd[0], settings.target_width
+    while pending(graph.tasks.unpublished):
+        t = pop(graph.tasks.unpublished)
+        task, row = graph.tasks.rows[t], published.truths[t]
         if task.stage == FINAL:
             continue
         moved = task.claims != row.claims or task.stage == CLOSING
@@ -51,49 +73,54 @@ def report_truths(s: State, quantiles: Floats, known: Floats, exact: bool, slots
             if task.answer:
                 truth = lower = upper = known[task.answer - 1]
             else:
-                truth, lower, upper = _interval(s, t, quantiles)
+                z, variance, shared, quantile, g = estimate(graph, settings, priors, quantiles, t)
+                error, error_variance = shared_error(crowd, calibration.groups[g], z, shared)
+                half = half_width(crowd, variance, error_variance, quantile, quantiles[0])
+                truth, lower, upper = _interval(settings, z - error, half, task.empty)
             bounds = max(abs(lower - row.lower), abs(upper - row.upper))
-            width, target = 0.0 if exact else upper - lower, s.crowd[0].target_width
             moved |= (upper - lower <= target) != (row.upper - row.lower <= target)
+            width = 0.0 if exact else upper - lower
             if moved or worth_publishing(abs(truth - row.truth), bounds, width):
                 row.truth, row.lower, row.upper, moved = truth, lower, upper, True
         if moved:
             row.claims, slots[count] = task.claims, t
             count += 1
         if task.stage == CLOSING:
-            task.stage, window = FINAL, s.windows[t]
-            place = s.places[window.place]
-            if window.number > place.latest or not s.latest_rows[window.place].claims:
-                place.latest, s.latest_rows[window.place] = window.number, row
+            task.stage, window = FINAL, windows.rows[t]
+            place = windows.places[window.place]
+            if window.number > place.latest or not published.latest[window.place].claims:
+                place.latest, published.latest[window.place] = window.number, row
     return count
 
 
 @inline
-def _interval(s: State, t: int, quantiles: Floats) -> tuple[float, float, float]:
-    crowd, calibration = s.crowd[0], s.calibration[0]
-    z, variance, shared, quantile, leader = estimate(s, t, quantiles)
-    error, doubt = shared_error(calibration, s.group_biases[leader], z, shared)
-    half = half_width(calibration, variance, doubt, quantile, quantiles[0])
-    z, low = (
-        (-math.inf, min(max(crowd.low, 0.0), crowd.high))
-        if s.tasks[t].empty
-        else (z - error, crowd.low)
-    )
-    return interval(z, half, crowd.multiplicative, crowd.offset, low, crowd.high)
+def _interval(settings: Settings, z: float, half: float, empty: bool) -> tuple[float, float, float]:
+    """An empty task's truth is 0, or as near to that as the bounds allow."""
+    low, high = settings.low, settings.high
+    if empty:
+        z, low = -math.inf, min(max(low, 0.0), high)
+    return interval(z, half, settings.multiplicative, settings.offset, low, high)
 
 
 @kernel
-def report_abilities(s: State, exact: bool, slots: Ints) -> int:
-    """As `report_truths`, for the workers who have names."""
-    multiplicative, calibration, count = s.crowd[0].multiplicative, s.calibration[0], 0
-    while pending(s.unreported_workers):
-        w = pop(s.unreported_workers)
-        worker, row = s.workers[w], s.ability_rows[w]
-        claims = worker.claims + worker.elsewhere
+def update_abilities(
+    workers: Workers,
+    calibration: Calibration,
+    published: Table,
+    multiplicative: bool,
+    exact: bool,
+    slots: Ints,
+) -> int:
+    """As `update_truths`, for the workers who have names."""
+    count, crowd = 0, calibration.crowd[0]
+    while pending(workers.unpublished):
+        w = pop(workers.unpublished)
+        worker, row = workers.rows[w], published[w]
+        claims = worker.claims + worker.remote_claims
         if worker.anonymous or claims == row.claims == 0:
             continue
-        error, _ = shared_error(calibration, s.group_biases[worker.group], calibration.centre, 0.0)
-        bias = worker.h - s.groups[worker.group].shift + error
+        error, _ = shared_error(crowd, calibration.groups[worker.group], crowd.centre, 0.0)
+        bias = worker.h - workers.groups[worker.group].shift + error
         share = 0.0 if exact else ABILITY_SHARE / math.sqrt(max(claims, 1))
         if (
             claims != row.claims

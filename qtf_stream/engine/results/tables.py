@@ -2,9 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import CHANGES, TEXT, Tables, last_rows, schema_of
-from qtf_stream.engine.results.changes import report_abilities, report_truths
+from qtf_stream.claims.batch import CHANGES, KEYS, TEXT, Tables, key_of, last_rows, schema_of
+from qtf_stream.engine.options import Options
+from qtf_stream.engine.results.changes import update_abilities, update_truths
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.model.health import FLAGS
@@ -14,49 +16,85 @@ SCALES = pa.array(["additive", "multiplicative"], TEXT)
 FLAG_NAMES = pa.array(FLAGS, TEXT)
 
 
-def report(book: ClaimStore, quantiles: Floats, known: Floats, exact: bool) -> Tables:
-    """The rows that have moved enough or, if `exact`, at all."""
-    s = book.store.state
-    tasks, workers = np.empty(len(s.tasks), np.int32), np.empty(len(s.workers), np.int32)
+def changed_rows(store: ClaimStore, quantiles: Floats, known: Floats, exact: bool) -> Tables:
+    """Publish the rows that have moved enough or, if `exact`, at all."""
+    a, published = store.arrays, store.arrays.published
+    tasks, workers = np.empty(store.tasks.size, np.int32), np.empty(store.workers.size, np.int32)
+    parts = a.graph, a.windows, a.calibration, published, a.settings, a.priors
+    tasks = tasks[: update_truths(*parts, quantiles, known, exact, tasks)]
+    scale = a.settings.multiplicative
+    count = update_abilities(a.workers, a.calibration, published.abilities, scale, exact, workers)
+    return {"truths": _truths_of(store, tasks), "abilities": _abilities_of(store, workers[:count])}
+
+
+def results(store: ClaimStore) -> Tables:
+    """The last published row of every worker, and of every task that is not final."""
+    published, stages = store.arrays.published, store.arrays.tasks.rows["stage"]
+    truths = _truths_of(store, np.flatnonzero((published.truths["claims"] > 0) & (stages != FINAL)))
+    abilities = _abilities_of(store, np.flatnonzero(published.abilities["claims"]))
     return {
-        "truths": _truths_table(book, tasks[: report_truths(s, quantiles, known, exact, tasks)]),
-        "abilities": _abilities_table(book, workers[: report_abilities(s, exact, workers)]),
+        "truths": truths.drop_columns("deleted"),
+        "abilities": abilities.drop_columns("deleted"),
     }
 
 
-def results(book: ClaimStore) -> Tables:
-    s = book.store.state
-    tasks = np.flatnonzero((s.truth_rows["claims"] > 0) & (s.tasks["stage"] != FINAL))
-    tables = (
-        _truths_table(book, tasks),
-        _abilities_table(book, np.flatnonzero(s.ability_rows["claims"])),
-    )
-    return {
-        name: table.drop_columns("deleted") for name, table in zip(CHANGES, tables, strict=True)
-    }
-
-
-def _truths_table(book: ClaimStore, slots: Ints) -> pa.Table:
-    s = book.store.state
-    final = s.tasks["stage"][slots] == FINAL if book.options.window else None
-    return _truths(s.truth_rows.take(slots), book.task_columns(slots), final)
-
-
-def latest(book: ClaimStore) -> pa.Table:
+def latest(store: ClaimStore) -> pa.Table:
     """Each place's newest row."""
-    s, rows = book.store.state, results(book)["truths"]
-    if not book.options.window:
+    rows, finals = results(store)["truths"], store.arrays.published.latest
+    if not store.options.window:
         return rows
-    slots = np.flatnonzero(s.latest_rows["claims"])
-    names = {"task": book.places.names(slots), **book.window_columns(s.places["latest"], slots)}
-    finals = _truths(s.latest_rows.take(slots), names, np.ones(len(slots), bool))
-    rows = pa.concat_tables([finals.drop_columns("deleted"), rows.sort_by("window_start")])
-    return last_rows(rows, ["task"])
+    slots, numbers = np.flatnonzero(finals["claims"]), store.arrays.windows.places["latest"]
+    names = {"task": store.places.names(slots), **store.window_columns(numbers, slots)}
+    finals = _truths(finals.take(slots), names, np.ones(len(slots), bool)).drop_columns("deleted")
+    return last_rows(pa.concat_tables([finals, rows.sort_by("window_start")]), ["task"])
 
 
-def _abilities_table(book: ClaimStore, slots: Ints) -> pa.Table:
-    rows = book.store.arrays["ability_rows"].take(slots)
-    columns = {"worker": book.workers.names(slots), **_numbers(rows, "bias", "precision")}
+def no_changes(options: Options) -> Tables:
+    return {name: schema_of(name, bool(options.window)).empty_table() for name in KEYS}
+
+
+def merge(changes: list[Tables]) -> Tables:
+    """Successive changes as one, in which each key has its last row."""
+    if len(changes) == 1:
+        return changes[0]
+    merged = {}
+    for name in dict.fromkeys(name for part in changes for name in part):
+        rows = pa.concat_tables(part[name] for part in changes if name in part)
+        merged[name] = last_rows(rows, key_of(name, rows.column_names)) if name in KEYS else rows
+    return merged
+
+
+def with_done(tables: Tables, options: Options) -> Tables:
+    """With a target width, give the truths a column `done`. They may be a reader of batches.
+
+    It follows from the published row, and so is never saved.
+    """
+    if options.target_width is None or (truths := tables.get("truths")) is None:
+        return tables
+    if isinstance(truths, pa.Table):
+        return tables | {"truths": _with_done(truths, options)}
+    schema = _with_done(truths.schema.empty_table(), options).schema
+    batches = (_with_done(batch, options) for batch in truths)
+    return tables | {"truths": pa.RecordBatchReader.from_batches(schema, batches)}
+
+
+def _with_done(rows: pa.Table, options: Options) -> pa.Table:
+    done = pc.less_equal(pc.subtract(rows["upper"], rows["lower"]), options.target_width)
+    if not options.robust:  # the paper gives a lone claim an interval of no width
+        answered = [key if isinstance(key, str) else key[0] for key in options.known]
+        is_known = pc.is_in(rows["task"], pa.array(answered, TEXT))
+        done = pc.and_(done, pc.or_(pc.greater(rows["claims"], 1), is_known))
+    return rows.add_column(rows.num_columns - ("deleted" in rows.column_names), "done", done)
+
+
+def _truths_of(store: ClaimStore, slots: Ints) -> pa.Table:
+    final = store.arrays.tasks.rows["stage"][slots] == FINAL if store.options.window else None
+    return _truths(store.arrays.published.truths.take(slots), store.task_columns(slots), final)
+
+
+def _abilities_of(store: ClaimStore, slots: Ints) -> pa.Table:
+    rows = store.arrays.published.abilities.take(slots)
+    columns = {"worker": store.workers.names(slots), **_numbers(rows, "bias", "precision")}
     columns["scale"] = SCALES.take(rows["multiplicative"].astype(np.int8))
     columns["flag"] = FLAG_NAMES.take(rows["flag"])
     return _table(CHANGES["abilities"], columns, rows)

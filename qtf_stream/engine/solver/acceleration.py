@@ -1,19 +1,15 @@
 """Moving workers ahead between sweeps, where plain iteration creeps. Fixed points stay fixed."""
 
-import math
-
 import numpy as np
 
-from qtf_stream.engine.solver.allreduce import Sharing
-from qtf_stream.engine.solver.worker_step import step_workers
-from qtf_stream.engine.store import groups
-from qtf_stream.engine.store.schema import State
+from qtf_stream.engine.solver.allreduce import Exchange
+from qtf_stream.engine.store.schema import Graph, Statistics, Workers
 from qtf_stream.model import paper
 from qtf_stream.model.numeric.arrays import Floats
 from qtf_stream.model.numeric.extrapolation import extrapolate
 
 CYCLES = 5, 5, 8  # sweeps between extrapolations. A fit that is still going needs to see more.
-LONGEST_LEAP = 1.0  # in the logarithm of a precision
+LONGEST_JUMP = 1.0  # in the logarithm of a precision
 
 
 class Extrapolation:
@@ -23,37 +19,37 @@ class Extrapolation:
         self._iterates: list[Floats] = []
         self._cycles = list(CYCLES)
 
-    def before_sweep(self, s: State) -> None:
-        workers = s.workers
-        bias = workers["h"] - s.groups["shift"][workers["group"]]
-        self._iterates.append(np.concatenate((bias, np.log(workers["lam"]), np.log(workers["vh"]))))
+    def apply(self, workers: Workers) -> bool:
+        """Take note of this iterate and, at the end of a cycle, jump. Returns whether it did."""
+        rows = workers.rows
+        bias = rows["h"] - workers.groups["shift"][rows["group"]]
+        self._iterates.append(np.concatenate((bias, np.log(rows["lam"]), np.log(rows["vh"]))))
         if len(self._iterates) < self._cycles[0]:
-            return
+            return False
         self._cycles = self._cycles[1:] or self._cycles
         iterates, self._iterates = np.array(self._iterates), []
-        units = np.concatenate((np.sqrt(workers["lam"]), np.full(2 * len(workers), 0.5)))
-        leap = (extrapolate(iterates, units) - iterates[-1]).reshape(3, -1)
-        leap /= max(1.0, np.abs(leap[1:]).max() / LONGEST_LEAP)
-        workers["h"] += leap[0]
-        workers["lam"] *= np.exp(leap[1])
-        workers["vh"] *= np.exp(leap[2])
-        groups.tally(s)
-        step_workers(s, math.inf, True)
+        units = np.concatenate((np.sqrt(rows["lam"]), np.full(2 * len(rows), 0.5)))
+        jump = (extrapolate(iterates, units) - iterates[-1]).reshape(3, -1)
+        jump /= max(1.0, np.abs(jump[1:]).max() / LONGEST_JUMP)
+        rows["h"] += jump[0]
+        rows["lam"] *= np.exp(jump[1])
+        rows["vh"] *= np.exp(jump[2])
+        return True
 
 
-class Stretching:
+class OverRelaxation:
     """For the paper's methods, where each worker with a runaway precision is a slow direction."""
 
-    def __init__(self, sharing: Sharing) -> None:
-        self._sharing = sharing
+    def __init__(self) -> None:
         self._before: tuple[Floats, Floats] | None = None
 
-    def before_sweep(self, s: State) -> None:
-        workers, says = s.workers, s.says[1:]
+    def apply(self, graph: Graph, statistics: Statistics, exchange: Exchange) -> None:
+        """Lengthen the step that each bias has just taken."""
+        workers, claims = graph.workers.rows, graph.claims.active[1:]
         if self._before is not None:
             h, lam = self._before
-            v = np.bincount(says["worker"], s.tasks["v"][says["task"]], len(workers))
-            n = s.live["n"] + s.frozen["n"] + s.remote["n"]
-            leverage = lam * self._sharing.total(v.astype(float)) / np.maximum(n, 1)
-            workers["h"] = h + (workers["h"] - h) * paper.stretch(leverage)
+            v = np.bincount(claims["worker"], graph.tasks.rows["v"][claims["task"]], len(workers))
+            n = statistics.live["n"] + statistics.evicted["n"] + statistics.remote["n"]
+            leverage = lam * exchange.sum(v.astype(float)) / np.maximum(n, 1)
+            workers["h"] = h + (workers["h"] - h) * paper.relaxation(leverage)
         self._before = workers["h"].copy(), workers["lam"].copy()

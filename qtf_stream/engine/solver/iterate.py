@@ -2,151 +2,168 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from qtf_stream.claims.batch import NO_TIME
-from qtf_stream.engine.solver.acceleration import Extrapolation, Stretching
-from qtf_stream.engine.solver.allreduce import Sharing
+from qtf_stream.engine.solver.acceleration import Extrapolation, OverRelaxation
+from qtf_stream.engine.solver.allreduce import Exchange
 from qtf_stream.engine.solver.sweep import Sweeper
 from qtf_stream.engine.solver.task_step import new_scratch, solve_dirty
-from qtf_stream.engine.solver.worker_step import step_workers
-from qtf_stream.engine.store import groups
+from qtf_stream.engine.solver.worker_step import step_priors, step_workers
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.compaction import regroup
-from qtf_stream.engine.store.dirty import wake
-from qtf_stream.engine.store.queues import pending, push_all
-from qtf_stream.engine.store.schema import QUEUES, State, Store
+from qtf_stream.engine.store.dirty import reschedule
+from qtf_stream.engine.store.groups import join_by_task
+from qtf_stream.engine.store.queues import length, pending, push_all
 
-# The drift, as a share of a worker's noise, that wakes its tasks. A small state can afford the
-# finer; past FINE_CLAIMS it loosens with the square root of the claims.
+# The drift, as a share of a worker's noise, that reschedules its tasks. A small state can afford
+# the finer; past FINE_CLAIMS it loosens with the square root of the claims.
 FINE_EPS, COARSE_EPS, FINE_CLAIMS = 0.03, 0.08, 250_000
 TASK_TOLERANCE = 0.02  # in standard errors, for a task solved in a stream
 MOST_VISITS = 2_000_000_000  # in one fit,
 ALWAYS_ALLOWED = 200  # unless that is fewer sweeps than this
 NEAR = 5  # tolerances, within which a sweep may well be the last
 
-OnSweep = Callable[[int], None]
+OnSweep: TypeAlias = Callable[[int], None] | None  # it is told the number of sweeps so far
 
 
 class Stopping(NamedTuple):
     tolerance: float
     most_sweeps: int
-    plain_sweeps: int  # before any hastening, which should not decide between fixed points
+    plain_sweeps: int  # before any acceleration, which should not decide between fixed points
 
 
 ROBUST = Stopping(1e-4, 2000, 3)
 PAPER = Stopping(1e-6, 5000, 200)
 ROUGH = Stopping(0.005, 50, 8)  # as good as a stream needs
-GLANCE = Stopping(0.005, 3, 3)  # between renewals of the windows' priors
+BRIEF = Stopping(0.005, 3, 3)  # between renewals of the windows' priors
 ROUGH_PAPER = Stopping(0.005, 50, 50)
 
 
-def catch_up(store: Store, budget: int, idle: bool) -> None:
-    """Solve the dirty tasks, then follow the drift until it dies out or the budget is spent."""
-    s, counts, scratch = store.state, store.counts, new_scratch(store)
-    limit = int(counts["visits"]) + budget
-    eps = min(FINE_EPS * math.sqrt(max(counts["claims"] / FINE_CLAIMS, 1)), COARSE_EPS)
-    while True:
-        solve_dirty(s, scratch, TASK_TOLERANCE)
-        step_workers(s, eps, True)
-        if counts["visits"] >= limit or not has_backlog(s, idle):
-            return
-        wake(s, limit - int(counts["visits"]), idle)
+class Solver:
+    """Alternates the task step and the worker step over a store's claims."""
 
+    def __init__(self, store: ClaimStore) -> None:
+        self._store, self._arrays, self.exchange = store, store.arrays, Exchange(store)
 
-def solve_new(store: Store, sharing: Sharing) -> int:
-    """Only the task step, as news for other shards and later windows. Returns its visits."""
-    before = int(store.counts["visits"])
-    solve_dirty(store.state, new_scratch(store), TASK_TOLERANCE)
-    if sharing.exchange():
-        push_all(store.state.touched, int(store.counts["workers"]))
-    return int(store.counts["visits"]) - before
+    @property
+    def queued(self) -> int:
+        """The workers and tasks that are waiting for idle time."""
+        workers = self._arrays.workers
+        return sum(map(length, (workers.urgent, workers.routine, self._arrays.tasks.deferred)))
 
+    def has_backlog(self, idle: bool) -> bool:
+        workers, deferred = self._arrays.workers, [self._arrays.tasks.deferred] * idle
+        return any(map(pending, [workers.urgent, workers.routine, workers.dirty, *deferred]))
 
-def has_backlog(s: State, idle: bool) -> bool:
-    return any(map(pending, [s.urgent, s.waking, s.touched] + [s.deferred] * idle))
+    def solve_new(self) -> int:
+        """Run only the task step, for other shards and later windows to use. Returns its visits."""
+        counters = self._arrays.counters
+        before = counters.visits
+        self._step_tasks()
+        if self.exchange.run():
+            push_all(self._arrays.workers.dirty, counters.workers)
+        return int(counters.visits - before)
 
+    def catch_up(self, budget: int, idle: bool = False) -> None:
+        """Solve the dirty tasks, then follow the drift until it dies out or the budget is spent."""
+        counters = self._arrays.counters
+        limit = counters.visits + budget
+        eps = min(FINE_EPS * math.sqrt(max(counters.claims / FINE_CLAIMS, 1)), COARSE_EPS)
+        while True:
+            self._step_tasks()
+            self._step_workers(eps)
+            self._step_priors(eps)
+            if (left := limit - counters.visits) <= 0 or not self.has_backlog(idle):
+                return
+            reschedule(self._arrays.graph, left, idle)
 
-def restart(book: ClaimStore) -> None:
-    """Forget all that was fitted from the claims in a compact store. Frozen evidence stays."""
-    store = book.store
-    s, crowd = store.state, store.crowd
-    crowd["s2"] = crowd["tau2"] = crowd["s0"]
-    s.tasks["changed"] = True
-    s.tasks["prior_variance"] = 0.0
-    if crowd["half_life"] and not book.census()["retired_tasks"]:  # the newest may be retracted
-        store.counts["newest"] = book.peers.most(s.details["time"][1:].max(initial=NO_TIME))
-    for sums in (s.live, s.remote, s.deltas):
-        sums.fill(0)
+    def restart(self) -> None:
+        """Forget all that was fitted from the claims in a compact store. Evicted evidence stays."""
+        store, a, statistics = self._store, self._arrays, self._arrays.statistics
+        workers, groups = a.workers.rows, a.workers.groups
+        s0, robust = a.settings.s0, a.settings.robust
+        a.priors.s2 = a.priors.tau2 = s0
+        a.tasks.rows["changed"], a.tasks.rows["prior_variance"] = True, 0.0
+        if store.options.half_life and not store.global_counters().evicted_tasks:
+            newest = a.claims.details["time"][1:].max(initial=NO_TIME)  # it may have been retracted
+            a.counters.newest = store.peers.max(newest)
+        for sums in (statistics.live, statistics.remote, statistics.deltas):
+            sums.fill(0)
 
-    seasoned = s.frozen["n"] > 0
-    labels = np.where(seasoned, s.workers["group"], -1 - np.arange(len(seasoned)))
-    shifts = np.where(seasoned, s.groups["shift"][s.workers["group"]], 0.0)
-    regroup(s, labels)
-    s.groups["shift"] = shifts
-    s.workers["counted"] = seasoned * np.where(s.workers["anonymous"], s.workers["claims"], 1)
-    s.workers["h"][~seasoned] = 0.0
-    s.workers["lam"][~seasoned] = 1 / crowd["s0"] if crowd["robust"] else 0.0
-    s.workers["vh"][~seasoned] = crowd["s0"] if crowd["robust"] else 0.0
-    groups.tally(s)
-    if crowd["robust"]:
-        groups.connect(s)
-
-
-def converge(
-    book: ClaimStore,
-    sharing: Sharing,
-    sweeper: Sweeper,
-    on_sweep: OnSweep | None,
-    stopping: Stopping,
-) -> tuple[int, bool]:
-    """Sweep until no step exceeds the tolerance. Returns (sweeps, converged)."""
-    store, robust = book.store, bool(book.store.crowd["robust"])
-    hastening = Extrapolation() if robust else Stretching(sharing)
-    affordable = max(ALWAYS_ALLOWED, MOST_VISITS // max(int(book.census()["claims"]), 1))
-    most_sweeps = min(stopping.most_sweeps, affordable)
-    step = math.inf
-    for sweeps in range(1, most_sweeps + 1):
-        if sweeps > stopping.plain_sweeps and step > stopping.tolerance:
-            hastening.before_sweep(store.state)
-        last = step <= NEAR * stopping.tolerance or sweeps == most_sweeps
-        # There is no use in solving tasks more finely than the workers are known.
-        task_step = sweeper.sweep(step, last)
-        worker_step = _step_every_worker(store, sharing)
+        kept = statistics.evicted["n"] > 0
+        shifts = np.where(kept, groups["shift"][workers["group"]], 0.0)
+        regroup(workers, np.where(kept, workers["group"], -1 - np.arange(len(kept))))
+        groups["shift"] = shifts
+        workers["counted"] = kept * np.where(workers["anonymous"], workers["claims"], 1)
+        for name, start in {"h": 0.0, "lam": robust / s0, "vh": robust * s0}.items():
+            workers[name][~kept] = start
+        store.recount_groups()
         if robust:
-            step = book.peers.most(max(worker_step, task_step if task_step > step else 0.0))
-        else:  # a runaway precision would make any step in bias look large
-            step = book.peers.most(task_step)
-        if on_sweep:
-            on_sweep(sweeps)
-        if last and step <= stopping.tolerance:
-            break
-    return sweeps, bool(step <= stopping.tolerance)
+            join_by_task(a.graph, statistics, a.windows, a.settings)
 
+    def converge(self, sweeper: Sweeper, stopping: Stopping, on_sweep: OnSweep) -> tuple[int, bool]:
+        """Sweep until no step exceeds the tolerance. Returns (sweeps, converged)."""
+        store, a, robust = self._store, self._arrays, self._store.options.robust
+        extrapolation, relaxation, step = Extrapolation(), OverRelaxation(), math.inf
+        affordable = max(ALWAYS_ALLOWED, MOST_VISITS // max(store.global_counters().claims, 1))
+        most_sweeps = min(stopping.most_sweeps, affordable)
+        for sweeps in range(1, most_sweeps + 1):
+            if sweeps > stopping.plain_sweeps and step > stopping.tolerance:
+                if not robust:
+                    relaxation.apply(a.graph, a.statistics, self.exchange)
+                elif extrapolation.apply(a.workers):
+                    store.recount_groups()
+                    self._step_workers(math.inf)
+                    self._step_priors(math.inf)
+            last = step <= NEAR * stopping.tolerance or sweeps == most_sweeps
+            # There is no use in solving tasks more finely than the workers are known.
+            task_step = sweeper.sweep(step, last)
+            worker_step = self._step_every_worker()
+            if robust:
+                step = store.peers.max(max(worker_step, task_step if task_step > step else 0.0))
+            else:  # a runaway precision would make any step in bias look large
+                step = store.peers.max(task_step)
+            if on_sweep:
+                on_sweep(sweeps)
+            if last and step <= stopping.tolerance:
+                break
+        return sweeps, bool(step <= stopping.tolerance)
 
-def _step_every_worker(store: Store, sharing: Sharing) -> float:
-    sharing.exchange()
-    s = store.state
-    s.workers["peak_c"] = s.workers["peak_squares"] = 0.0
-    push_all(s.touched, len(s.workers))
-    if not sharing.has_proxies:
-        return step_workers(s, math.inf, True)
-    step = step_workers(s, math.inf, False)
-    sharing.exchange()  # the crowd's step needs the other shards' anonymous workers as they now are
-    return max(step, step_workers(store.state, math.inf, True))
+    def mark_clean(self) -> None:
+        """Note that everything is up to date: nothing is queued, except to be published."""
+        tasks, workers, priors = self._arrays.tasks, self._arrays.workers, self._arrays.priors
+        self._arrays.clear_queues("tasks", "workers")
+        push_all(tasks.unpublished, len(tasks.rows))
+        push_all(workers.unpublished, len(workers.rows))
+        rows, groups = workers.rows, workers.groups
+        rows["drifted"], rows["seen_h"], rows["seen_lam"] = False, rows["h"], rows["lam"]
+        groups["seen_shift"] = groups["shift"]
+        groups["seen_shared"] = priors.tau2 / np.maximum(groups["counted"], 1)
+        priors.seen_s2, priors.seen_tau2 = priors.s2, priors.tau2
 
+    def _step_every_worker(self) -> float:
+        self.exchange.run()
+        rows = self._arrays.workers.rows
+        rows["peak_c"] = rows["peak_squares"] = 0.0
+        push_all(self._arrays.workers.dirty, len(rows))
+        step = self._step_workers(math.inf)
+        if self.exchange.has_proxies:  # the priors need the other shards' anonymous workers, as new
+            self.exchange.run()
+            step = max(step, self._step_workers(math.inf))
+        return max(step, self._step_priors(math.inf))
 
-def rest(store: Store) -> None:
-    """Everything is up to date: nothing is queued, except to be reported."""
-    s, crowd = store.state, store.crowd
-    for name in (*QUEUES["tasks"], *QUEUES["workers"]):
-        store.arrays[name].fill(0)
-    push_all(s.unreported_tasks, len(s.tasks))
-    push_all(s.unreported_workers, len(s.workers))
-    s.workers["drifted"] = False
-    s.workers["seen_h"], s.workers["seen_lam"] = s.workers["h"], s.workers["lam"]
-    s.groups["seen_shift"] = s.groups["shift"]
-    s.groups["seen_shared"] = crowd["tau2"] / np.maximum(s.groups["counted"], 1)
-    crowd["seen_s2"], crowd["seen_tau2"] = crowd["s2"], crowd["tau2"]
+    def _step_tasks(self) -> None:
+        a, scratch = self._arrays, new_scratch(self._arrays.counters.longest)
+        deltas = a.statistics.deltas
+        solve_dirty(a.graph, a.windows.rows, deltas, a.settings, scratch, TASK_TOLERANCE)
+
+    def _step_workers(self, eps: float) -> float:
+        a = self._arrays
+        return step_workers(a.graph, a.statistics, a.settings, a.priors, eps)
+
+    def _step_priors(self, eps: float) -> float:
+        a = self._arrays
+        return step_priors(a.workers, a.priors, a.counters, a.settings.s0, eps)

@@ -1,11 +1,16 @@
-"""When the choices that come from the claims are made again, and when that calls for a refit."""
+"""When the hyperparameters are selected, from which claims, and when that calls for a refit."""
 
+import math
 from dataclasses import replace
 
-from qtf_stream.engine.solver.sampling import SAMPLE, sample_claims
-from qtf_stream.engine.store.claim_store import ClaimStore
-from qtf_stream.model.hyperparameters import Hyperparameters, choose, choose_for_paper
+import numpy as np
 
+from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.model.hyperparameters import Hyperparameters, Sample, select, select_for_paper
+from qtf_stream.model.numeric.arrays import Floats, Ints, Table
+from qtf_stream.model.numeric.jit import kernel
+
+SAMPLE, FEWEST_TASKS = 250_000, 2_000  # about so many claims are sampled, on at least so many tasks
 YOUNG = 100_000  # up to this many claims, refit at each doubling to shed early mistakes
 TINY = 5_000  # up to this many claims, review at every batch;
 REVIEWS_PER_DOUBLING = 32  # then this often, while the sample is all the claims; then once
@@ -13,53 +18,76 @@ OFFSET_SLACK = 1.25  # a new offset means a refit, so it has to differ by this f
 
 
 class Selector:
-    def __init__(self, book: ClaimStore) -> None:
-        self._book, self._store, self._options = book, book.store, book.options
-        self.choices = Hyperparameters(bool(book.options.multiplicative))
-        self.pinned = False  # evidence has left memory, so the choices can no longer be remade
-        self.fitted_claims = 0  # at the last full fit; 0 while there is none to build on
+    def __init__(self, store: ClaimStore) -> None:
+        self._store, self._options = store, store.options
+        self.current = Hyperparameters(bool(store.options.multiplicative))
+        self.fixed = False  # for good, as evicted evidence cannot be put on another scale
+        self.fitted_claims = 0  # at the last full fit; 0 while there is none to start from
         self.rows_to_review = 0
-        self.reviewed_negatives = False
+        self.saw_negatives = False  # at the last review
 
     def review(self) -> Hyperparameters | None:
-        """Remake the choices if that is due. Returns them if they call for a refit."""
+        """Select again if that is due. Returns the result if it calls for a refit."""
         if not self.fitted_claims:
-            return self.choose()
-        if self.pinned:
+            return self.select()
+        if self.fixed:
             return None
-        counts, old = self._book.census(), self.choices
-        if 2 * self.fitted_claims <= min(counts["claims"], YOUNG):
-            return self.choose()
-        due = self.rows_to_review <= 0 or self.reviewed_negatives != (counts["negatives"] > 0)
+        counters, old = self._store.global_counters(), self.current
+        if 2 * self.fitted_claims <= min(counters.claims, YOUNG):
+            return self.select()
+        due = self.rows_to_review <= 0 or self.saw_negatives != (counters.negatives > 0)
         if not (due and self._options.robust):
             return None
-        new = self.choose()
+        new = self.select()
         low, high = sorted((old.offset, new.offset))
-        if (new.multiplicative, new.empties) != (
-            old.multiplicative,
-            old.empties,
-        ) or high > OFFSET_SLACK * low:
+        same_model = (new.multiplicative, new.empties) == (old.multiplicative, old.empties)
+        if not same_model or high > OFFSET_SLACK * low:
             return new
         self.adopt(replace(new, offset=old.offset))
         return None
 
-    def choose(self) -> Hyperparameters:
-        if self.pinned:
-            return self.choices
-        options, sample = self._options, sample_claims(self._book)
+    def select(self) -> Hyperparameters:
+        if self.fixed:
+            return self.current
+        options, sample = self._options, self._sample()
         if not options.robust:
-            return choose_for_paper(sample, bool(options.multiplicative))
-        negatives = int(self._book.census()["negatives"])
-        return choose(
-            sample, options.multiplicative, options.offset, negatives, bool(options.window)
-        )
+            return select_for_paper(sample, bool(options.multiplicative))
+        negatives, windowed = int(self._store.global_counters().negatives), bool(options.window)
+        return select(sample, options.multiplicative, options.offset, negatives, windowed)
 
-    def adopt(self, choices: Hyperparameters) -> None:
-        crowd, counts = self._store.crowd, self._book.census()
-        crowd["multiplicative"], crowd["offset"] = choices.multiplicative, choices.offset
-        crowd["s0"], crowd["empties"] = choices.s0, choices.empties
-        self.choices = choices
-        self.reviewed_negatives = bool(counts["negatives"])
-        claims = int(counts["claims"])
+    def adopt(self, new: Hyperparameters) -> None:
+        settings, counters = self._store.arrays.settings, self._store.global_counters()
+        settings.multiplicative, settings.offset = new.multiplicative, new.offset
+        settings.s0, settings.empties = new.s0, new.empties
+        self.current, self.saw_negatives = new, bool(counters.negatives)
+        claims = int(counters.claims)
         interval = (claims - TINY) // REVIEWS_PER_DOUBLING if claims < SAMPLE else claims
         self.rows_to_review = max(interval, 1)
+
+    def _sample(self) -> Sample:
+        """Tasks are drawn by a hash of their names, so the order of arrival cannot matter."""
+        store, counters = self._store, self._store.global_counters()
+        share = max(SAMPLE / max(counters.claims, 1), FEWEST_TASKS / max(counters.live_tasks, 1))
+        tasks, slots = store.arrays.tasks.rows, np.arange(store.tasks.size)
+        if share < 1:
+            slots = np.flatnonzero(store.tasks.digests() < share * 2**32)
+        sizes = tasks["claims"][slots]
+        _gather(store.arrays.claims.active, tasks, slots, values := np.empty(sizes.sum()))
+        return store.peers.allreduce((values, sizes[sizes > 0]), _to_sample)
+
+
+def _to_sample(parts: list[tuple[Floats, Ints]]) -> Sample:
+    values, sizes = map(np.concatenate, zip(*parts, strict=True))
+    return Sample(values, np.concatenate(([0], np.cumsum(sizes, dtype=np.int64))))
+
+
+@kernel
+def _gather(claims: Table, tasks: Table, slots: Ints, values: Floats) -> None:
+    k = 0
+    for t in slots:
+        i = tasks[t].head
+        while i:
+            if not math.isnan(claims[i].value):
+                values[k] = claims[i].value
+                k += 1
+            i = claims[i].next_in_task

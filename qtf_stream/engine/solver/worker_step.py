@@ -1,96 +1,103 @@
-"""The worker step: add `deltas` to the touched workers' sums, and estimate each from its sums."""
+"""The worker step, which is EM's M-step: estimate each worker from its sums, then the priors."""
 
 import math
 
-from qtf_stream.engine.solver.task_step import add_terms
-from qtf_stream.engine.store.dirty import drift, note_drift
-from qtf_stream.engine.store.groups import count_worker, recentre
+from qtf_stream.engine.store.dirty import drift, mark_group, note_drift
+from qtf_stream.engine.store.groups import count_worker
 from qtf_stream.engine.store.queues import pending, pop, push
-from qtf_stream.engine.store.schema import UNSOLVED, State
-from qtf_stream.model import paper, robust
-from qtf_stream.model.health import judge
+from qtf_stream.engine.store.schema import Graph, Priors, Settings, Statistics, Workers
+from qtf_stream.engine.store.statistics import apply_deltas
+from qtf_stream.model import health, paper, robust
+from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper, kernel
 from qtf_stream.model.sums import add_sums, clear
 
 REFINEMENTS = 2  # h and lam depend on each other
-CANCELLATION = 1e-9  # a sum that falls to this share of its peak is mostly rounding error
 
 
 @kernel
-def step_workers(s: State, eps: float, and_crowd: bool) -> float:
-    """Queue for waking those that drift by more than eps. Returns the largest step."""
-    largest = 0.0
-    while pending(s.touched):
-        w = pop(s.touched)
-        worker, live = s.workers[w], s.live[w]
-        if worker.anonymous and worker.elsewhere:  # a proxy
+def step_workers(
+    graph: Graph, statistics: Statistics, settings: Settings, priors: Priors, eps: float
+) -> float:
+    """Estimate the dirty workers, and queue those that drift by eps. Returns the largest step."""
+    workers, largest = graph.workers, 0.0
+    while pending(workers.dirty):
+        w = pop(workers.dirty)
+        worker = workers.rows[w]
+        if worker.anonymous and worker.remote_claims:  # a proxy for another shard's
             continue
-        worker.peak_c = max(worker.peak_c, live.c)
-        worker.peak_squares = max(worker.peak_squares, live.yy + live.rr)
-        add_sums(live, s.deltas[w])
-        clear(s.deltas[w])
-        if (
-            live.n == 0
-            or worker.claims == 0
-            or live.c < CANCELLATION * worker.peak_c
-            or live.yy + live.rr < CANCELLATION * worker.peak_squares
-        ):
-            _recount(s, w)
+        apply_deltas(graph, statistics, settings, w)
+        sums = statistics.deltas[w]  # it is free between steps, and kernels may not allocate
+        for part in (statistics.live, statistics.evicted, statistics.remote):
+            add_sums(sums, part[w])
         h, lam = worker.h, worker.lam
-        count_worker(s, w, -1)
-        worker.counted = _estimate(s, w) * (worker.claims if worker.anonymous else 1)
-        count_worker(s, w, 1)
+        count_worker(workers, settings, priors, w, -1)
+        typical = _estimate(worker, sums, workers.groups[worker.group].shift, settings, priors)
+        worker.counted = typical * (worker.claims if worker.anonymous else 1)
+        count_worker(workers, settings, priors, w, 1)
+        clear(sums)
         largest = max(largest, drift(worker, h, lam))
-        note_drift(s, w, eps)
-        push(s.unreported_workers, w)
-    return max(largest, recentre(s, eps)) if and_crowd else largest
-
-
-@kernel
-def enrol(s: State, first: int) -> None:
-    """Start each worker from `first` on in a group of its own, as one with no claims."""
-    for w in range(first, s.counts[0].workers):
-        worker = s.workers[w]
-        worker.group = worker.next_member = w
-        s.groups[w].members = 1
-        _estimate(s, w)
-        worker.seen_h, worker.seen_lam = worker.h, worker.lam
+        note_drift(workers, w, eps)
+        push(workers.unpublished, w)
+    return largest
 
 
 @helper
-def _estimate(s: State, w: int) -> bool:
-    """Returns whether the worker is evidence about the crowd."""
-    worker, crowd = s.workers[w], s.crowd[0]
-    sums = s.deltas[w]  # free between steps
-    add_sums(sums, s.live[w])
-    add_sums(sums, s.frozen[w])
-    add_sums(sums, s.remote[w])
-    evidence = bool(sums.n > 0)
-    if crowd.robust:
-        shift = s.groups[worker.group].shift
-        apart = robust.stands_apart(sums, shift, crowd)
-        evidence, pull = evidence and not apart, 0.0 if apart else 1 / crowd.tau2
+def _estimate(worker: Row, sums: Row, shift: float, settings: Settings, priors: Priors) -> bool:
+    """Set a worker's ability and its flag. Returns whether it is evidence about the crowd."""
+    typical = bool(sums.n > 0)
+    if settings.robust:
+        outlier = robust.is_outlier(sums, shift, priors.tau2)
+        typical, prior = typical and not outlier, 0.0 if outlier else 1 / priors.tau2
         for _ in range(REFINEMENTS):
             worker.h, worker.vh, worker.lam = robust.refine_ability(
-                sums, worker.lam, shift, pull, crowd
+                sums, worker.lam, shift, prior, priors.s2, settings.s0
             )
     else:
         worker.h, worker.lam = paper.ability(sums)
-    worker.flag = judge(sums, worker.lam, crowd)
-    clear(sums)
-    return evidence
+    worker.flag = health.diagnose(sums, worker.lam, priors.s2, settings.s0)
+    return typical
+
+
+@kernel
+def step_priors(workers: Workers, priors: Priors, counters: Row, s0: float, eps: float) -> float:
+    """Update the groups' shifts, and s2 and tau2 by `robust.crowd_variances`.
+
+    The workers whom a drift of more than eps affects are queued. Returns the largest step.
+    """
+    typical_v = priors.s2 * counters.live_tasks / max(counters.claims, 1)
+    largest = 0.0
+    while pending(workers.dirty_groups):
+        leader = pop(workers.dirty_groups)
+        group = workers.groups[leader]
+        step = group.excess / group.counted if group.counted else 0.0
+        group.shift += step
+        group.excess = 0.0
+        priors.scatter -= group.counted * step * step
+        shared = robust.shared_variance(priors.tau2, group.counted)
+        variance = typical_v + shared
+        largest = max(largest, abs(step) / math.sqrt(variance))
+        if group.counted and (
+            abs(group.shift - group.seen_shift) > eps * math.sqrt(variance)
+            or abs(shared - group.seen_shared) > 2 * eps * variance
+        ):
+            group.seen_shift, group.seen_shared = group.shift, shared
+            mark_group(workers, leader)
+    if priors.counted == 0:
+        return largest
+
+    s2, tau2 = priors.s2, priors.tau2
+    priors.s2, priors.tau2 = robust.crowd_variances(
+        priors.sum_lam / priors.counted, priors.scatter / priors.counted, s0
+    )
+    if _distance(priors, priors.seen_s2, priors.seen_tau2) > eps:
+        priors.seen_s2, priors.seen_tau2 = priors.s2, priors.tau2
+        for w in range(counters.workers):
+            push(workers.dirty, w)
+    return max(largest, _distance(priors, s2, tau2))
 
 
 @helper
-def _recount(s: State, w: int) -> None:
-    """Rebuild a worker's live sums, which a wild claim has swamped and then left."""
-    live, i = s.live[w], s.workers[w].head
-    remaining = live.n  # an exact count, unless claims fade
-    clear(live)
-    s.workers[w].peak_c = s.workers[w].peak_squares = 0.0
-    while i and (remaining or s.crowd[0].half_life):
-        say = s.says[i]
-        if not math.isnan(say.value) and say.weight != UNSOLVED:
-            add_terms(s, live, 1.0, i)
-            remaining -= 1
-        i = say.next_in_worker
+def _distance(priors: Priors, s2: float, tau2: float) -> float:
+    """The larger of the relative changes in the two standard deviations."""
+    return max(abs(math.log(priors.s2 / s2)), abs(math.log(priors.tau2 / tau2))) / 2

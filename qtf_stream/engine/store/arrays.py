@@ -1,25 +1,108 @@
-"""Arrays that grow."""
+"""The arrays behind the parts in `schema`, and how they grow."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from qtf_stream.model.numeric.arrays import Table
+from qtf_stream.claims.batch import NO_TIME
+from qtf_stream.engine.store import schema
+from qtf_stream.engine.store.queues import HEADER
+from qtf_stream.model.calibration import CALIBRATION, GROUP_BIAS
+from qtf_stream.model.numeric.arrays import Row, Table
+from qtf_stream.model.sums import SUMS
 
-LEAP = 4
+Part = TypeVar("Part")
+
+LARGE_GROWTH = 4  # times an array's length
+
+# The arrays that have a row, and the queues that have a cell, for each claim, task and so on.
+ROWS: dict[str, dict[str, Any]] = {
+    "active": {"claims.active": schema.CLAIM, "claims.details": schema.DETAIL},
+    "superseded": {"claims.superseded": schema.SUPERSEDED},
+    "ids": {"claims.by_id": np.int32},
+    "tasks": {"tasks.rows": schema.TASK, "published.truths": schema.TRUTH_ROW},
+    "windows": {"windows.rows": schema.WINDOW},
+    "places": {"windows.places": schema.PLACE, "published.latest": schema.TRUTH_ROW},
+    "workers": {"workers.rows": schema.WORKER, "workers.groups": schema.GROUP}
+    | {"published.abilities": schema.ABILITY_ROW, "calibration.groups": GROUP_BIAS}
+    | {f"statistics.{name}": SUMS for name in schema.Statistics._fields},
+}
+QUEUES = {
+    "tasks": [f"tasks.{name}" for name in schema.Tasks._fields[1:]],
+    "windows": ["windows.changed"],
+    "workers": [f"workers.{name}" for name in schema.Workers._fields[2:]],
+}
+
+
+def _part(kind: type[Part]) -> Part:
+    """A property that gathers the arrays called `part.field`."""
+    fields = itemgetter(*(f"{kind.__name__.lower()}.{name}" for name in vars(kind)["_fields"]))
+    return cast(Part, property(lambda self: kind(*fields(self.named))))
+
+
+class Arrays:
+    """Owns the arrays, and hands them out in parts. A part is stale once they have grown."""
+
+    claims, tasks, workers = _part(schema.Claims), _part(schema.Tasks), _part(schema.Workers)
+    statistics, windows = _part(schema.Statistics), _part(schema.Windows)
+    calibration, published = _part(schema.Calibration), _part(schema.Published)
+    settings: schema.Settings = property(lambda self: self.named["settings"][0])
+    priors: schema.Priors = property(lambda self: self.named["priors"][0])
+    counters: Row = property(lambda self: self.named["counters"][0])
+
+    def __init__(self) -> None:
+        single = {"settings": schema.SETTINGS, "priors": schema.PRIORS, "counters": schema.COUNTERS}
+        self.named: dict[str, Table] = {"claims.pairs": np.zeros(table_size(0), np.int32)}
+        for arrays in (single, {"calibration.crowd": CALIBRATION}, *ROWS.values()):
+            self.named |= {name: np.zeros(1, dtype) for name, dtype in arrays.items()}
+        for queues in QUEUES.values():
+            self.named |= {name: np.zeros(HEADER, np.int32) for name in queues}
+        self.counters.active = self.counters.superseded = 1
+        self.counters.newest = self.counters.frontier = NO_TIME
+
+    @property
+    def graph(self) -> schema.Graph:
+        return schema.Graph(self.claims, self.tasks, self.workers, self.counters)
+
+    def reserve(self, **rows: int) -> None:
+        """Make room for at least so many rows of each kind in ROWS."""
+        for name, size in _lengths(rows):
+            reserve(self.named, name, size)
+
+    def clear_queues(self, *kinds: str) -> None:
+        for name in (name for kind in kinds for name in QUEUES[kind]):
+            self.named[name].fill(0)
+
+    def trim(self, **rows: int) -> None:
+        for name, size in _lengths(rows):
+            if size < len(self.named[name]):
+                _resize(self.named, name, size)
 
 
 def reserve(arrays: dict[str, Table], name: str, rows: int) -> None:
     """Make arrays[name] at least `rows` long. New rows are zero."""
-    if rows <= len(arrays[name]):
-        return
-    if rows > LEAP * len(arrays[name]) + 64:  # fresh zeros cost nothing until they are used
+    if rows > LARGE_GROWTH * len(arrays[name]) + 64:  # fresh zeros cost nothing until they are used
         _copy(arrays, name, rows)
-        return
-    # Growing in place remaps pages instead of copying them, so small steps are affordable
-    # and little memory lies idle.
-    resize(arrays, name, max(rows, len(arrays[name]) * 17 // 16 + 64))
+    elif rows > len(arrays[name]):
+        # Growing in place remaps pages instead of copying them, so small steps are affordable
+        # and little memory lies idle.
+        _resize(arrays, name, max(rows, len(arrays[name]) * 17 // 16 + 64))
 
 
-def resize(arrays: dict[str, Table], name: str, rows: int) -> None:
+def table_size(entries: int) -> int:
+    """The cells that an open-addressing hash table needs: a power of two, at most 2/3 full."""
+    return 1 << max(4, (entries * 3 // 2).bit_length())
+
+
+def _lengths(rows: dict[str, int]) -> Iterator[tuple[str, int]]:
+    for kind, size in rows.items():
+        yield from ((name, size) for name in ROWS[kind])
+        yield from ((name, size + HEADER) for name in QUEUES.get(kind, ()))
+
+
+def _resize(arrays: dict[str, Table], name: str, rows: int) -> None:
     try:
         arrays[name].resize(rows)
     except ValueError:  # something else still refers to the array
@@ -29,8 +112,3 @@ def resize(arrays: dict[str, Table], name: str, rows: int) -> None:
 def _copy(arrays: dict[str, Table], name: str, rows: int) -> None:
     old, arrays[name] = arrays[name][:rows], np.zeros(rows, arrays[name].dtype)
     arrays[name].view(np.uint8)[: old.nbytes] = old.view(np.uint8)  # field by field is slow
-
-
-def table_size(entries: int) -> int:
-    """The cells that an open-addressing hash table needs: a power of two, at most 2/3 full."""
-    return 1 << max(4, (entries * 3 // 2).bit_length())

@@ -1,52 +1,56 @@
-"""The claims that the engine holds, by name."""
+"""The claims that the engine holds, with their tasks, workers and ids by name."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import NO_TIME, TIME, ClaimBatch
-from qtf_stream.claims.cells.columns import is_empty
-from qtf_stream.engine.durations import now
+from qtf_stream.claims.cells.arrays import is_empty
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import REPEATS, Options
-from qtf_stream.engine.peers import Peers, add_counts
-from qtf_stream.engine.solver.worker_step import enrol
-from qtf_stream.engine.store import compaction
+from qtf_stream.engine.peers import Peers, add_counters
+from qtf_stream.engine.store import compaction, groups
+from qtf_stream.engine.store.arrays import Arrays
 from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.engine.store.ingest import LAST, Rows, ingest, pairs_are_full
-from qtf_stream.engine.store.schema import NONE, Store
+from qtf_stream.engine.store.schema import NONE
+from qtf_stream.engine.store.view import ABSENT, OUTCOMES, StoreView, T
 from qtf_stream.engine.threads import in_advance
-from qtf_stream.model.numeric.arrays import Ints, Row, Table
+from qtf_stream.model.numeric.arrays import Bools, Ints, Row, Table, read_only
 
 LEAST_GARBAGE = 1024
 PIECE = 1 << 16  # rows
-ABSENT = -1
 
 
-class ClaimStore:
-    """Encodes ids and applies rows to the store. It fits nothing."""
+class ClaimStore(StoreView):
+    """Encodes names as slots, and applies rows to the arrays. It estimates nothing."""
 
     def __init__(self, options: Options, peers: Peers | None = None) -> None:
-        self.options, self.store, self.peers = options, Store(), peers or Peers()
-        self.store.crowd["windowed"] = bool(options.window)
-        self.places = IdEncoder()
-        self.tasks, self.workers, self.ids = IdEncoder(), IdEncoder(), IdEncoder()
-        self._repeats = REPEATS.index(options.repeats)
+        self.options, self.arrays, self.peers = options, Arrays(), peers or Peers()
+        self.arrays.settings.windowed = bool(options.window)
+        self.arrays.settings.repeats = REPEATS.index(options.repeats)
+        self.tasks, self.workers, self.ids, self.places = (IdEncoder() for _ in range(4))
 
     @uninterrupted()
     def apply(self, batch: ClaimBatch) -> None:
-        """A large batch goes in pieces, each encoded while the one before is applied."""
-        self.store.reserve(says=int(self.store.counts["says"]) + len(batch))
+        """Apply valid rows. A large batch goes in pieces, each encoded while another is applied."""
+        self.arrays.reserve(active=self.counters.active + len(batch))
         pieces = [batch]
         if len(batch) > PIECE:
             pieces = [batch[start : start + PIECE] for start in range(0, len(batch), PIECE)]
         for rows, anonymous, sizes in in_advance(self._encode, pieces):
             self._make_room(*sizes)
             self._note_windows(rows.task, rows.time)
-            self.store.arrays["workers"]["anonymous"][anonymous] = True
+            self.arrays.workers.rows["anonymous"][anonymous] = True
             self._ingest(rows)
 
+    def expect(self, claims: int, growth: int) -> None:
+        """Make room for so many claims in all, and for `growth` times the present tasks."""
+        self.arrays.reserve(active=claims + 1, tasks=self.tasks.size * growth)
+
     def task_slots(self, names: pa.LargeStringArray, times: Ints) -> Ints:
-        """Times matter only with windows."""
+        """These tasks' slots, adding those that are new. Times matter only with windows."""
         slots = self.tasks.encode(names, self._window_numbers(times))
         self._make_room(*self._sizes())
         self._note_windows(slots, times)
@@ -55,163 +59,150 @@ class ClaimStore:
     def worker_slots(self, names: pa.LargeStringArray) -> Ints:
         slots = self.workers.encode(names)
         self._make_room(*self._sizes())
-        self.store.arrays["workers"]["anonymous"][slots[is_empty(names)]] = True
+        self.arrays.workers.rows["anonymous"][slots[is_empty(names)]] = True
         return slots
 
     def place_slots(self, names: pa.LargeStringArray) -> Ints:
         before, slots = self.places.size, self.places.encode(names)
-        self.store.reserve(places=self.places.size)
+        self.arrays.reserve(places=self.places.size)
         for name in ("oldest", "newest", "worker", "pool"):
-            self.store.arrays["places"][name][before : self.places.size] = NONE
+            self.arrays.windows.places[name][before : self.places.size] = NONE
         return slots
 
-    def standing(self, ids: pa.LargeStringArray) -> Ints:
-        """The stage of the task that holds each of these claims, or ABSENT."""
-        s = self.store.state
-        held = s.by_id[self.ids.find(ids) + 1]
-        says = np.where(held < 0, s.superseded["say"][np.maximum(-held, 0)], held)[held != 0]
+    def join(self, workers: Ints, others: Ints) -> None:
+        """Put each of these workers in one group with its counterpart among the others."""
+        a, pairs = self.arrays, (workers.astype(np.int64), others.astype(np.int64))
+        groups.join_pairs(a.graph, a.statistics, a.windows, a.settings, *pairs)
+
+    def recount_groups(self) -> None:
+        a = self.arrays
+        groups.recount(a.workers, a.settings, a.priors, a.counters.workers)
+
+    @property
+    def needs_compaction(self) -> bool:
+        """Whether compacting now would be paid for by the rows that made the garbage."""
+        counters = self.counters
+        rows, others = counters.active + counters.superseded, counters.workers + self.places.size
+        return bool(counters.garbage > max(LEAST_GARBAGE, rows // 2, others // 4))
+
+    @uninterrupted()
+    def compact(self) -> None:
+        kept = compaction.compact(self.arrays)
+        self.tasks = self.tasks.keep(kept.tasks)
+        self.workers = self.workers.keep(kept.workers)
+        self.ids = self.ids.keep(kept.ids[: self.ids.size])
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        with uninterrupted():
+            return work()
+
+    @property
+    def counters(self) -> Row:
+        return self.arrays.counters
+
+    def global_counters(self) -> Row:
+        """The counters, over all shards."""
+        return self.peers.allreduce(self.counters, add_counters)
+
+    def outcomes(self) -> dict[str, int]:
+        return {name: int(self.counters[name]) for name in OUTCOMES}
+
+    def discount(self, rows: int, active: int) -> None:
+        """Uncount rows that were applied and later rejected, of which so many were active."""
+        active = min(active, rows, self.counters.accepted)
+        self.counters.accepted -= active
+        self.counters.repeated -= rows - active
+
+    @property
+    def rows(self) -> int:
+        kinds = ("active", "superseded", "tasks", "workers")
+        return sum(int(self.counters[kind]) for kind in kinds) + self.places.size
+
+    @property
+    def nbytes(self) -> int:
+        encoders = self.tasks, self.workers, self.ids, self.places
+        named = self.arrays.named, *(encoder.arrays for encoder in encoders)
+        return sum(int(array.nbytes) for arrays in named for array in arrays.values())
+
+    def stages(self, ids: pa.LargeStringArray) -> Ints:
+        claims = self.arrays.claims
+        held = claims.by_id[self.ids.find(ids) + 1]
+        rows = np.where(held < 0, claims.superseded["active"][np.maximum(-held, 0)], held)
         stages = np.full(len(ids), ABSENT, np.int8)
-        stages[held != 0] = s.tasks["stage"][s.says["task"][says]]
+        stages[held != 0] = self.arrays.tasks.rows["stage"][claims.active["task"][rows[held != 0]]]
         return stages
 
-    def census(self) -> Row:
-        """The counts, over all shards."""
-        return self.peers.pool(self.store.counts, add_counts)
+    def is_anonymous(self, workers: Ints) -> Bools:
+        return np.asarray(self.arrays.workers.rows["anonymous"][workers])
 
     def task_columns(self, slots: Ints) -> dict[str, pa.Array]:
         """The columns that name these tasks."""
         columns = {"task": self.tasks.names(slots)}
-        return columns | self.window_columns(self.store.arrays["windows"]["number"], slots)
+        return columns | self.window_columns(self.arrays.windows.rows["number"], slots)
 
     def window_columns(self, numbers: Ints, slots: Ints) -> dict[str, pa.Array]:
         if not (window := self.options.micros.window):
             return {}
         starts = numbers[slots] * window
-        return {
-            "window_start": pa.array(starts, TIME),
-            "window_end": pa.array(starts + window, TIME),
-        }
+        ends = starts + window
+        return {"window_start": pa.array(starts, TIME), "window_end": pa.array(ends, TIME)}
 
-    @property
-    def cluttered(self) -> bool:
-        """Whether compacting now would be paid for by the rows that made the garbage."""
-        counts = self.store.counts
-        rows, others = counts["says"] + counts["superseded"], counts["workers"] + self.places.size
-        return bool(counts["garbage"] > max(LEAST_GARBAGE, rows // 2, others // 4))
-
-    @uninterrupted()
-    def compact(self) -> None:
-        kept = compaction.compact(self.store)
-        self.tasks = self.tasks.keep(kept.tasks)
-        self.workers = self.workers.keep(kept.workers)
-        self.ids = self.ids.keep(kept.ids[: self.ids.size])
+    def active(self) -> Table:
+        """The claims that count, with the fields `task` and `worker` as slots, and `value`."""
+        return self.arrays.claims.active.take(self._active_rows())
 
     def claims(self) -> pa.Table:
-        """The claims that count, under the repeats rule."""
-        s = self.store.state
-        rows = 1 + np.flatnonzero(~np.isnan(s.says["value"][1 : self.store.counts["says"]]))
-        says, details = s.says.take(rows), s.details.take(rows)
+        """The claims that count, by name."""
+        claims, details = self.active(), self.arrays.claims.details.take(self._active_rows())
         columns = {
-            "task": self.tasks.names(says["task"]),
-            "worker": self.workers.names(says["worker"]),
-            "value": pa.array(says["value"]),
+            "task": self.tasks.names(claims["task"]),
+            "worker": self.workers.names(claims["worker"]),
+            "value": pa.array(claims["value"]),
             "time": pa.array(details["time"], TIME, mask=details["time"] == NO_TIME),
         }
-        if self.ids.size:
-            columns["id"] = self._id_names(details["id"])
-        return pa.table(columns)
+        return pa.table(columns | ({"id": self._id_names(details["id"])} if self.ids.size else {}))
 
     def history(self) -> ClaimBatch:
         """Every claim held, superseded ones too, in an order that gives them the same ranks."""
-        s, counts = self.store.state, self.store.counts
-        winners = 1 + np.flatnonzero(~np.isnan(s.says["value"][1 : counts["says"]]))
-        losers = s.superseded[1 : counts["superseded"]]
-        losers = losers[~np.isnan(losers["value"]) & ~np.isnan(s.says["value"][losers["say"]])]
-        says = np.concatenate((winners, losers["say"]))
+        (active, details, losers, *_), winners = self.arrays.claims, self._active_rows()
+        losers = losers[1 : self.counters.superseded]
+        losers = losers[~np.isnan(losers["value"]) & ~np.isnan(active["value"][losers["active"]])]
+        rows = np.concatenate((winners, losers["active"]))
         rank = np.concatenate((np.full(len(winners), np.iinfo(np.int64).max), losers["rank"]))
-        order = np.lexsort((rank if self._repeats == LAST else -rank, says))
+        order = np.lexsort((rank if self.arrays.settings.repeats == LAST else -rank, rows))
         value, time, ids = (
             np.concatenate((table[name][winners], losers[name]))[order]
-            for table, name in ((s.says, "value"), (s.details, "time"), (s.details, "id"))
+            for table, name in ((active, "value"), (details, "time"), (details, "id"))
         )
-        says = s.says.take(says[order])
-        return ClaimBatch(
-            self.tasks.names(says["task"]),
-            self.workers.names(says["worker"]),
-            value,
-            time,
-            np.zeros(len(says), bool),
-            self._id_names(ids).fill_null("") if self.ids.size else None,
-        )
-
-    def outcomes(self) -> dict[str, int]:
-        """What became of the rows applied so far."""
-        counts = self.store.counts
-        names = (
-            "accepted",
-            "repeated",
-            "retracted",
-            *["out_of_bounds"] * bool(self.options.bounds),
-        )
-        return {name: int(counts[name]) for name in names}
+        claims = active.take(rows[order])
+        names = self.tasks.names(claims["task"]), self.workers.names(claims["worker"])
+        keys = self._id_names(ids).fill_null("") if self.ids.size else None
+        return ClaimBatch(*names, value, time, np.zeros(len(claims), bool), keys)
 
     def describe(self) -> dict[str, object]:
-        s, counts = self.store.state, self.census()
-        anonymous, claims = s.workers["anonymous"], s.workers["claims"]
+        """Its part of a run's summary."""
+        workers, counters = self.arrays.workers.rows, self.global_counters()
+        anonymous, claims = workers["anonymous"], workers["claims"]
         summary: dict[str, object] = {
-            "claims": self.peers.total(int(claims.sum())),
-            "anonymous_claims": self.peers.total(int(claims[anonymous].sum())),
-            "tasks": int(counts["live_tasks"] + counts["retired_tasks"]),
-            "workers": int(np.count_nonzero((claims + s.workers["elsewhere"])[~anonymous])),
+            "claims": self.peers.sum(int(claims.sum())),
+            "anonymous_claims": self.peers.sum(int(claims[anonymous].sum())),
+            "tasks": int(counters.live_tasks + counters.evicted_tasks),
+            "workers": int(np.count_nonzero((claims + workers["remote_claims"])[~anonymous])),
         }
         if self.options.window:
-            summary["final_before"] = (
-                None if self.frontier is None else f"{np.datetime64(self.frontier, 'us')}Z"
-            )
+            time = self.frontier
+            summary["final_before"] = None if time is None else f"{np.datetime64(time, 'us')}Z"
         return summary
 
-    @property
-    def frontier(self) -> int | None:
-        """The time before which every window is final."""
-        number = int(self.store.counts["frontier"])
-        return None if number == NO_TIME else number * self.options.micros.window
-
-    def next_frontier(self, watermark: int | None) -> int | None:
-        """The first window that a watermark leaves open, if that is a step forward."""
-        counts, micros = self.store.counts, self.options.micros
-        if (
-            not micros.window
-            or watermark is None
-            or min(watermark, int(counts["newest"])) < NO_TIME // 2
-        ):
-            return None
-        # It stops after the newest claim's window, so that a silence cannot make a backlog late.
-        number = (
-            min(watermark - micros.grace, int(counts["newest"]) + micros.window) // micros.window
-        )
-        return number if number > counts["frontier"] else None
-
-    @property
-    def clock(self) -> int | None:
-        """What the age of saved rows is told by: event time with windows, and else the wall's."""
-        return self.frontier if self.options.window else now()
-
-    @property
-    def rows(self) -> int:
-        """How many it holds, of all kinds."""
-        kinds = ("says", "superseded", "tasks", "workers")
-        return sum(int(self.store.counts[kind]) for kind in kinds) + self.places.size
-
-    @property
-    def nbytes(self) -> int:
-        parts = self.store, self.tasks, self.workers, self.ids, self.places
-        return sum(part.nbytes for part in parts)
+    def _active_rows(self) -> Ints:
+        values = self.arrays.claims.active["value"][1 : self.counters.active]
+        return 1 + np.flatnonzero(~np.isnan(values))
 
     def _id_names(self, ids: Ints) -> pa.LargeStringArray:
         return self.ids.names(pa.array(ids - 1, mask=ids == 0))
 
     def _encode(self, batch: ClaimBatch) -> tuple[Rows, Ints, tuple[int, int, int]]:
-        """Also the anonymous workers, and the sizes reached. It leaves the store alone."""
+        """The rows, their anonymous workers and the encoders' sizes. It runs on another thread."""
         if batch.id is None:
             ids = np.zeros(len(batch), np.int32)
         else:
@@ -221,7 +212,7 @@ class ClaimStore:
             self.tasks.encode(batch.task, self._window_numbers(batch.time)),
             self.workers.encode(batch.worker),
             ids,
-            *map(_read_only, (batch.value, batch.time, batch.retract)),
+            *map(read_only, (batch.value, batch.time, batch.retract)),
         )
         return rows, rows.worker[is_empty(batch.worker)], self._sizes()
 
@@ -229,31 +220,23 @@ class ClaimStore:
         return self.tasks.size, self.workers.size, self.ids.size
 
     def _make_room(self, tasks: int, workers: int, ids: int) -> None:
-        store, enrolled = self.store, int(self.store.counts["workers"])
-        store.reserve(
-            tasks=tasks, windows=tasks * bool(self.options.window), workers=workers, ids=ids + 1
-        )
-        store.counts["tasks"], store.counts["workers"] = tasks, workers
+        a, enrolled = self.arrays, int(self.counters.workers)
+        windows = tasks * bool(self.options.window)
+        a.reserve(tasks=tasks, windows=windows, workers=workers, ids=ids + 1)
+        a.counters.tasks, a.counters.workers = tasks, workers
         if workers > enrolled:
-            enrol(store.state, enrolled)
+            groups.enrol(a.workers, a.statistics.live, a.settings, a.priors, enrolled, workers)
 
     def _window_numbers(self, times: Ints) -> Ints | None:
         return times // self.options.micros.window if self.options.window else None
 
     def _note_windows(self, slots: Ints, times: Ints) -> None:
         if self.options.window:
-            self.store.arrays["windows"]["number"][slots] = self._window_numbers(times)
+            self.arrays.windows.rows["number"][slots] = self._window_numbers(times)
 
     def _ingest(self, rows: Rows) -> None:
-        store, counts, row = self.store, self.store.counts, 0
-        while (row := ingest(store.state, rows, row, self._repeats)) < len(rows.task):
-            store.reserve(superseded=int(counts["superseded"]) + 1)
-            if pairs_are_full(int(counts["pairs"]), pairs := store.arrays["pairs"]):
-                compaction.reindex(store, pairs[pairs != 0])
-
-
-def _read_only(column: Table) -> Table:
-    """Numba would compile once for each kind of array, and Arrow's cannot be written."""
-    column = np.ascontiguousarray(column).view()
-    column.flags.writeable = False
-    return column
+        a, at = self.arrays, 0
+        while (at := ingest(a.graph, a.statistics, a.windows, a.settings, rows, at)) < len(rows.id):
+            a.reserve(superseded=a.counters.superseded + 1)
+            if pairs_are_full(a.counters, pairs := a.claims.pairs):
+                compaction.reindex(a, pairs[pairs != 0])

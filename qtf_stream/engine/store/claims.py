@@ -1,127 +1,126 @@
-"""Adding, finding and vacating says, and marking what that makes dirty."""
+"""Finding, inserting and removing active claims, and marking what that makes dirty."""
 
 import math
 
 import numpy as np
 
-from qtf_stream.engine.solver.task_step import add_terms
-from qtf_stream.engine.store.dirty import stir
-from qtf_stream.engine.store.groups import join
+from qtf_stream.engine.store.dirty import mark_dirty
 from qtf_stream.engine.store.ids import scramble
 from qtf_stream.engine.store.queues import push
-from qtf_stream.engine.store.schema import UNSOLVED, State
-from qtf_stream.model.numeric.arrays import Ints
+from qtf_stream.engine.store.schema import UNSOLVED, Claims, Graph, Settings, Statistics, Windows
+from qtf_stream.engine.store.statistics import add_terms
+from qtf_stream.model.numeric.arrays import Ints, Row
 from qtf_stream.model.numeric.jit import helper, inline, kernel
 
-SCAN_LIMIT = 32  # a task with more says than this has them in the `pairs` hash table
+SCAN_LIMIT = 32  # a task with a longer list than this has its claims in the `pairs` hash table
 
 
 @inline
-def find_say(s: State, task: int, worker: int) -> int:
-    """The worker's say on the task, vacant or not, or 0."""
-    if s.tasks[task].listed > SCAN_LIMIT:
-        return int(s.pairs[_pair_cell(s, task, worker)])
-    i = s.tasks[task].head
-    while i and s.says[i].worker != worker:
-        i = s.says[i].next_in_task
+def find_row(graph: Graph, t: int, w: int) -> int:
+    """The active row for this task and worker, whether or not it holds a claim now; or 0."""
+    claims, task = graph.claims, graph.tasks.rows[t]
+    if task.listed > SCAN_LIMIT:
+        return int(claims.pairs[_pair_cell(claims, t, w)])
+    i = task.head
+    while i and claims.active[i].worker != w:
+        i = claims.active[i].next_in_task
     return int(i)
 
 
 @inline
-def new_say(s: State, t: int, w: int) -> int:
-    """A vacant say, on its task's and its worker's lists."""
-    counts, task, worker = s.counts[0], s.tasks[t], s.workers[w]
-    if task.head and s.crowd[0].robust and s.crowd[0].warm:
-        other = s.workers[s.says[task.head].worker].group
-        if other != worker.group:
-            join(s, worker.group, other)
-    i = int(counts.says)
-    counts.says += 1
-    say = s.says[i]
-    say.task, say.worker, say.value, say.weight = t, w, math.nan, UNSOLVED
-    say.next_in_task, task.head = task.head, i
-    say.next_in_worker, worker.head = worker.head, i
+def new_row(graph: Graph, t: int, w: int) -> int:
+    """Put an empty active row on a task's list and a worker's."""
+    claims, tasks, workers, counters = graph
+    i, task, worker = int(counters.active), tasks.rows[t], workers.rows[w]
+    counters.active += 1
+    claim = claims.active[i]
+    claim.task, claim.worker, claim.value, claim.weight = t, w, math.nan, UNSOLVED
+    claim.next_in_task, task.head = task.head, i
+    claim.next_in_worker, worker.head = worker.head, i
     task.listed += 1
-    counts.longest = max(counts.longest, task.listed)
+    counters.longest = max(counters.longest, task.listed)
     if task.listed > SCAN_LIMIT:
-        _index(s, i)
-        older = say.next_in_task
+        _index(claims, counters, i)
+        older = claim.next_in_task
         while older and task.listed == SCAN_LIMIT + 1:
-            _index(s, older)
-            older = s.says[older].next_in_task
+            _index(claims, counters, older)
+            older = claims.active[older].next_in_task
     return i
 
 
 @inline
-def seat(s: State, i: int, value: float, time: int, claim_id: int) -> None:
-    """Put a claim in a vacant say."""
-    s.says[i].value, s.details[i].time, s.details[i].id = value, time, claim_id
-    if claim_id:
-        s.by_id[claim_id] = i
-    s.counts[0].newest = max(s.counts[0].newest, time)
-    count_say(s, i, 1)
-    _mark_changed(s, i, 1)
+def insert(
+    graph: Graph, windows: Windows, settings: Settings, i: int, value: float, time: int, key: int
+) -> None:
+    """Put a claim in an empty active row. `key` is its id, or 0."""
+    claims = graph.claims
+    claims.active[i].value, claims.details[i].time, claims.details[i].id = value, time, key
+    if key:
+        claims.by_id[key] = i
+    graph.counters.newest = max(graph.counters.newest, time)
+    _note_change(graph, windows, settings, i, 1)
 
 
 @helper
-def vacate(s: State, i: int) -> None:
-    """Take a say's claim out of it, and its terms out of its worker's sums."""
-    say = s.says[i]
-    if say.weight != UNSOLVED:
-        add_terms(s, s.deltas[say.worker], -1.0, i)
-    count_say(s, i, -1)
-    _mark_changed(s, i, -1)
-    s.by_id[s.details[i].id] = 0
-    say.value, say.weight = math.nan, UNSOLVED
+def remove(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, i: int
+) -> None:
+    """Empty an active row, and take its claim's terms out of its worker's sums."""
+    claim = graph.claims.active[i]
+    if claim.weight != UNSOLVED:
+        add_terms(statistics.deltas[claim.worker], -1.0, graph, settings, i)
+    _note_change(graph, windows, settings, i, -1)
+    graph.claims.by_id[graph.claims.details[i].id] = 0
+    claim.value, claim.weight = math.nan, UNSOLVED
 
 
 @inline
-def count_say(s: State, i: int, sign: int) -> None:
-    counts, task = s.counts[0], s.tasks[s.says[i].task]
-    counts.claims += sign
-    counts.negatives += sign * (s.says[i].value < 0)
-    counts.live_tasks -= task.claims > 0
+def count_claim(counters: Row, task: Row, claim: Row, sign: int) -> None:
+    counters.claims += sign
+    counters.negatives += sign * (claim.value < 0)
+    counters.live_tasks -= task.claims > 0
     task.claims += sign
-    counts.live_tasks += task.claims > 0
+    counters.live_tasks += task.claims > 0
 
 
 @inline
-def _mark_changed(s: State, i: int, sign: int) -> None:
-    say = s.says[i]
-    s.workers[say.worker].claims += sign
-    if s.crowd[0].warm:
-        s.tasks[say.task].changed = True
-        stir(s, say.task)
-        push(s.unreported_tasks, say.task)
-        push(s.touched, say.worker)
-    if s.crowd[0].windowed:
-        push(s.altered, say.task)
+def _note_change(graph: Graph, windows: Windows, settings: Settings, i: int, sign: int) -> None:
+    claims, tasks, workers, counters = graph
+    claim = claims.active[i]
+    count_claim(counters, tasks.rows[claim.task], claim, sign)
+    workers.rows[claim.worker].claims += sign
+    if settings.warm:
+        tasks.rows[claim.task].changed = True
+        mark_dirty(tasks, claim.task)
+        push(tasks.unpublished, claim.task)
+        push(workers.dirty, claim.worker)
+    if settings.windowed:
+        push(windows.changed, claim.task)
 
 
 @helper
-def _pair_cell(s: State, task: int, worker: int) -> int:
-    """The cell that holds the pair's say, or the empty one that would."""
-    mask = len(s.pairs) - 1
-    key = np.uint64(task) * np.uint64(0xD6E8FEB86659FD93) + np.uint64(worker)
-    at = int(scramble(key)) & mask
-    while s.pairs[at]:
-        say = s.says[s.pairs[at]]
-        if say.task == task and say.worker == worker:
+def _pair_cell(claims: Claims, t: int, w: int) -> int:
+    """The cell of `pairs` that holds this task and worker, or the empty one that would."""
+    mask = len(claims.pairs) - 1
+    at = int(scramble(np.uint64(t) * np.uint64(0xD6E8FEB86659FD93) + np.uint64(w))) & mask
+    while claims.pairs[at]:
+        claim = claims.active[claims.pairs[at]]
+        if claim.task == t and claim.worker == w:
             break
         at = (at + 1) & mask
     return at
 
 
 @helper
-def _index(s: State, i: int) -> None:
-    at = _pair_cell(s, s.says[i].task, s.says[i].worker)
-    s.counts[0].pairs += s.pairs[at] == 0
-    s.pairs[at] = i
+def _index(claims: Claims, counters: Row, i: int) -> None:
+    at = _pair_cell(claims, claims.active[i].task, claims.active[i].worker)
+    counters.pairs += claims.pairs[at] == 0
+    claims.pairs[at] = i
 
 
 @kernel
-def index_pairs(s: State, says: Ints) -> None:
-    """Fill an empty `pairs` table."""
-    s.counts[0].pairs = 0
-    for i in says:
-        _index(s, i)
+def index_pairs(claims: Claims, counters: Row, rows: Ints) -> None:
+    """Fill an empty `pairs` table with these active rows."""
+    counters.pairs = 0
+    for i in rows:
+        _index(claims, counters, i)

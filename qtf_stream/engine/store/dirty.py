@@ -1,18 +1,18 @@
-"""Deciding which tasks to solve again."""
+"""Deciding which tasks to solve again: those whose claims changed, or whose workers drifted."""
 
 import math
 
 from qtf_stream.engine.store.queues import peek, pending, pop, push
-from qtf_stream.engine.store.schema import State
+from qtf_stream.engine.store.schema import Graph, Tasks, Workers
 from qtf_stream.model.numeric.arrays import Row
-from qtf_stream.model.numeric.jit import inline, kernel
+from qtf_stream.model.numeric.jit import helper, inline, kernel
 
 # Solving a task costs a visit to each of its claims. So that a huge one is not quadratic, it
-# waits for one stir for every VISITS_PER_STIR claims that it has beyond PROMPT_CLAIMS.
+# waits to be marked once for every VISITS_PER_MARK claims that it has beyond PROMPT_CLAIMS.
 PROMPT_CLAIMS = 256
-VISITS_PER_STIR = 32
+VISITS_PER_MARK = 32
 
-URGENCY = 4  # times eps
+URGENCY = 4  # times eps, the drift that is worth a solve
 
 
 @inline
@@ -25,54 +25,65 @@ def drift(worker: Row, h: float, lam: float) -> float:
 
 
 @inline
-def stir(s: State, t: int) -> int:
-    """Give a task a reason to be solved. Returns the visits that this commits us to."""
-    task = s.tasks[t]
-    task.stirs += 1
-    if task.stirs * VISITS_PER_STIR < task.claims - PROMPT_CLAIMS:
-        push(s.deferred, t)
+def mark_dirty(tasks: Tasks, t: int) -> int:
+    """Queue a task to be solved. Returns the visits that this commits us to."""
+    task = tasks.rows[t]
+    task.marks += 1
+    if task.marks * VISITS_PER_MARK < task.claims - PROMPT_CLAIMS:
+        push(tasks.deferred, t)
         return 0
-    return int(task.claims) if push(s.dirty, t) else 0
+    return int(task.claims) if push(tasks.dirty, t) else 0
 
 
 @inline
-def note_drift(s: State, w: int, eps: float) -> None:
-    """Queue a worker's tasks for solving if it has drifted since they last were."""
-    worker = s.workers[w]
+def note_drift(workers: Workers, w: int, eps: float) -> None:
+    """Queue a worker for `reschedule` if it has drifted by more than eps since it last was."""
+    worker = workers.rows[w]
     distance = drift(worker, worker.seen_h, worker.seen_lam)
     if distance > eps:
         worker.drifted = True
-        push(s.urgent if distance > URGENCY * eps else s.waking, w)
+        push(workers.urgent if distance > URGENCY * eps else workers.routine, w)
+
+
+@helper
+def mark_group(workers: Workers, leader: int) -> None:
+    """Have a group's published rows checked again. A slot that leads no group has no members."""
+    w = leader
+    for _ in range(workers.groups[leader].members):
+        if workers.rows[w].claims or workers.rows[w].remote_claims:
+            push(workers.dirty, w)
+            push(workers.routine, w)
+        w = workers.rows[w].next_member
 
 
 @kernel
-def wake(s: State, budget: int, idle: bool) -> None:
-    """Make the queued workers' tasks dirty, as many as the budget will pay for.
+def reschedule(graph: Graph, budget: int, idle: bool) -> None:
+    """Mark the queued workers' tasks dirty, as many as the budget of visits will pay for.
 
-    While some workers are far from rest, the others wait: they would only drift again.
-    When idle, the huge tasks that were kept waiting come first.
+    While some workers are urgent, the others wait, as they would only drift again.
+    When idle, the huge tasks that were deferred come first.
     """
-    while idle and budget > 0 and pending(s.deferred):
-        t = pop(s.deferred)
-        if s.tasks[t].stirs and push(s.dirty, t):
-            budget -= s.tasks[t].claims
-    queue = s.urgent if pending(s.urgent) else s.waking
+    claims, tasks, workers, counters = graph
+    while idle and budget > 0 and pending(tasks.deferred):
+        t = pop(tasks.deferred)
+        if tasks.rows[t].marks and push(tasks.dirty, t):
+            budget -= tasks.rows[t].claims
+    queue = workers.urgent if pending(workers.urgent) else workers.routine
     while budget > 0 and pending(queue):
-        w = peek(queue)
-        worker = s.workers[w]
+        worker = workers.rows[peek(queue)]
         if not worker.cursor:
             worker.cursor = worker.head
             if worker.drifted:
                 worker.seen_h, worker.seen_lam = worker.h, worker.lam
         while budget > 0 and worker.cursor:
-            say = s.says[worker.cursor]
-            worker.cursor = say.next_in_worker
-            s.counts[0].visits += 1
+            claim = claims.active[worker.cursor]
+            worker.cursor = claim.next_in_worker
+            counters.visits += 1
             budget -= 1
-            if not worker.drifted:  # only its group has, which moves results but not the fit
-                push(s.unreported_tasks, say.task)
-            elif not math.isnan(say.value):
-                budget -= stir(s, say.task)
+            if not worker.drifted:  # only its group has, which moves the results but not the fit
+                push(tasks.unpublished, claim.task)
+            elif not math.isnan(claim.value):
+                budget -= mark_dirty(tasks, claim.task)
         if not worker.cursor:
             worker.drifted = False
-            push(s.touched, pop(queue))
+            push(workers.dirty, pop(queue))

@@ -1,174 +1,139 @@
-"""The crowd's running sums, and groups of workers connected by shared tasks.
+"""Groups: the connected components of the workers, who are joined by the tasks that they share.
 
 Raising a group's truths and lowering its biases fits the claims equally well, and plain
 iteration crawls along that direction. So each group's biases are shrunk toward their own
 mean, its `shift`, which is taken off only when results are published.
 """
 
-import math
-
-from qtf_stream.engine.store.queues import pending, pop, push
-from qtf_stream.engine.store.schema import State
+from qtf_stream.engine.store.dirty import mark_group
+from qtf_stream.engine.store.queues import push
+from qtf_stream.engine.store.schema import Graph, Priors, Settings, Statistics, Windows, Workers
 from qtf_stream.model import robust
-from qtf_stream.model.numeric.arrays import Ints
+from qtf_stream.model.numeric.arrays import Ints, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel
 from qtf_stream.model.sums import shift_residuals
 
 
 @inline
-def count_worker(s: State, w: int, sign: int) -> None:
-    """Add a worker to its group's and the crowd's sums, or take it out."""
-    worker, crowd = s.workers[w], s.crowd[0]
-    if crowd.robust and worker.counted:
-        group = s.groups[worker.group]
+def group_of(graph: Graph, t: int) -> int:
+    """The leader of the group that a task's workers are in."""
+    return int(graph.workers.rows[graph.claims.active[graph.tasks.rows[t].head].worker].group)
+
+
+@inline
+def shift_of(graph: Graph, t: int) -> float:
+    return float(graph.workers.groups[group_of(graph, t)].shift)
+
+
+@kernel
+def enrol(
+    workers: Workers, live: Table, settings: Settings, priors: Priors, first: int, stop: int
+) -> None:
+    """Start each new worker in a group of its own, with the ability that the priors give."""
+    for w in range(first, stop):
+        worker = workers.rows[w]
+        worker.group = worker.next_member = w
+        workers.groups[w].members = 1
+        if settings.robust:
+            worker.h, worker.vh, worker.lam = robust.refine_ability(
+                live[w], 0.0, 0.0, 1 / priors.tau2, priors.s2, settings.s0
+            )
+        worker.seen_h, worker.seen_lam = worker.h, worker.lam
+
+
+@inline
+def count_worker(workers: Workers, settings: Settings, priors: Priors, w: int, sign: int) -> None:
+    """Add a worker to its group's and the crowd's running sums. Sign -1 takes it out."""
+    worker = workers.rows[w]
+    if settings.robust and worker.counted:
+        group = workers.groups[worker.group]
         bias, count = worker.h - group.shift, sign * worker.counted
         group.counted += count
         group.excess += count * bias
-        crowd.counted += count
-        crowd.sum_lam += count * worker.lam
-        crowd.scatter += count * (bias * bias + worker.vh)
-        push(s.moved_groups, worker.group)
+        priors.counted += count
+        priors.sum_lam += count * worker.lam
+        priors.scatter += count * (bias * bias + worker.vh)
+        push(workers.dirty_groups, worker.group)
+
+
+@kernel
+def recount(workers: Workers, settings: Settings, priors: Priors, count: int) -> None:
+    """Rebuild the lists of members and the running sums, from so many workers' `group`."""
+    priors.counted, priors.sum_lam, priors.scatter = 0, 0.0, 0.0
+    for w in range(count):
+        group = workers.groups[w]
+        group.members, group.counted, group.excess = 0, 0, 0.0
+        workers.rows[w].next_member = w
+    for w in range(count):
+        worker = workers.rows[w]
+        leader = workers.rows[worker.group]
+        worker.next_member, leader.next_member = leader.next_member, worker.next_member
+        workers.groups[worker.group].members += 1
+        count_worker(workers, settings, priors, w, 1)
+
+
+@kernel
+def join_by_task(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings
+) -> None:
+    """Join the groups of all workers who share a task."""
+    for i in range(1, graph.counters.active):
+        claim = graph.claims.active[i]
+        join(graph, statistics, windows, settings, claim.worker, group_of(graph, claim.task))
+
+
+@kernel
+def join_pairs(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, a: Ints, b: Ints
+) -> None:
+    """Join the groups of the workers a[k] and b[k], for each k."""
+    for k in range(len(a)):
+        join(graph, statistics, windows, settings, a[k], b[k])
 
 
 @inline
-def group_of(s: State, t: int) -> int:
-    return int(s.workers[s.says[s.tasks[t].head].worker].group)
-
-
-@inline
-def shift_of(s: State, t: int) -> float:
-    return float(s.groups[group_of(s, t)].shift)
-
-
-@helper
-def recentre(s: State, eps: float) -> float:
-    """Update shifts and the crowd's variances, and queue the workers that their drift affects.
-
-    Returns the largest step.
-    """
-    crowd, counts = s.crowd[0], s.counts[0]
-    typical_v = crowd.s2 * counts.live_tasks / max(counts.claims, 1)
-    largest = 0.0
-    while pending(s.moved_groups):
-        leader = pop(s.moved_groups)
-        group = s.groups[leader]
-        step = group.excess / group.counted if group.counted else 0.0
-        group.shift += step
-        group.excess = 0.0
-        crowd.scatter -= group.counted * step * step
-        shared = robust.shared_variance(crowd.tau2, group.counted)
-        variance = typical_v + shared
-        largest = max(largest, abs(step) / math.sqrt(variance))
-        if group.counted and (
-            abs(group.shift - group.seen_shift) > eps * math.sqrt(variance)
-            or abs(shared - group.seen_shared) > 2 * eps * variance
-        ):
-            group.seen_shift, group.seen_shared = group.shift, shared
-            wake_members(s, leader)
-    if crowd.counted == 0:
-        return largest
-
-    s2, tau2 = crowd.s2, crowd.tau2
-    crowd.s2, crowd.tau2 = robust.crowd_variances(
-        crowd.sum_lam / crowd.counted, crowd.scatter / crowd.counted, crowd.s0
-    )
-    if _crowd_drift(s, crowd.seen_s2, crowd.seen_tau2) > eps:
-        crowd.seen_s2, crowd.seen_tau2 = crowd.s2, crowd.tau2
-        for w in range(counts.workers):
-            push(s.touched, w)
-    return max(largest, _crowd_drift(s, s2, tau2))
+def join(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, a: int, b: int
+) -> None:
+    """Merge two workers' groups, if they differ."""
+    one, other = graph.workers.rows[a].group, graph.workers.rows[b].group
+    if one != other:
+        _merge(graph, statistics, windows, settings, one, other)
 
 
 @helper
-def _crowd_drift(s: State, s2: float, tau2: float) -> float:
-    return max(abs(math.log(s.crowd[0].s2 / s2)), abs(math.log(s.crowd[0].tau2 / tau2))) / 2
-
-
-@helper
-def wake_members(s: State, leader: int) -> None:
-    """Have a group's rows looked at again. A slot that leads no group has no members."""
-    w = leader
-    for _ in range(s.groups[leader].members):
-        if s.workers[w].claims or s.workers[w].elsewhere:
-            push(s.touched, w)
-            push(s.waking, w)
-        w = s.workers[w].next_member
-
-
-@helper
-def join(s: State, one: int, other: int) -> None:
-    """Merge two groups. The smaller takes the larger's shift, and its results do not move."""
-    if s.groups[one].members > s.groups[other].members:
+def _merge(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, one: int, other: int
+) -> None:
+    """Union by size. The smaller group takes the larger's shift, and its results do not move."""
+    claims, tasks, workers = graph.claims, graph.tasks, graph.workers
+    if workers.groups[one].members > workers.groups[other].members:
         one, other = other, one
-    small, large = s.groups[one], s.groups[other]
-    wake_members(s, one)  # their intervals narrow
-    w = one
+    small, large = workers.groups[one], workers.groups[other]
+    mark_group(workers, one)  # their intervals narrow
+    w, by = one, large.shift - small.shift
     for _ in range(small.members):
-        s.workers[w].group = other
-        if large.shift != small.shift:
-            _translate(s, w, large.shift - small.shift)
-        w = s.workers[w].next_member
-    first, second = s.workers[one], s.workers[other]
+        worker = workers.rows[w]
+        worker.group = other
+        if by:  # raise its bias, and lower the truths of the tasks whose lists it heads
+            worker.h += by
+            worker.seen_h += by
+            for sums in statistics:
+                shift_residuals(sums[w], by)
+            i = worker.head
+            while i:
+                t = claims.active[i].task
+                if tasks.rows[t].head == i:
+                    tasks.rows[t].z -= by
+                    if settings.smooth:
+                        tasks.rows[t].prior_mean -= by
+                        windows.rows[t].own_z -= by
+                i = claims.active[i].next_in_worker
+        w = worker.next_member
+    first, second = workers.rows[one], workers.rows[other]
     first.next_member, second.next_member = second.next_member, first.next_member
     large.members += small.members
     large.counted += small.counted
     large.excess += small.excess
     small.members = small.counted = 0
-    push(s.moved_groups, other)
-
-
-@helper
-def _translate(s: State, w: int, by: float) -> None:
-    """Raise a worker's bias, and lower the truths of the tasks whose lists it heads."""
-    worker = s.workers[w]
-    worker.h += by
-    worker.seen_h += by
-    shift_residuals(s.live[w], by)
-    shift_residuals(s.frozen[w], by)
-    shift_residuals(s.remote[w], by)
-    shift_residuals(s.deltas[w], by)
-    i = worker.head
-    while i:
-        task = s.tasks[s.says[i].task]
-        if task.head == i:
-            task.z -= by
-            if s.crowd[0].smooth:
-                task.prior_mean -= by
-                s.windows[s.says[i].task].own_z -= by
-        i = s.says[i].next_in_worker
-
-
-@kernel
-def tally(s: State) -> None:
-    """Rebuild the rings and the running sums from each worker's `group`."""
-    crowd = s.crowd[0]
-    crowd.counted, crowd.sum_lam, crowd.scatter = 0, 0.0, 0.0
-    for w in range(s.counts[0].workers):
-        group = s.groups[w]
-        group.members, group.counted, group.excess = 0, 0, 0.0
-        s.workers[w].next_member = w
-    for w in range(s.counts[0].workers):
-        worker = s.workers[w]
-        leader = s.workers[worker.group]
-        worker.next_member, leader.next_member = leader.next_member, worker.next_member
-        s.groups[worker.group].members += 1
-        count_worker(s, w, 1)
-
-
-@kernel
-def connect(s: State) -> None:
-    """Join the groups of all workers who share a task."""
-    for i in range(1, s.counts[0].says):
-        say = s.says[i]
-        one, other = s.workers[say.worker].group, group_of(s, say.task)
-        if one != other:
-            join(s, one, other)
-
-
-@kernel
-def unite(s: State, workers: Ints, mates: Ints) -> None:
-    """Join each worker's group to its mate's."""
-    for k in range(len(workers)):
-        one, other = s.workers[workers[k]].group, s.workers[mates[k]].group
-        if one != other:
-            join(s, one, other)
+    push(workers.dirty_groups, other)

@@ -1,4 +1,4 @@
-"""Text ids to dense integers, with no Python object for each."""
+"""Dictionary encoding: names to dense integers, with no Python object for each."""
 
 import secrets
 from typing import NamedTuple, TypeAlias
@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from qtf_stream.claims.cells.arrays import offsets
 from qtf_stream.engine.store.arrays import reserve, table_size
-from qtf_stream.model.numeric.arrays import Bools, Bytes, Ints, Table, record
+from qtf_stream.model.numeric.arrays import Bools, Bytes, Ints, Table, read_only, record
 from qtf_stream.model.numeric.jit import inline, kernel, prefetch
 
 Codes: TypeAlias = NDArray[np.uint32]
@@ -65,6 +66,7 @@ class IdEncoder:
         return self._all_names().take(slots)
 
     def digests(self) -> Codes:
+        """A hash of every key, in order of slot."""
         return digest(self._all_names(), self.arrays["windows"][: self.size])
 
     def windows(self, slots: Ints) -> Ints | None:
@@ -79,10 +81,6 @@ class IdEncoder:
         smaller = IdEncoder()
         smaller.encode(self.names(slots), self.windows(slots))
         return smaller
-
-    @property
-    def nbytes(self) -> int:
-        return sum(int(array.nbytes) for array in self.arrays.values())
 
     def _all_names(self) -> pa.LargeStringArray:
         buffers = pa.py_buffer(self.arrays["ends"]), pa.py_buffer(self.arrays["text"])
@@ -113,16 +111,9 @@ def digest(names: pa.LargeStringArray, windows: Ints | None = None) -> Codes:
 
 
 def _to_keys(names: pa.LargeStringArray, windows: Ints | None) -> Keys:
-    _, offsets, data = names.buffers()
-    ends = _read_only(offsets, np.int64)[names.offset :]
+    text, ends = np.frombuffer(names.buffers()[2] or b"", np.uint8), offsets(names)
     windows = np.zeros(0, np.int64) if windows is None else windows
-    return Keys(_read_only(data, np.uint8), ends, windows)
-
-
-def _read_only(buffer: pa.Buffer | None, dtype: type[np.generic]) -> Table:
-    """Arrow's buffers may or may not be writable, and Numba would compile once for each."""
-    view = memoryview(buffer or b"").toreadonly()
-    return np.frombuffer(view, dtype, view.nbytes // np.dtype(dtype).itemsize)
+    return Keys(read_only(text), read_only(ends), windows)
 
 
 @inline

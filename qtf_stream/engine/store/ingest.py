@@ -1,13 +1,17 @@
-"""Applying rows: the repeats rule, corrections by id, and retractions."""
+"""Applying rows: the repeats rule, corrections by id, and retractions.
+
+A claim's *address* is its active row, or minus its superseded row, or 0 if it is not held.
+"""
 
 import math
 from typing import NamedTuple
 
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine.options import REPEATS
-from qtf_stream.engine.store.claims import SCAN_LIMIT, find_say, new_say, seat, vacate
-from qtf_stream.engine.store.schema import State
-from qtf_stream.model.numeric.arrays import Bools, Floats, Ints
+from qtf_stream.engine.store.claims import SCAN_LIMIT, find_row, insert, new_row, remove
+from qtf_stream.engine.store.groups import group_of, join
+from qtf_stream.engine.store.schema import Claims, Graph, Settings, Statistics, Windows
+from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel, prefetch
 
 LAST, ALL = REPEATS.index("last"), REPEATS.index("all")
@@ -15,7 +19,7 @@ AHEAD = 8  # rows
 
 
 class Rows(NamedTuple):
-    """A `ClaimBatch` with its ids encoded. Claim ids count from 1, and 0 is none."""
+    """A `ClaimBatch` with its names encoded as slots. Claim ids count from 1, and 0 is none."""
 
     task: Ints
     worker: Ints
@@ -26,61 +30,67 @@ class Rows(NamedTuple):
 
 
 @kernel
-def ingest(s: State, rows: Rows, start: int, repeats: int) -> int:
-    """Apply rows from `start`, until done or short of room. Returns the next row."""
-    counts = s.counts[0]
-    for row in range(start, len(rows.task)):
-        if counts.superseded == len(s.superseded) or pairs_are_full(counts.pairs, s.pairs):
-            return row
-        if row + 2 * AHEAD < len(rows.task):
-            prefetch(s.tasks, rows.task[row + 2 * AHEAD])
-            prefetch(s.says, s.tasks[rows.task[row + AHEAD]].head)
-        where = s.by_id[rows.id[row]]
-        if rows.retract[row]:
-            if not rows.id[row]:
-                where = _find_claim(s, rows, row, repeats)
-            _remove(s, where, repeats)
-            counts.retracted += 1
-            counts.garbage += 1
+def ingest(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, rows: Rows, at: int
+) -> int:
+    """Apply the rows from `at` on, until done or short of room. Returns the next row."""
+    claims, tasks, workers, counters = graph
+    for k in range(at, len(rows.task)):
+        if counters.superseded == len(claims.superseded) or pairs_are_full(counters, claims.pairs):
+            return k
+        if k + 2 * AHEAD < len(rows.task):
+            prefetch(tasks.rows, rows.task[k + 2 * AHEAD])
+            prefetch(claims.active, tasks.rows[rows.task[k + AHEAD]].head)
+        address = claims.by_id[rows.id[k]]
+        if rows.retract[k]:
+            if not rows.id[k]:
+                address = _find_retracted(graph, rows, k, settings.repeats)
+            _withdraw(graph, statistics, windows, settings, address)
+            counters.retracted += 1
+            counters.garbage += 1
             continue
-        if where:
-            counts.garbage += 1
-            if _is_redelivery(s, where, rows, row):
-                counts.repeated += 1
+        if address:
+            counters.garbage += 1
+            if _is_redelivery(claims, workers.rows, address, rows, k):
+                counters.repeated += 1
                 continue
-            _remove(s, where, repeats)
-        if _add(s, rows, row, repeats) and not where:
-            counts.accepted += 1
+            _withdraw(graph, statistics, windows, settings, address)
+        if _add(graph, statistics, windows, settings, rows, k) and not address:
+            counters.accepted += 1
         else:
-            counts.repeated += 1
+            counters.repeated += 1
     return len(rows.task)
 
 
 @inline
-def pairs_are_full(used: int, pairs: Ints) -> bool:
-    """One row can bring a whole task's says into the table."""
-    return 3 * (used + SCAN_LIMIT + 1) > 2 * len(pairs)
+def pairs_are_full(counters: Row, pairs: Ints) -> bool:
+    """Whether the hash table lacks room for a whole task's claims, which one row can bring."""
+    return bool(3 * (counters.pairs + SCAN_LIMIT + 1) > 2 * len(pairs))
 
 
 @inline
-def _add(s: State, rows: Rows, row: int, repeats: int) -> bool:
-    """Returns whether the worker had no say on the task until now."""
-    task, worker = rows.task[row], rows.worker[row]
-    value, time, claim_id = rows.value[row], rows.time[row], rows.id[row]
-    i = 0 if repeats == ALL else find_say(s, task, worker)
+def _add(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, rows: Rows, k: int
+) -> bool:
+    """Add row k under the repeats rule. Returns whether it is its worker's first on its task."""
+    claims, counters, t, w = graph.claims, graph.counters, rows.task[k], rows.worker[k]
+    value, time, key = rows.value[k], rows.time[k], rows.id[k]
+    i = 0 if settings.repeats == ALL else find_row(graph, t, w)
     if not i:
-        i = new_say(s, task, worker)
-    first = math.isnan(s.says[i].value)
+        if graph.tasks.rows[t].head and settings.robust and settings.warm:
+            join(graph, statistics, windows, settings, w, group_of(graph, t))
+        i = new_row(graph, t, w)
+    first = math.isnan(claims.active[i].value)
     if not first:
-        held, arrival = s.details[i], s.counts[0].repeated + 1
-        sign = 1 if repeats == LAST else -1
-        if not _beats(time, sign, held.time, 0, repeats):
-            _supersede(s, i, value, time, claim_id, sign * arrival)
+        held, arrival = claims.details[i], counters.repeated + 1
+        sign = 1 if settings.repeats == LAST else -1
+        if not _beats(time, sign, held.time, 0, settings.repeats):
+            _supersede(claims, counters, i, value, time, key, sign * arrival)
             return False
-        former = s.says[i].value
-        vacate(s, i)
-        _supersede(s, i, former, held.time, held.id, arrival)  # it beat all those before it
-    seat(s, i, value, time, claim_id)
+        former = claims.active[i].value
+        remove(graph, statistics, windows, settings, i)
+        _supersede(claims, counters, i, former, held.time, held.id, arrival)  # it beat the earlier
+    insert(graph, windows, settings, i, value, time, key)
     return first
 
 
@@ -92,97 +102,104 @@ def _beats(time: int, rank: int, other_time: int, other_rank: int, repeats: int)
 
 
 @helper
-def _supersede(s: State, i: int, value: float, time: int, claim_id: int, rank: int) -> None:
-    k = s.counts[0].superseded
-    s.counts[0].superseded += 1
-    loser = s.superseded[k]
-    loser.value, loser.time, loser.id, loser.rank, loser.say = value, time, claim_id, rank, i
-    loser.next, s.details[i].superseded = s.details[i].superseded, k
-    if claim_id:
-        s.by_id[claim_id] = -k
+def _supersede(
+    claims: Claims, counters: Row, i: int, value: float, time: int, key: int, rank: int
+) -> None:
+    """Keep a claim on the list of those that have lost to the active row i."""
+    row = counters.superseded
+    counters.superseded += 1
+    loser = claims.superseded[row]
+    loser.value, loser.time, loser.id, loser.rank, loser.active = value, time, key, rank, i
+    loser.next, claims.details[i].superseded = claims.details[i].superseded, row
+    if key:
+        claims.by_id[key] = -row
 
 
 @helper
-def _remove(s: State, where: int, repeats: int) -> None:
-    """Forget a claim. If it had the say, the runner-up takes it."""
-    if where < 0:
-        s.by_id[s.superseded[-where].id] = 0
-        s.superseded[-where].value = math.nan
-    elif where > 0:
-        vacate(s, where)
-        best, k = s.superseded[0], s.details[where].superseded
-        while k:
-            rival = s.superseded[k]
+def _withdraw(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, address: int
+) -> None:
+    """Drop the claim at an address. If it was active, the runner-up takes its place."""
+    claims, repeats = graph.claims, settings.repeats
+    if address < 0:
+        claims.by_id[claims.superseded[-address].id] = 0
+        claims.superseded[-address].value = math.nan
+    elif address > 0:
+        remove(graph, statistics, windows, settings, address)
+        best, row = claims.superseded[0], claims.details[address].superseded
+        while row:
+            rival = claims.superseded[row]
             if not math.isnan(rival.value) and (
-                not best.say or _beats(rival.time, rival.rank, best.time, best.rank, repeats)
+                not best.active or _beats(rival.time, rival.rank, best.time, best.rank, repeats)
             ):
                 best = rival
-            k = rival.next
-        if best.say:
-            seat(s, where, best.value, best.time, best.id)
+            row = rival.next
+        if best.active:
+            insert(graph, windows, settings, address, best.value, best.time, best.id)
             best.value = math.nan
         else:
-            s.details[where].superseded = 0
+            claims.details[address].superseded = 0
 
 
 @helper
-def _same_worker(s: State, one: int, other: int) -> bool:
-    return one == other or bool(s.workers[one].anonymous and s.workers[other].anonymous)
+def _same_worker(workers: Table, one: int, other: int) -> bool:
+    return one == other or bool(workers[one].anonymous and workers[other].anonymous)
 
 
 @helper
-def _is_redelivery(s: State, where: int, rows: Rows, row: int) -> bool:
-    if where > 0:
-        say, value, time = s.says[where], s.says[where].value, s.details[where].time
+def _is_redelivery(claims: Claims, workers: Table, address: int, rows: Rows, k: int) -> bool:
+    """Whether row k is the very claim that is already held under its id."""
+    if address > 0:
+        claim = claims.active[address]
+        value, time = claim.value, claims.details[address].time
     else:
-        loser = s.superseded[-where]
-        say, value, time = s.says[loser.say], loser.value, loser.time
+        loser = claims.superseded[-address]
+        claim, value, time = claims.active[loser.active], loser.value, loser.time
     return bool(
-        value == rows.value[row]
-        and time == rows.time[row]
-        and say.task == rows.task[row]
-        and _same_worker(s, say.worker, rows.worker[row])
+        value == rows.value[k]
+        and time == rows.time[k]
+        and claim.task == rows.task[k]
+        and _same_worker(workers, claim.worker, rows.worker[k])
     )
 
 
 @helper
-def _describes(rows: Rows, row: int, value: float, time: int) -> bool:
+def _matches(rows: Rows, k: int, value: float, time: int) -> bool:
     """Whether a claim has the value and the time that a retraction gives, if it gives them."""
     return (
         not math.isnan(value)
-        and (math.isnan(rows.value[row]) or rows.value[row] == value)
-        and (rows.time[row] == NO_TIME or rows.time[row] == time)
+        and (math.isnan(rows.value[k]) or rows.value[k] == value)
+        and (rows.time[k] == NO_TIME or rows.time[k] == time)
     )
 
 
 @helper
-def _find_claim(s: State, rows: Rows, row: int, repeats: int) -> int:
-    """Where the claim is that a retraction without an id means, as in `by_id`.
+def _find_retracted(graph: Graph, rows: Rows, k: int, repeats: int) -> int:
+    """The address of the claim that a retraction without an id means.
 
-    Of the worker's claims on the task, it is the newest that the row describes, or failing
-    that the one that counts. An anonymous claim must be described.
+    Of the worker's claims on the task, it is the newest that the row matches, or failing
+    that the one that counts. An anonymous claim has to match.
     """
-    task, worker = rows.task[row], rows.worker[row]
-    anonymous = s.workers[worker].anonymous
-    if repeats == ALL or anonymous:
-        newest, i = 0, s.tasks[task].head
+    claims, workers, t, w = graph.claims, graph.workers.rows, rows.task[k], rows.worker[k]
+    if repeats == ALL or workers[w].anonymous:
+        newest, i = 0, graph.tasks.rows[t].head
         while i:
-            say = s.says[i]
-            if not math.isnan(say.value) and _same_worker(s, say.worker, worker):
-                if _describes(rows, row, say.value, s.details[i].time):
+            claim = claims.active[i]
+            if not math.isnan(claim.value) and _same_worker(workers, claim.worker, w):
+                if _matches(rows, k, claim.value, claims.details[i].time):
                     return int(i)
-                if not (newest or anonymous):
+                if not (newest or workers[w].anonymous):
                     newest = i
-            i = say.next_in_task
+            i = claim.next_in_task
         return int(newest)
-    i = find_say(s, task, worker)
-    if not i or math.isnan(s.says[i].value):
+    i = find_row(graph, t, w)
+    if not i or math.isnan(claims.active[i].value):
         return 0
-    if _describes(rows, row, s.says[i].value, s.details[i].time) and (
-        repeats == LAST or math.isnan(rows.value[row])
+    if _matches(rows, k, claims.active[i].value, claims.details[i].time) and (
+        repeats == LAST or math.isnan(rows.value[k])
     ):
         return i
-    k = s.details[i].superseded
-    while k and not _describes(rows, row, s.superseded[k].value, s.superseded[k].time):
-        k = s.superseded[k].next
-    return -int(k) if k else i
+    row = claims.details[i].superseded
+    while row and not _matches(rows, k, claims.superseded[row].value, claims.superseded[row].time):
+        row = claims.superseded[row].next
+    return -int(row) if row else i

@@ -1,4 +1,4 @@
-"""Dirty sets: first in, first out, each member at most once, in one int32 array.
+"""Work queues: first in, first out, with each member at most once, in one int32 array.
 
 A queue is three header cells and then a cell for each possible member, which holds the next
 member's cell, END, or 0 if it is not queued. So growing it with zeros keeps it valid.

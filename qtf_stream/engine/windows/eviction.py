@@ -1,94 +1,114 @@
-"""Claims that leave memory: with their evidence kept, or with their worker erased."""
+"""Claims that leave memory: evicted with their evidence kept, or erased with their worker."""
 
 import math
 
-from qtf_stream.engine.solver.task_step import add_terms
-from qtf_stream.engine.store.claims import count_say, vacate
+from qtf_stream.engine.store.claims import count_claim, remove
+from qtf_stream.engine.store.groups import shift_of
 from qtf_stream.engine.store.queues import push
-from qtf_stream.engine.store.schema import NONE, UNSOLVED, State
-from qtf_stream.engine.windows.kalman import absorb, is_past
-from qtf_stream.model.numeric.arrays import Bools, Ints, Row
+from qtf_stream.engine.store.schema import (
+    NONE,
+    UNSOLVED,
+    Claims,
+    Graph,
+    Settings,
+    Statistics,
+    Windows,
+)
+from qtf_stream.engine.store.statistics import add_terms
+from qtf_stream.engine.windows.kalman import absorb, is_absorbed
+from qtf_stream.model.numeric.arrays import Bools, Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, kernel
 from qtf_stream.model.sums import clear, shift_residuals
 
 
 @kernel
-def retire(s: State, tasks: Ints, stays: Bools) -> None:
-    """Move final windows, oldest first, into their places' past and their workers' frozen sums."""
-    for k in range(len(tasks)):
-        t = tasks[k]
-        window = s.windows[t]
-        place = s.places[window.place]
-        if not is_past(place, window):
-            absorb(s, place, t)
-        place.oldest = place.oldest if place.oldest == NONE else _after(s, place, window.number)
+def evict(
+    graph: Graph,
+    statistics: Statistics,
+    windows: Windows,
+    settings: Settings,
+    slots: Ints,
+    stays: Bools,
+) -> None:
+    """Fold final windows, oldest first, into their places' filters and their workers' sums."""
+    for k, t in enumerate(slots):
+        task, window = graph.tasks.rows[t], windows.rows[t]
+        place = windows.places[window.place]
+        if not is_absorbed(place, window):
+            absorb(place, task, window, shift_of(graph, t), settings.s0)
+        if place.oldest != NONE:
+            _unlink_up_to(windows.rows, place, window.number)
         window.previous = window.next = NONE
         if stays[k]:
             continue
-        i = s.tasks[t].head
+        i = task.head
         while i:
-            if not math.isnan(s.says[i].value):
-                _freeze(s, i, place)
-            _drop_superseded(s, i)
-            i = s.says[i].next_in_task
-        s.counts[0].retired_tasks += 1
+            if not math.isnan(graph.claims.active[i].value):
+                _evict_claim(graph, statistics, settings, i, place)
+            _drop_superseded(graph.claims, graph.counters, i)
+            i = graph.claims.active[i].next_in_task
+        graph.counters.evicted_tasks += 1
 
 
 @kernel
-def erase(s: State, w: int) -> None:
+def erase(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, w: int
+) -> None:
     """Remove every trace of a worker's claims."""
-    i = s.workers[w].head
+    i = graph.workers.rows[w].head
     while i:
-        _drop_superseded(s, i)
-        if not math.isnan(s.says[i].value):
-            vacate(s, i)
-        i = s.says[i].next_in_worker
-    clear(s.frozen[w])
-    s.workers[w].claims = 0
+        _drop_superseded(graph.claims, graph.counters, i)
+        if not math.isnan(graph.claims.active[i].value):
+            remove(graph, statistics, windows, settings, i)
+        i = graph.claims.active[i].next_in_worker
+    clear(statistics.evicted[w])
+    graph.workers.rows[w].claims = 0
 
 
 @helper
-def _after(s: State, place: Row, number: int) -> int:
-    """Cut a chain's windows off, up to a number. Returns the first that is left."""
-    t = place.oldest
-    while t != NONE and s.windows[t].number <= number:
-        t = s.windows[t].next
-    if t == NONE:
+def _unlink_up_to(windows: Table, place: Row, number: int) -> None:
+    while place.oldest != NONE and windows[place.oldest].number <= number:
+        place.oldest = windows[place.oldest].next
+    if place.oldest == NONE:
         place.newest = NONE
     else:
-        s.windows[t].previous = NONE
-    return int(t)
+        windows[place.oldest].previous = NONE
 
 
 @helper
-def _freeze(s: State, i: int, place: Row) -> None:
-    say = s.says[i]
-    heir = say.worker
-    if s.workers[heir].anonymous:  # a place's are pooled in one, or they would fill memory
-        place.pool = heir = heir if place.pool == NONE else place.pool
-        s.workers[say.worker].claims -= 1
-        s.workers[heir].claims += 1
-    if say.weight != UNSOLVED:
-        by = s.groups[s.workers[heir].group].shift - s.groups[s.workers[say.worker].group].shift
-        add_terms(s, s.deltas[say.worker], -1.0, i)
-        shift_residuals(s.frozen[heir], -by)
-        add_terms(s, s.frozen[heir], 1.0, i)
-        shift_residuals(s.frozen[heir], by)
-    place.worker = heir
-    push(s.touched, say.worker)
-    push(s.touched, heir)
-    count_say(s, i, -1)
-    say.value, say.weight = math.nan, UNSOLVED
-    s.by_id[s.details[i].id] = 0
-    s.counts[0].garbage += 1
+def _evict_claim(
+    graph: Graph, statistics: Statistics, settings: Settings, i: int, place: Row
+) -> None:
+    """Move a claim's terms from its worker's live sums to the evicted sums."""
+    claims, tasks, workers, counters = graph
+    claim = claims.active[i]
+    w = owner = claim.worker
+    if workers.rows[w].anonymous:  # a place's are pooled in one, or they would fill memory
+        place.pool = owner = w if place.pool == NONE else place.pool
+        workers.rows[w].claims -= 1
+        workers.rows[owner].claims += 1
+    if claim.weight != UNSOLVED:
+        groups, sums = workers.groups, statistics.evicted[owner]
+        by = groups[workers.rows[owner].group].shift - groups[workers.rows[w].group].shift
+        add_terms(statistics.deltas[w], -1.0, graph, settings, i)
+        shift_residuals(sums, -by)
+        add_terms(sums, 1.0, graph, settings, i)
+        shift_residuals(sums, by)
+    place.worker = owner
+    push(workers.dirty, w)
+    push(workers.dirty, owner)
+    count_claim(counters, tasks.rows[claim.task], claim, -1)
+    claim.value, claim.weight = math.nan, UNSOLVED
+    claims.by_id[claims.details[i].id] = 0
+    counters.garbage += 1
 
 
 @helper
-def _drop_superseded(s: State, i: int) -> None:
-    detail = s.details[i]
+def _drop_superseded(claims: Claims, counters: Row, i: int) -> None:
+    detail = claims.details[i]
     while detail.superseded:
-        loser = s.superseded[detail.superseded]
+        loser = claims.superseded[detail.superseded]
         if not math.isnan(loser.value):
-            s.by_id[loser.id] = 0
+            claims.by_id[loser.id] = 0
         loser.value, detail.superseded = math.nan, loser.next
-        s.counts[0].garbage += 1
+        counters.garbage += 1

@@ -1,4 +1,4 @@
-"""Names for the array types that kernels take."""
+"""The kinds of array that kernels take."""
 
 from typing import Any, TypeAlias
 
@@ -14,6 +14,13 @@ Bytes: TypeAlias = NDArray[np.uint8]
 # A structured array, and one row of it. Type checkers cannot see their fields.
 Table: TypeAlias = Any
 Row: TypeAlias = Any
+
+
+def read_only(array: Table) -> Table:
+    """Numba would compile once for each kind of array, and Arrow's cannot always be written."""
+    array = np.ascontiguousarray(array).view()
+    array.flags.writeable = False
+    return array
 
 
 def record(**fields: str) -> np.dtype[np.void]:

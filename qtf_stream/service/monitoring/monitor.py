@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from prometheus_client import Histogram
 
-from qtf_stream.claims.batch import NO_TIME, ClaimBatch, Tables
+from qtf_stream.claims.batch import EXPLAINED, NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.protocols import Explainer, RunContext
@@ -49,15 +48,14 @@ class Monitor:
             registry=None,
         )
         self._lookouts: list[Lookout] = []
-        self._final_claims: list[pa.Table] = []
         self._arrivals: deque[tuple[int, int]] = deque(maxlen=RATE_SECONDS + 1)  # second, claims
         self._summarising = Allowance(SUMMARY_SHARE)
         self._summarised, self._timed, self._horizon = 0, 0, NO_TIME
 
     def follow(self, engine: Explainer, context: RunContext) -> None:
-        self._engine, self._context, self.options = engine, context, engine.book.options
+        self._engine, self._context, self.options = engine, context, engine.store.options
         self.phase = "connecting, and compiling or loading the kernels"
-        engine.on_final = self._final_claims.append
+        engine.explains_finals = True
 
     def begin(self, header: Header, results: Tables, horizon: int) -> None:
         self.phase = "indexing the results"
@@ -71,8 +69,9 @@ class Monitor:
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
         assert self.desk
-        commit = Commit(header.revision, now(), dict(changes), self._final_claims.copy())
-        self._final_claims.clear()
+        changes = dict(changes)
+        explained = [changes.pop(EXPLAINED)] if EXPLAINED in changes else []
+        commit = Commit(header.revision, now(), changes, explained)
         self.desk.post(partial(self.desk.board.apply, commit))
         self._note(header)
         self.published.update({name: len(rows) for name, rows in changes.items()})

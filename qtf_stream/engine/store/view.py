@@ -1,0 +1,68 @@
+"""What the pipeline may ask of the claims held, whether they are here or on shards."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeVar
+
+import pyarrow as pa
+
+from qtf_stream.claims.batch import NO_TIME
+from qtf_stream.engine.durations import now
+from qtf_stream.engine.options import Options
+from qtf_stream.model.numeric.arrays import Ints, Row
+
+T = TypeVar("T")
+
+ABSENT = -1  # in place of a stage, for a claim that is not held
+OUTCOMES = ("accepted", "repeated", "retracted")  # of a row that is applied
+
+
+class StoreView(ABC):
+    options: Options
+
+    @property
+    @abstractmethod
+    def counters(self) -> Row:
+        """A row of COUNTERS."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> int:
+        """How many rows are held, of all kinds."""
+
+    @abstractmethod
+    def stages(self, ids: pa.LargeStringArray) -> Ints:
+        """The stage of the task that holds each of these claims, or ABSENT."""
+
+    @abstractmethod
+    def outcomes(self) -> dict[str, int]:
+        """How many of the rows applied so far had each of the OUTCOMES."""
+
+    @abstractmethod
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Do some work on the claims, which neither Ctrl-C nor a lost shard can leave half done."""
+
+    @property
+    def newest(self) -> int:
+        """The latest time of any claim, or NO_TIME."""
+        return int(self.counters.newest)
+
+    @property
+    def frontier(self) -> int | None:
+        """The time before which every window is final."""
+        number = int(self.counters.frontier)
+        return None if number == NO_TIME else number * self.options.micros.window
+
+    def next_frontier(self, watermark: int | None) -> int | None:
+        """The number of the first window that a watermark leaves open, if that is an advance."""
+        micros = self.options.micros
+        if not micros.window or watermark is None or min(watermark, self.newest) < NO_TIME // 2:
+            return None
+        # It stops after the newest claim's window, so that a silence cannot make a backlog late.
+        number = min(watermark - micros.grace, self.newest + micros.window) // micros.window
+        return number if number > self.counters.frontier else None
+
+    @property
+    def clock(self) -> int | None:
+        """The time by which saved rows age: event time with windows, and else the wall clock."""
+        return self.frontier if self.options.window else now()

@@ -1,0 +1,73 @@
+"""The one path by which records reach an engine.
+
+`fit`, `Engine`, `run`, `replay` and the cluster all `receive` records and then `process` them.
+They differ only in the order of the rows, in their watermark, and in how they commit.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from qtf_stream.claims.batch import ClaimBatch, Refusals, Tables
+from qtf_stream.claims.parsed import Parsed
+from qtf_stream.claims.reader import Reader
+from qtf_stream.claims.records.base import Records
+from qtf_stream.engine import screening
+from qtf_stream.engine.options import Options
+from qtf_stream.engine.results.tables import merge
+from qtf_stream.engine.windows.decay import split
+from qtf_stream.pipeline.protocols import Processor
+
+# Given the claims that passed screening, it says how far event time has got.
+WatermarkOf: TypeAlias = Callable[[ClaimBatch], int | None]
+
+
+class Outcome(NamedTuple):
+    parsed: Parsed  # whose claims are those that were applied
+    changes: Tables
+    watermark: int | None
+
+
+def receive(reader: Reader, options: Options, records: Records, retracting: bool = False) -> Parsed:
+    """Parse records, and screen them against the options."""
+    parsed = reader.retractions(records) if retracting else reader.claims(records)
+    claims, refusals, outside = screening.against_options(options, parsed.claims)
+    reader.out_of_bounds += outside
+    return replace(parsed, claims=claims).without(refusals)
+
+
+def process(
+    processor: Processor, parsed: Parsed, watermark_of: WatermarkOf | None = None
+) -> Outcome:
+    """Screen claims against the engine's state, and update the engine with those that pass."""
+    parsed, store = parsed.without(screen(processor, parsed.claims)), processor.store
+    batch, watermark = parsed.claims, watermark_of and watermark_of(parsed.claims)
+    if not (batch or processor.busy or store.next_frontier(watermark) is not None):
+        return Outcome(parsed, {}, watermark)
+    if len(pieces := split(store, batch, watermark)) == 1:
+        return Outcome(parsed, processor.update(batch, pieces[0][1]), watermark)
+    changes, refusals = store.atomically(partial(_in_pieces, processor, batch, pieces))
+    return Outcome(parsed.without(refusals), changes, watermark)
+
+
+def screen(processor: Processor, batch: ClaimBatch, in_turn: bool = True) -> Refusals:
+    return screening.against_state(processor.store, processor.accepts_negative, batch, in_turn)
+
+
+def _in_pieces(
+    processor: Processor, batch: ClaimBatch, pieces: list[tuple[slice, int | None]]
+) -> tuple[Tables, Refusals]:
+    """A piece can close windows and fix the scale, so each is screened again in its turn."""
+    changes = []
+    refusals: Refusals = defaultdict(lambda: np.zeros(len(batch), bool))
+    for rows, watermark in pieces:
+        piece = batch[rows]
+        passed = np.ones(len(piece), bool)
+        for reason, refused in screen(processor, piece).items():
+            refusals[reason][rows], passed = refused, passed & ~refused
+        changes.append(processor.update(piece.filter(passed), watermark))
+    return merge(changes), refusals

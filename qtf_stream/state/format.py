@@ -1,0 +1,84 @@
+"""State format 1: every name under which something is saved.
+
+Each mapping goes from a saved name to the name in memory. The saved side may never change, so
+renaming something in memory means editing only the other side. `tests/state/test_format.py`
+holds the saved side to what a release wrote.
+
+`state.sqlite` has *facts*, which are JSON, and *parts*, which are Arrow tables. Published rows and
+model options are saved under their public names, which cannot change either. Each source makes up
+its own `positions`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from qtf_stream.claims.batch import ClaimBatch
+
+VERSION = 1
+FILE = "state.sqlite"
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (
+    kind TEXT, key TEXT, json TEXT NOT NULL, checksum INTEGER NOT NULL, PRIMARY KEY (kind, key)
+) WITHOUT ROWID;
+CREATE TABLE parts (
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL, revision INTEGER NOT NULL,
+    rows INTEGER NOT NULL, time INTEGER, checksum INTEGER NOT NULL, arrow BLOB NOT NULL
+);
+CREATE INDEX parts_by_revision ON parts (name, revision, rows);
+CREATE INDEX parts_by_time ON parts (name, time);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+# The kinds of fact, and their keys.
+HEADER = "header"  # under the same key
+KNOWN, ANSWERS = "known", "answers"  # pairs of a task, or [task, window start], and its truth
+POSITIONS, SORTING = "positions", "sorting"  # the pipeline's own: {"rows": ..., "cursors": ...}
+SPILL, HORIZON = "shelf", "horizon"
+EVICTED, HYPERPARAMETERS, NEWEST, TASKS = "past", "choices", "newest", "tasks"
+
+# The names of parts. The others are "truths" and "abilities".
+CLAIMS, REJECTS, FINALS, UNSORTED = "claims", "rejects", "finals", "unsorted"
+WORKERS, PLACES = EVICTED_TABLES = "past_workers", "past_places"
+
+
+def _same(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+HEADER_FIELDS = _same("epoch", "revision", "compacted", "frontier", "unscrubbed", "settings")
+HEADER_FIELDS |= _same("counts", "reasons", "delivered")
+READING_FLAGS = ("wide", "task", "worker", "value", "time", "id", "timezone")  # among the settings
+HYPERPARAMETER_FIELDS = _same("multiplicative", "offset", "s0", "reason", "empties")
+
+CLAIM_COLUMNS = _same("task", "worker", "value", "time", "retract", "id")  # `id` may be absent
+ORDER, ARRIVAL = "order", "arrival"  # the further columns of UNSORTED
+TRUTH_COLUMNS = _same("truth", "lower", "upper", "claims")
+ABILITY_COLUMNS = _same("bias", "precision", "claims")  # and `scale` and `flag`, as words
+
+# WORKERS also has the columns `worker`, `claims` and `group`, and PLACES has `place`.
+WORKER_COLUMNS = _same("h", "vh", "lam")
+SUM_COLUMNS = _same("n", "a", "b", "c", "y", "yy", "r", "rr", "yr")
+PLACE_LINKS = _same("worker", "pool")  # rows of WORKERS, or -1
+PLACE_COLUMNS = _same("number", "z", "variance")
+FILTER_COLUMNS = _same("means", "variances", "scores")  # lists, with a number for each rate
+
+
+def to_saved(names: Mapping[str, str], thing: object) -> dict[str, Any]:
+    return {saved: getattr(thing, name) for saved, name in names.items()}
+
+
+def from_saved(names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {names[saved]: value for saved, value in values.items()}
+
+
+def claims_to_table(batch: ClaimBatch) -> pa.Table:
+    return pa.table({k: v for k, v in to_saved(CLAIM_COLUMNS, batch).items() if v is not None})
+
+
+def claims_from_table(table: pa.Table) -> ClaimBatch:
+    columns = {saved: table[saved] for saved in CLAIM_COLUMNS if saved in table.column_names}
+    return ClaimBatch.from_columns(from_saved(CLAIM_COLUMNS, columns))
