@@ -8,7 +8,7 @@ from select import select
 from threading import Thread
 
 from qtf_connectors.formats.detect import read_records
-from qtf_connectors.formats.options import Cut
+from qtf_connectors.formats.options import ReadOptions
 from qtf_connectors.formats.writers import for_terminal, json_lines, write_csv
 from qtf_stream.claims.batch import Tables
 from qtf_stream.claims.records.base import Records
@@ -25,8 +25,8 @@ class StdinSource:
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         # Read on a thread, so that a quiet pipe does not hold up flushing or stopping.
         batches: Queue[Records | Exception | None] = Queue(maxsize=1)
-        cut = Cut("stdin", size, 0, self._mapping)
-        Thread(target=_read_stdin, args=(batches, cut), daemon=True).start()
+        options = ReadOptions("stdin", size, 0, self._mapping)
+        Thread(target=_read_stdin, args=(batches, options), daemon=True).start()
         while True:
             try:
                 records = batches.get(timeout=0.1)
@@ -51,11 +51,11 @@ def _backlog(batches: Queue[Records | Exception | None]) -> tuple[int, ...]:
     return () if batches.empty() else (0,)
 
 
-def _read_stdin(batches: Queue[Records | Exception | None], cut: Cut) -> None:
+def _read_stdin(batches: Queue[Records | Exception | None], options: ReadOptions) -> None:
     try:
         # Not sys.stdin, which Python cannot close at exit while a thread is reading it.
         with open(0, "rb", closefd=False) as pipe:
-            for records in read_records(pipe, cut):
+            for records in read_records(pipe, options):
                 batches.put(records)
         batches.put(None)
     except Exception as error:

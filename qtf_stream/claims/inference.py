@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.cells.arrays import Mask, is_numeric, text
-from qtf_stream.claims.cells.conventions import COMMA, POINT, UNSHOWN, Choose, agreed
+from qtf_stream.claims.cells.conventions import COMMA, POINT, UNSHOWN, Choose, consensus
 from qtf_stream.claims.cells.numbers import mark_votes
 from qtf_stream.claims.cells.times import order_votes
 from qtf_stream.claims.errors import InputError
@@ -39,9 +39,9 @@ def chooser(role: str, column: pa.Array, records: Records, mapping: Mapping) -> 
     typed = is_numeric(column.type) or pa.types.is_temporal(column.type)
     if typed or (scope := records.scope) is None:
         return lambda: UNSHOWN
-    if scope.reread is None and agreed(scope.votes[role]) != POINT:
+    if scope.reread is None and consensus(scope.votes[role]) != POINT:
         scope.votes[role] += VOTES[role](column)
-        if scope.assumed_points and agreed(scope.votes["value"]) == COMMA:
+        if scope.assumed_points and consensus(scope.votes["value"]) == COMMA:
             scope.assumed_points = False
             raise InputError(
                 f"{records.source} has decimal commas (after numbers like 1.234 were read with "
@@ -56,9 +56,9 @@ def chooser(role: str, column: pa.Array, records: Records, mapping: Mapping) -> 
                 for part in scope.reread():
                     rows, long = shape(part, mapping)
                     votes += VOTES[role](column_of(long.names(role), rows))
-                    if agreed(votes) == POINT:  # the usual case, which must not cost a second pass
+                    if consensus(votes) == POINT:
                         break
-        choice = agreed(scope.votes[role])
+        choice = consensus(scope.votes[role])
         if role == "value" and choice == UNSHOWN:
             scope.assumed_points = not records.has_semicolons
             return None if records.has_semicolons else UNSHOWN

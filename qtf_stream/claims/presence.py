@@ -7,7 +7,7 @@ from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.records.mapping import Mapping, Needed, missing_field
 from qtf_stream.claims.records.paths import fold, starts_at
 
-PATIENCE = 200  # rows with no schema in which a field may be absent before it is called missing
+GRACE_ROWS = 200  # rows with no schema in which a field may be absent before it is called missing
 MOST_PATHS_KEPT = 1000
 ESSENTIAL = ("task", "worker", "value")
 
@@ -31,7 +31,7 @@ class Presence:
     def require(self, needed: Needed, records: Records) -> None:
         """Fail unless a table has a column for each of these to start from."""
         for flag, names in needed:
-            if not (_reaches(names, records) or self._may_lack(flag, names, records)):
+            if not (_has_field(names, records) or self._may_lack(flag, names, records)):
                 raise missing_field(flag, names[0], records.outline(), records.source, self._cli)
 
     def note(self, records: Records, rows: Records, unfiltered: int) -> None:
@@ -47,7 +47,7 @@ class Presence:
         if self._unseen and len(self._outline) < MOST_PATHS_KEPT:
             self._outline |= dict.fromkeys(records.outline())
         self._rows += unfiltered
-        if self._rows >= PATIENCE:
+        if self._rows >= GRACE_ROWS:
             self.check()
 
     def check(self) -> None:
@@ -60,7 +60,7 @@ class Presence:
         if flag in ESSENTIAL or records.scope is None:
             return False
         if names not in self._elsewhere:
-            if not any(_reaches(names, other) for other in records.scope.neighbours()):
+            if not any(_has_field(names, other) for other in records.scope.neighbours()):
                 return False
             self._elsewhere.add(names)
             log.warning(
@@ -71,7 +71,7 @@ class Presence:
         return True
 
 
-def _reaches(names: Sequence[str], records: Records) -> bool:
+def _has_field(names: Sequence[str], records: Records) -> bool:
     fields = records.names
     return any(name in fields for name in names) or any(
         starts_at(name, field) for name in names for field in fields

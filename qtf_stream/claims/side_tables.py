@@ -18,7 +18,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.inference import chooser, refusal
 from qtf_stream.claims.limits import LARGEST_VALUE
 from qtf_stream.claims.records.base import Records
-from qtf_stream.claims.records.expanded import Expanded, Spread
+from qtf_stream.claims.records.expanded import Expanded, LazyColumn
 from qtf_stream.claims.records.mapping import Mapping, listed
 
 Answers: TypeAlias = dict[Any, float]  # by task, or by (task, the start of a window)
@@ -102,4 +102,4 @@ def tidied(records: Records, mapping: Mapping) -> Records:
     if doubt:
         raise InputError(doubt)
     rows = np.arange(len(records))
-    return Expanded(records, rows, {k: Spread(plain(v), rows) for k, v in fields.items()})
+    return Expanded(records, rows, {k: LazyColumn(plain(v), rows) for k, v in fields.items()})

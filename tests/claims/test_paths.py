@@ -15,7 +15,7 @@ from qtf_stream import InputError
 from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records.json_records import JsonRecords
 from qtf_stream.claims.records.mapping import Mapping
-from qtf_stream.claims.records.paths import Each, parse, spell_key
+from qtf_stream.claims.records.paths import Wildcard, parse, quote_key
 from qtf_stream.pipeline.protocols import RunContext
 from tests.support.reading import read, to_mapping, write
 
@@ -190,7 +190,7 @@ def test_any_spelling_is_a_path_or_a_clear_error(spelling):
 
 @given(st.lists(st.text(max_size=4).filter(lambda key: "." not in key), min_size=1, max_size=4))
 def test_any_key_can_be_spelt(keys):
-    assert parse(".".join(map(spell_key, keys)) + "[]") == ((*keys, Each()),)
+    assert parse(".".join(map(quote_key, keys)) + "[]") == ((*keys, Wildcard()),)
 
 
 KEYS = st.sampled_from(["a", "b", "a.b", "A"])

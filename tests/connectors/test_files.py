@@ -121,7 +121,7 @@ def test_folders_and_globs(tmp_path):
     for stray in ("_SUCCESS", ".b.csv", "_tmp/part.csv", "README.md"):
         write(tmp_path / stray, CSV)
     assert read(tmp_path)[0] == ROWS * 3
-    assert Listing([str(tmp_path)], [], may_be_empty=False).passed_over == [tmp_path / "README.md"]
+    assert Listing([str(tmp_path)], [], may_be_empty=False).skipped == [tmp_path / "README.md"]
     assert read(tmp_path / "**" / "*.csv", tmp_path / "b.csv")[0] == ROWS
     assert read(tmp_path / "c[1].parquet")[0] == ROWS
 

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qtf_connectors.formats.detect import read_records
-from qtf_connectors.formats.options import Cut
+from qtf_connectors.formats.options import ReadOptions
 from qtf_stream import InputError
 from qtf_stream.claims import limits
 from tests.support.processes import qtf_command
@@ -97,7 +97,7 @@ def test_rows_survive_wherever_a_block_ends(rows, end, block):
     text = end.join(["task,worker,value", *quoted]).encode()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("qtf_connectors.formats.delimited.CHUNK", block)
-        batches = list(read_records(io.BytesIO(text), Cut("a", 4)))
+        batches = list(read_records(io.BytesIO(text), ReadOptions("a", 4)))
     found = [list(row.values()) for batch in batches for row in batch.documents(batch.fields)]
     assert found == [[*row, "", ""][:3] for row in rows]
     assert [at for batch in batches for at in batch.positions] == list(range(2, len(rows) + 2))
@@ -109,7 +109,7 @@ def test_a_document_survives_wherever_a_block_ends(monkeypatch, indent):
     text = json.dumps(items, indent=indent, ensure_ascii=False).encode() * 2
     for block in range(1, 30):
         monkeypatch.setattr("qtf_connectors.formats.json_text.CHUNK", block)
-        batches = read_records(io.BytesIO(text), Cut("a.json", 1))
+        batches = read_records(io.BytesIO(text), ReadOptions("a.json", 1))
         assert [json.loads(batch.raw([0])[0]) for batch in batches] == items * 2
 
 

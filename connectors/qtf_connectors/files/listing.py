@@ -4,7 +4,7 @@ import glob
 from collections.abc import Sequence
 from pathlib import Path
 
-from qtf_connectors.formats.names import SUFFIXES, is_stray
+from qtf_connectors.formats.names import SUFFIXES, is_temporary
 from qtf_stream.claims.errors import InputError
 
 OUTPUTS = {"rejects.jsonl", "summary.json", "updates"} | {
@@ -17,7 +17,7 @@ class Listing:
 
     def __init__(self, places: Sequence[str], excluded: Sequence[Path], may_be_empty: bool) -> None:
         """No folder or glob includes the `excluded` files, or what is in such folders."""
-        self.passed_over: list[Path] = []  # in folders, and of no format that we read
+        self.skipped: list[Path] = []  # in folders, and of no format that we read
         self._excluded = [folder.resolve() for folder in excluded]
         files: dict[Path, Path] = {}
         for place in places:
@@ -42,8 +42,8 @@ class Listing:
         for match in matches:
             inside = any(match.resolve().is_relative_to(folder) for folder in excluded)
             wild = [part for part in match.parent.parts if part not in path.parts]
-            astray = any(is_stray(part) and not _is_partition(part) for part in wild)
-            if not (inside or astray or self._is_ignored(match)):
+            hidden = any(is_temporary(part) and not _is_partition(part) for part in wild)
+            if not (inside or hidden or self._is_ignored(match)):
                 found += self._in_folder(match) if match.is_dir() else [match]
         return found
 
@@ -57,12 +57,12 @@ class Listing:
             elif path.name.lower().removesuffix(".gz").endswith(SUFFIXES):
                 found.append(path)
             else:
-                self.passed_over.append(path)
+                self.skipped.append(path)
         return found
 
     def _is_ignored(self, path: Path) -> bool:
-        stray = is_stray(path.name) and not (_is_partition(path.name) and path.is_dir())
-        if stray or (path.name in OUTPUTS and path.parent.resolve() in self._excluded):
+        hidden = is_temporary(path.name) and not (_is_partition(path.name) and path.is_dir())
+        if hidden or (path.name in OUTPUTS and path.parent.resolve() in self._excluded):
             return True
         return path.resolve() in self._excluded
 

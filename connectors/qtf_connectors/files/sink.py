@@ -106,7 +106,7 @@ class Drafts:
         return self._files[path]
 
     def write_table(self, path: Path, table: pa.Table | pa.RecordBatchReader) -> None:
-        file, groups = self.open(path), [table] if isinstance(table, pa.Table) else _groups(table)
+        file, groups = (self.open(path), [table] if isinstance(table, pa.Table) else _groups(table))
         if path.suffix == ".csv":
             for number, rows in enumerate(groups):
                 write_csv(rows, file, header=not number)

@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from qtf_connectors.files.bounded import BoundedFile
 from qtf_connectors.files.listing import Listing
-from qtf_connectors.files.prefix import Prefix
 from qtf_connectors.formats.detect import read_records
-from qtf_connectors.formats.options import Cut
+from qtf_connectors.formats.options import ReadOptions
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.records.base import Records, Scope, SourceError
 from qtf_stream.claims.records.mapping import Mapping
@@ -22,14 +22,14 @@ from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions, RunCo
 
 POLL_SECONDS = 0.5  # between looks, at least,
 POLL_SHARE = 0.2  # and looking takes at most this share of the time
-NAP_SECONDS = 0.05
-SURVEY_ROWS = 10_000  # at a time, whatever the batch size, when a file is read for its conventions
+IDLE_SECONDS = 0.05
+INFERENCE_ROWS = 10_000  # read at a time to infer conventions, whatever the batch size
 
 # A file's entry in the ledger: its `stamp` when last seen, the `length` and `checksum` of the
 # bytes being read, the `row` reached in them, and whether that is the end (`done`).
-UNREAD: dict[str, Any] = {"stamp": [], "length": 0, "checksum": 0, "row": 0, "done": False}
+NEW_ENTRY: dict[str, Any] = {"stamp": [], "length": 0, "checksum": 0, "row": 0, "done": False}
 
-PREFIX = "file:"
+KEY_PREFIX = "file:"
 
 log = logging.getLogger("qtf")
 
@@ -46,7 +46,7 @@ class FileSource:
         self._mapping = mapping or Mapping()
         listing = Listing(places, excluded, may_be_empty=context.follow)
         self._files = listing.files
-        if skipped := listing.passed_over:
+        if skipped := listing.skipped:
             log.info(
                 "Passing over files of other formats: %d, such as %s.", len(skipped), skipped[0]
             )
@@ -63,7 +63,7 @@ class FileSource:
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         self._ledger = positions
         for key, entry in positions.items():
-            if key.startswith(PREFIX):
+            if key.startswith(KEY_PREFIX):
                 self._by_stamp[tuple(entry["stamp"])] = key
         while True:
             started = time.monotonic()
@@ -72,30 +72,30 @@ class FileSource:
             if not self._context.follow:
                 return
             # Polling, as network file systems and containers send no events.
-            looking = min(time.monotonic() - started, 2.0)
-            due = time.monotonic() + max(POLL_SECONDS, looking / POLL_SHARE - looking)
+            scan_seconds = min(time.monotonic() - started, 2.0)
+            due = time.monotonic() + max(POLL_SECONDS, scan_seconds / POLL_SHARE - scan_seconds)
             while time.monotonic() < due:
                 yield Delivery(None, {}, backlog=())
-                time.sleep(NAP_SECONDS)
+                time.sleep(IDLE_SECONDS)
             self._files = Listing(self._places, self._excluded, may_be_empty=True).files
 
     def progress(self) -> float | None:
         return (self._done + self._position) / self._total if self._total else None
 
     def _visit(self, path: Path, size: int) -> Deliveries:
-        name, key = _display(path), PREFIX + _display(path.resolve())
+        name, key = _display(path), KEY_PREFIX + _display(path.resolve())
         try:
             status = path.stat()
             stamp = [status.st_size, status.st_mtime_ns]
-            if key not in self._ledger and (former := self._former_entry(path, stamp)):
-                yield Delivery(None, self._note(key, **former))
-            entry = self._ledger.get(key, UNREAD)
-            cut = Cut(name, size, entry["row"], self._mapping)
+            if key not in self._ledger and (moved := self._entry_before_move(path, stamp)):
+                yield Delivery(None, self._update_entry(key, **moved))
+            entry = self._ledger.get(key, NEW_ENTRY)
+            options = ReadOptions(name, size, entry["row"], self._mapping)
             if not path.is_file():  # a pipe has nothing to keep a ledger of
                 with path.open("rb") as pipe:
-                    yield from (Delivery(batch, {}) for batch in read_records(pipe, cut))
+                    yield from (Delivery(batch, {}) for batch in read_records(pipe, options))
             elif not (entry["done"] and entry["stamp"] == stamp):
-                yield from self._read(path, cut, key, stamp)
+                yield from self._read(path, options, key, stamp)
             self._done, self._position = self._done + stamp[0], 0
         except OSError as error:
             message = f"{name} cannot be opened: {error.strerror}"
@@ -111,59 +111,59 @@ class FileSource:
             if self._unchanged_for(key, stamp) > self._context.timeout:
                 log.warning("%s. It is set aside until it changes.", error)
                 failure = SourceError(name, "the file cannot be read", str(error))
-                yield Delivery(failure, self._note(key, stamp=stamp, done=True))
+                yield Delivery(failure, self._update_entry(key, stamp=stamp, done=True))
 
-    def _read(self, path: Path, cut: Cut, key: str, stamp: list[int]) -> Deliveries:
-        entry, length = self._ledger.get(key, UNREAD), stamp[0]
-        with Prefix(path, length) as file:
+    def _read(self, path: Path, options: ReadOptions, key: str, stamp: list[int]) -> Deliveries:
+        entry, length = self._ledger.get(key, NEW_ENTRY), stamp[0]
+        with BoundedFile(path, length) as file:
             # A last line with no ending may be half of one, so it is given time to grow.
             if self._context.follow and self._unchanged_for(key, stamp) < self._context.timeout / 3:
-                file.length = max(file.whole_lines(), min(entry["length"], length))
+                file.length = max(file.last_line_end(), min(entry["length"], length))
                 if entry["stamp"] == stamp and file.length == entry["length"] < length:
                     return
             if entry["row"] and file.checksum(entry["length"]) != entry["checksum"]:
-                log.warning("%s has been overwritten, and is not read again.", cut.name)
+                log.warning("%s has been overwritten, and is not read again.", options.name)
                 detail = "Its earlier rows stand. Save the new ones under another name."
                 failure = SourceError(
-                    cut.name, "the file was overwritten after it was read", detail
+                    options.name, "the file was overwritten after it was read", detail
                 )
-                yield Delivery(failure, self._note(key, stamp=stamp, done=True))
+                yield Delivery(failure, self._update_entry(key, stamp=stamp, done=True))
                 return
             extent = {"stamp": stamp, "length": file.length, "checksum": file.checksum(file.length)}
             if entry["row"] and file.splits_a_line(entry["length"]):
-                log.warning("%s has grown in the middle of a row already read.", cut.name)
+                log.warning("%s has grown in the middle of a row already read.", options.name)
                 failure = SourceError(
-                    cut.name, "a row was read before it was whole", f"row {cut.after}"
+                    options.name, "a row was read before it was whole", f"row {options.after}"
                 )
-                yield Delivery(failure, self._note(key, **extent, done=False))
-            survey = cut._replace(size=SURVEY_ROWS, after=0)
-            scope = Scope(partial(_records, path, file.length, survey), self._first_records)
-            for records in read_records(io.BufferedReader(file), cut, scope):
+                yield Delivery(failure, self._update_entry(key, **extent, done=False))
+            inference = options._replace(size=INFERENCE_ROWS, after=0)
+            scope = Scope(partial(_records, path, file.length, inference), self._first_records)
+            for records in read_records(io.BufferedReader(file), options, scope):
                 self._position = round((records.share or file.share) * length)
                 row = int(records.positions[-1])
-                yield Delivery(records, self._note(key, **extent, row=row, done=False))
-        yield Delivery(None, self._note(key, **extent, done=extent["length"] == length))
+                yield Delivery(records, self._update_entry(key, **extent, row=row, done=False))
+        yield Delivery(None, self._update_entry(key, **extent, done=extent["length"] == length))
         if extent["length"] == length:
             self._unfinished.pop(key, None)
 
     def _first_records(self) -> Iterator[Records]:
         for path in filter(Path.is_file, self._files):
             with suppress(InputError, OSError):  # which is reported when the file's turn comes
-                cut = Cut(_display(path), 1, 0, self._mapping)
-                yield from islice(_records(path, path.stat().st_size, cut), 1)
+                options = ReadOptions(_display(path), 1, 0, self._mapping)
+                yield from islice(_records(path, path.stat().st_size, options), 1)
 
-    def _former_entry(self, path: Path, stamp: list[int]) -> dict[str, Any] | None:
+    def _entry_before_move(self, path: Path, stamp: list[int]) -> dict[str, Any] | None:
         """The entry of a file that has gone, if this is that file moved."""
         key = self._by_stamp.get(tuple(stamp))
-        if key is None or Path(key.removeprefix(PREFIX)).exists():
+        if key is None or Path(key.removeprefix(KEY_PREFIX)).exists():
             return None
         entry: dict[str, Any] = self._ledger[key]
-        with Prefix(path, stamp[0]) as file:
+        with BoundedFile(path, stamp[0]) as file:
             return entry if file.checksum(entry["length"]) == entry["checksum"] else None
 
-    def _note(self, key: str, **changes: object) -> Positions:
-        self._by_stamp.pop(tuple(self._ledger.get(key, UNREAD)["stamp"]), None)
-        self._ledger[key] = self._ledger.get(key, UNREAD) | changes
+    def _update_entry(self, key: str, **changes: object) -> Positions:
+        self._by_stamp.pop(tuple(self._ledger.get(key, NEW_ENTRY)["stamp"]), None)
+        self._ledger[key] = self._ledger.get(key, NEW_ENTRY) | changes
         self._by_stamp[tuple(self._ledger[key]["stamp"])] = key
         return {key: self._ledger[key]}
 
@@ -174,10 +174,10 @@ class FileSource:
         return time.monotonic() - self._unfinished[key][1]
 
 
-def _records(path: Path, length: int, cut: Cut) -> Iterator[Records]:
+def _records(path: Path, length: int, options: ReadOptions) -> Iterator[Records]:
     """A look at a file that leaves no mark in the ledger."""
-    with Prefix(path, length) as file:
-        yield from read_records(io.BufferedReader(file), cut)
+    with BoundedFile(path, length) as file:
+        yield from read_records(io.BufferedReader(file), options)
 
 
 def _display(path: Path) -> str:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from qtf_connectors.formats import header_row
-from qtf_connectors.formats.options import MOST_CELLS, Cut
+from qtf_connectors.formats.options import MOST_CELLS, ReadOptions
 from qtf_connectors.formats.streams import CHUNK, Stream, mended
 from qtf_stream.claims import limits
 from qtf_stream.claims.batch import TEXT
@@ -31,13 +31,13 @@ class Block(NamedTuple):
     """Whole rows."""
 
     cells: list[pa.Array]  # by column
-    misfits: dict[int, str]  # the text of rows that have too many cells, by their index here
+    overlong: dict[int, str]  # the text of rows that have too many cells, by their index here
     rest: bytes = b""  # what follows them
 
 
-def read_delimited(stream: Stream, head: bytes, cut: Cut) -> Iterator[Records]:
+def read_delimited(stream: Stream, head: bytes, options: ReadOptions) -> Iterator[Records]:
     """`head` is how the stream begins. Rows are numbered as a spreadsheet would number them."""
-    delimiter, header = _layout(head, cut)
+    delimiter, header = _detect_layout(head, options)
     width, done = len(header.fields), 0
     pending = partial_line = b""
     while True:
@@ -46,7 +46,7 @@ def read_delimited(stream: Stream, head: bytes, cut: Cut) -> Iterator[Records]:
         text = partial_line + more if more else partial_line + b"\n" * bool(partial_line)
         # A last carriage return may be half of a line end.
         end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1 if more else None)) + 1
-        pending, partial_line = pending + mended(text[:end], cut), text[end:]
+        pending, partial_line = pending + mended(text[:end], options), text[end:]
         if pending.isspace():  # a flood of blank lines only has to be counted
             done += pending.count(b"\n") + pending.count(b"\r") - pending.count(b"\r\n")
             pending = b""
@@ -55,18 +55,18 @@ def read_delimited(stream: Stream, head: bytes, cut: Cut) -> Iterator[Records]:
             if not (count := len(block.cells[0])):
                 break
             cells = [pc.utf8_trim_whitespace(column) for column in block.cells]
-            misfits = {done + 1 + k: row for k, row in block.misfits.items()}
+            overlong = {done + 1 + k: row for k, row in block.overlong.items()}
             numbers = np.arange(done + 1, done + 1 + count)
-            for records in header_row.batches(cells, numbers, misfits, header, cut):
+            for records in header_row.batches(cells, numbers, overlong, header, options):
                 records.has_semicolons = delimiter == ";"
                 yield records
             pending, done = block.rest, done + count
         if pending and (not more or len(pending) > limits.LONGEST_RECORD):
             raise InputError(
-                f"{cut.name}, row {done + 1} opens a quote that is not closed; close it"
+                f"{options.name}, row {done + 1} opens a quote that is not closed; close it"
             )
         if len(partial_line) > limits.LONGEST_RECORD:
-            raise InputError(f"{cut.name}, row {done + 1} is {limits.TOO_LONG}")
+            raise InputError(f"{options.name}, row {done + 1} is {limits.TOO_LONG}")
         if not more:
             return
 
@@ -99,24 +99,26 @@ def _parse(text: bytes, delimiter: str, width: int) -> Block | None:
 def _parse_ragged(text: bytes, delimiter: str, width: int) -> Block:
     lines = io.StringIO(text.decode(), newline="").readlines()
     reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
-    rows, misfits, used = list[list[str]](), {}, 0
+    rows, overlong, used = list[list[str]](), {}, 0
     for row in islice(reader, max(MOST_CELLS // width, 1)):
         if reader.line_num > len(lines):  # the line added, or a row whose quotes swallowed it
             break
         if "".join(row[width:]).strip():
-            misfits[len(rows)], row = "".join(lines[used : reader.line_num]).rstrip("\r\n"), []
+            overlong[len(rows)], row = "".join(lines[used : reader.line_num]).rstrip("\r\n"), []
         rows.append(row + [""] * (width - len(row)))
         used = reader.line_num
     cells = [pa.array([row[k] for row in rows], TEXT) for k in range(width)]
-    return Block(cells, misfits, "".join(lines[used:]).encode())
+    return Block(cells, overlong, "".join(lines[used:]).encode())
 
 
-def _layout(head: bytes, cut: Cut) -> tuple[str, header_row.Header]:
+def _detect_layout(head: bytes, options: ReadOptions) -> tuple[str, header_row.Header]:
     """The delimiter that gives the best header or, failing that, the most even rows."""
     if head[:1000].count(0) > len(head[:1000]) // 10:
-        raise InputError(f"{cut.name} is not Parquet, CSV, JSON or xlsx; save it as one of them")
+        raise InputError(
+            f"{options.name} is not Parquet, CSV, JSON or xlsx; save it as one of them"
+        )
     whole = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 if len(head) >= CHUNK else len(head)
-    text = mended(head[:whole], cut).decode()
+    text = mended(head[:whole], options).decode()
     readings = []
     for delimiter in [one for one in DELIMITERS if one in text] or ",":
         reader = csv.reader(io.StringIO(text, ""), delimiter=delimiter, skipinitialspace=True)
@@ -127,13 +129,15 @@ def _layout(head: bytes, cut: Cut) -> tuple[str, header_row.Header]:
         )
         if rows := dict(islice(filled, header_row.SAMPLE)):
             widths = Counter(len(row) for row in rows.values() if len(row) > 1)
-            header = header_row.find_header(rows, cut.mapping)
+            header = header_row.find_header(rows, options.mapping)
             evenness = widths.total(), max(widths.values(), default=0), len(header.fields)
             readings.append(((header.matches, *evenness), delimiter, header, rows))
     if not readings:
-        raise InputError(f"{cut.name} has no header in its first megabyte; name its columns there")
+        raise InputError(
+            f"{options.name} has no header in its first megabyte; name its columns there"
+        )
     _, delimiter, header, rows = max(readings, key=lambda reading: reading[0])
     if len(header.fields) > limits.MOST_COLUMNS:
-        raise InputError(f"{cut.name} has over {limits.MOST_COLUMNS:,} columns; split it up")
-    header_row.mention_title(rows, header, cut)
+        raise InputError(f"{options.name} has over {limits.MOST_COLUMNS:,} columns; split it up")
+    header_row.warn_of_title(rows, header, options)
     return delimiter, header

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from qtf_connectors.formats.options import Cut
+from qtf_connectors.formats.options import ReadOptions
 from qtf_stream.claims.cells.arrays import is_blank
 from qtf_stream.claims.errors import say_once
 from qtf_stream.claims.records.base import Records, Rows, TableRecords
@@ -63,25 +63,31 @@ def _indent(row: list[str]) -> int:
     return next(k for k, cell in enumerate(row) if cell)
 
 
-def mention_title(rows: dict[int, list[str]], header: Header, cut: Cut) -> None:
+def warn_of_title(rows: dict[int, list[str]], header: Header, options: ReadOptions) -> None:
     if header.row > min(rows):
-        say_once(f"The header of {cut.name} is row {header.row}; what is above it is passed over.")
+        say_once(
+            f"The header of {options.name} is row {header.row}; what is above it is passed over."
+        )
 
 
 def batches(
-    cells: list[pa.Array], numbers: Rows, misfits: dict[int, str], header: Header, cut: Cut
+    cells: list[pa.Array],
+    numbers: Rows,
+    overlong: dict[int, str],
+    header: Header,
+    options: ReadOptions,
 ) -> Iterator[Records]:
     """The rows that are under the header, not blank, and not read already."""
     table = pa.table(cells[header.margin :], header.fields[header.margin :])
-    wanted = np.isin(numbers, list(misfits))
+    wanted = np.isin(numbers, list(overlong))
     for column in cells:
         if not wanted.all():
             wanted |= ~is_blank(column)
-    wanted &= numbers > max(header.row, cut.after)
+    wanted &= numbers > max(header.row, options.after)
     if not wanted.all():
         table, numbers = table.filter(wanted), numbers[wanted]
-    for start in range(0, len(table), cut.size):
-        part = slice(start, start + cut.size)
-        records = TableRecords(table[part], cut.name, numbers[part], misfits)
+    for start in range(0, len(table), options.size):
+        part = slice(start, start + options.size)
+        records = TableRecords(table[part], options.name, numbers[part], overlong)
         records.is_sheet = True
         yield records

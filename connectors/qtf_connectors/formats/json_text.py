@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from qtf_connectors.formats.messages import dumped_messages, is_dump
-from qtf_connectors.formats.options import Cut
+from qtf_connectors.formats.messages import is_saved_message, saved_messages
+from qtf_connectors.formats.options import ReadOptions
 from qtf_connectors.formats.streams import CHUNK, Stream, prepend
 from qtf_stream.claims import limits
 from qtf_stream.claims.errors import InputError
@@ -21,21 +21,25 @@ LINE_END = re.compile(rb"[\r\n]")
 BETWEEN = re.compile(r"[\s,]*")
 
 
-def read_json(stream: Stream, cut: Cut) -> Iterator[Records]:
-    head, first, is_document = _look_ahead(stream, cut)
+def read_json(stream: Stream, options: ReadOptions) -> Iterator[Records]:
+    head, first, is_document = _detect_layout(stream, options)
     stream = prepend(head, stream)
     unit = "record" if is_document else "line"
-    make = dumped_messages if not is_document and is_dump(first, cut.mapping) else JsonRecords
-    for texts in _Documents(stream, cut.name) if is_document else _lines(stream):
-        positions = [at for at in texts if at > cut.after]
-        for start in range(0, len(positions), cut.size):
-            batch = positions[start : start + cut.size]
-            yield make([texts[at] for at in batch], cut.name, unit, batch)
+    make = (
+        saved_messages
+        if not is_document and is_saved_message(first, options.mapping)
+        else JsonRecords
+    )
+    for texts in _DocumentSplitter(stream, options.name) if is_document else _lines(stream):
+        positions = [at for at in texts if at > options.after]
+        for start in range(0, len(positions), options.size):
+            batch = positions[start : start + options.size]
+            yield make([texts[at] for at in batch], options.name, unit, batch)
 
 
-def _look_ahead(stream: Stream, cut: Cut) -> tuple[bytes, bytes, bool]:
+def _detect_layout(stream: Stream, options: ReadOptions) -> tuple[bytes, bytes, bool]:
     """The bytes taken, the first line, and whether a value may span lines."""
-    named_lines = cut.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+    named_lines = options.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
     head = b""
     while True:
         more = stream.read1(CHUNK) if len(head) < CHUNK else stream.read(len(head))
@@ -75,7 +79,7 @@ def _lines(stream: Stream) -> Iterator[Texts]:
         yield {first: line}
 
 
-class _Documents:
+class _DocumentSplitter:
     """Values one after another, where each item of an outer array counts as one."""
 
     def __init__(self, stream: Stream, name: str) -> None:
@@ -121,7 +125,7 @@ class _Documents:
         if start == len(text):
             return None
         try:
-            _, end = _SKIMMER.raw_decode(text, start)
+            _, end = _SCANNER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             cut_short = error.pos > len(text) - 20 or error.msg.startswith("Unterminated")
             if cut_short and not self._ended:
@@ -141,4 +145,4 @@ class _Documents:
 
 
 # It only has to find where a value ends, so it keeps no objects and converts no integers.
-_SKIMMER = json.JSONDecoder(object_pairs_hook=len, parse_int=len, strict=False)
+_SCANNER = json.JSONDecoder(object_pairs_hook=len, parse_int=len, strict=False)

@@ -88,14 +88,14 @@ def _key_fields(key: bytes | None) -> bytes:
     return key if key and isinstance(decode(key), dict) else b"{}"
 
 
-class Dumped(NamedTuple):
+class SavedMessage(NamedTuple):
     value: bytes | None
     key: bytes | None = None
     headers: Sequence[tuple[str, Any]] = ()
     timestamp: Any = None
 
 
-def is_dump(line: bytes, mapping: Mapping) -> bool:
+def is_saved_message(line: bytes, mapping: Mapping) -> bool:
     """Whether this line is a message, and the mapping does not itself reach into its `value`."""
     record = decode(line)
     if not (isinstance(record, dict) and {"key", "value"} <= record.keys() <= PARTS):
@@ -105,20 +105,20 @@ def is_dump(line: bytes, mapping: Mapping) -> bool:
     return not reaches_in and ("headers" in record or any(str(p[0])[:1] == "$" for p in paths))
 
 
-def dumped_messages(
+def saved_messages(
     lines: Sequence[bytes], source: str, unit: str, positions: Sequence[int]
 ) -> Records:
     return MessageRecords(list(map(_to_message, lines)), source, unit, positions)
 
 
-def _to_message(line: bytes) -> Dumped:
+def _to_message(line: bytes) -> SavedMessage:
     record = decode(line)
     if not (isinstance(record, dict) and "value" in record):
-        return Dumped(line)  # and is rejected for what it is
+        return SavedMessage(line)  # and is rejected for what it is
     headers = record.get("headers")
     pairs = list(headers.items()) if isinstance(headers, dict) else []
     value, key = _to_bytes(record["value"]), _to_bytes(record.get("key"))
-    return Dumped(value, key, pairs, record.get("timestamp"))
+    return SavedMessage(value, key, pairs, record.get("timestamp"))
 
 
 def _to_bytes(part: Any) -> bytes | None:

@@ -8,7 +8,7 @@ TEMPORARY = (".tmp", ".part", ".partial", ".crdownload", ".inprogress", ".crc", 
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def is_stray(name: str) -> bool:
+def is_temporary(name: str) -> bool:
     return name.startswith((".", "_", "~$")) or name.lower().endswith(TEMPORARY)
 
 

@@ -7,7 +7,7 @@ from qtf_stream.claims.records.mapping import Mapping
 MOST_CELLS = 1_000_000  # in a batch, however wide its rows are
 
 
-class Cut(NamedTuple):
+class ReadOptions(NamedTuple):
     """How to cut a file into batches."""
 
     name: str  # for origins and messages

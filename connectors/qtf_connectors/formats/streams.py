@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from qtf_connectors.formats.options import Cut
+from qtf_connectors.formats.options import ReadOptions
 from qtf_stream.claims.errors import InputError, say_once
 from qtf_stream.claims.limits import FREE_UNPACKING, MB, MOST_INFLATION
 
@@ -29,7 +29,7 @@ BOMS = {  # UTF-32's starts with UTF-16's, so it comes first
 WESTERN = {0xDC00 + k: bytes([k]).decode("cp1252", "ignore") or chr(k) for k in range(128, 256)}
 
 
-class _Joined(io.RawIOBase):
+class _ChunkReader(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._rest, self.given = filter(None, chunks), io.BytesIO(), 0
 
@@ -44,8 +44,8 @@ class _Joined(io.RawIOBase):
         return count
 
 
-def joined(chunks: Iterator[bytes]) -> Stream:
-    return io.BufferedReader(_Joined(chunks))
+def from_chunks(chunks: Iterator[bytes]) -> Stream:
+    return io.BufferedReader(_ChunkReader(chunks))
 
 
 def chunks_of(stream: Stream) -> Iterator[bytes]:
@@ -58,7 +58,7 @@ def prepend(head: bytes, stream: Stream) -> Stream:
     if stream.seekable():
         stream.seek(-len(head), io.SEEK_CUR)
         return stream
-    return joined(chain([head], chunks_of(stream)))
+    return from_chunks(chain([head], chunks_of(stream)))
 
 
 @contextmanager
@@ -74,16 +74,16 @@ def seekable(stream: Stream) -> Iterator[Any]:
 
 def gunzip(stream: Stream, name: str) -> Stream:
     def unpack() -> Iterator[bytes]:
-        packed, unpacked = _Joined(chunks_of(stream)), 0
+        packed, unpacked = _ChunkReader(chunks_of(stream)), 0
         source = pa.input_stream(io.BufferedReader(packed), compression="gzip")
         while chunk := source.read(CHUNK):
-            check_inflation(name, packed.given, unpacked := unpacked + len(chunk))
+            check_compression_ratio(name, packed.given, unpacked := unpacked + len(chunk))
             yield chunk
 
-    return joined(unpack())
+    return from_chunks(unpack())
 
 
-def check_inflation(name: str, packed: int, unpacked: int) -> None:
+def check_compression_ratio(name: str, packed: int, unpacked: int) -> None:
     if unpacked > max(FREE_UNPACKING, MOST_INFLATION * packed):
         raise InputError(
             f"{name} unpacks to over {FREE_UNPACKING // MB} MB and over {MOST_INFLATION} times its "
@@ -104,16 +104,16 @@ def unicode_form(head: bytes) -> tuple[bytes, str | None]:
 
 def recoded(stream: Stream, encoding: str) -> Stream:
     """In UTF-8."""
-    return joined(text.encode() for text in codecs.iterdecode(chunks_of(stream), encoding))
+    return from_chunks(text.encode() for text in codecs.iterdecode(chunks_of(stream), encoding))
 
 
-def mended(text: bytes, cut: Cut) -> bytes:
+def mended(text: bytes, options: ReadOptions) -> bytes:
     """Whole lines in UTF-8, where bytes that are not are taken to be from Western Windows."""
     try:
         return text if text.isascii() or text.decode() else b""
     except UnicodeDecodeError:
         say_once(
-            f"{cut.name} is not all UTF-8, and is read as Windows-1252. "
+            f"{options.name} is not all UTF-8, and is read as Windows-1252. "
             "If its names look wrong, pass --encoding."
         )
         return text.decode(errors="surrogateescape").translate(WESTERN).encode()

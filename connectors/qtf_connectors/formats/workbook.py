@@ -12,7 +12,7 @@ import numpy as np
 import openpyxl
 
 from qtf_connectors.formats import header_row
-from qtf_connectors.formats.options import MOST_CELLS, Cut
+from qtf_connectors.formats.options import MOST_CELLS, ReadOptions
 from qtf_stream.claims.cells.arrays import from_objects
 from qtf_stream.claims.errors import InputError, say_once
 from qtf_stream.claims.limits import FREE_UNPACKING, MB
@@ -23,31 +23,33 @@ LAST_ROW = 1 << 20  # of any sheet
 LITERALS = re.compile(r'"[^"]*"|\\.')  # in a number format
 
 
-def read_workbook(file: Any, members: list[ZipInfo], cut: Cut) -> Iterator[Records]:
+def read_workbook(file: Any, members: list[ZipInfo], options: ReadOptions) -> Iterator[Records]:
     held = sum(m.file_size for m in members if not re.search("/(worksheets|media)/", m.filename))
     if held > FREE_UNPACKING:  # all but the sheets is loaded whole
-        raise InputError(f"{cut.name} has over {FREE_UNPACKING // MB} MB of text; save it as CSV")
-    with _guarded(cut):
+        raise InputError(
+            f"{options.name} has over {FREE_UNPACKING // MB} MB of text; save it as CSV"
+        )
+    with _xlsx_errors(options):
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     with closing(book):
-        with _guarded(cut):
-            sheet, header = _choose_sheet(book.worksheets, cut)
+        with _xlsx_errors(options):
+            sheet, header = _choose_sheet(book.worksheets, options)
         if header is None:
             return
         width, rows = len(header.fields), _rows(sheet)
         while True:
-            with _guarded(cut):
-                part = dict(islice(rows, max(min(cut.size, MOST_CELLS // width), 1)))
+            with _xlsx_errors(options):
+                part = dict(islice(rows, max(min(options.size, MOST_CELLS // width), 1)))
             if not part:
                 return
             # A note to the right of the table does not shift its cells, as a stray comma would.
             fitted = [(row + [None] * width)[:width] for row in part.values()]
             cells = [from_objects(column) for column in zip(*fitted, strict=True)]
-            yield from header_row.batches(cells, np.array(list(part)), {}, header, cut)
+            yield from header_row.batches(cells, np.array(list(part)), {}, header, options)
 
 
 @contextmanager
-def _guarded(cut: Cut) -> Iterator[None]:
+def _xlsx_errors(options: ReadOptions) -> Iterator[None]:
     """The library warns of styles that it drops, and has no one error for a damaged file."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -56,20 +58,22 @@ def _guarded(cut: Cut) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(
-            f"{cut.name} cannot be read as xlsx: {str(error)[:200]}. Save it again, or as CSV"
+            f"{options.name} cannot be read as xlsx: {str(error)[:200]}. Save it again, or as CSV"
         ) from error
 
 
-def _choose_sheet(candidates: list[Any], cut: Cut) -> tuple[Any, header_row.Header | None]:
+def _choose_sheet(
+    candidates: list[Any], options: ReadOptions
+) -> tuple[Any, header_row.Header | None]:
     """The one named, or else the first of those that have the most of the fields wanted."""
-    titles, named = [sheet.title for sheet in candidates], cut.mapping.sheet
+    titles, named = [sheet.title for sheet in candidates], options.mapping.sheet
     if named is None:
         candidates = [sheet for sheet in candidates if sheet.sheet_state == "visible"]
-    elif title := find_field([named], titles, cut.name):
+    elif title := find_field([named], titles, options.name):
         candidates = [candidates[titles.index(title)]]
     else:
         raise InputError(
-            f"{cut.name} has no sheet {named!r} (found: {listed(titles)}); fix --sheet"
+            f"{options.name} has no sheet {named!r} (found: {listed(titles)}); fix --sheet"
         )
     found = []
     for sheet in candidates:
@@ -78,16 +82,16 @@ def _choose_sheet(candidates: list[Any], cut: Cut) -> tuple[Any, header_row.Head
         if sample:
             width = max(map(len, sample.values()))
             sample = {n: row + [""] * (width - len(row)) for n, row in sample.items()}
-            found.append((sheet, header_row.find_header(sample, cut.mapping), sample))
+            found.append((sheet, header_row.find_header(sample, options.mapping), sample))
     if not found:
         return None, None
     sheet, header, sample = max(found, key=lambda one: one[1].matches)
     if others := [other.title for other, _, _ in found if other is not sheet]:
         say_once(
-            f"Reading the sheet {sheet.title!r} of {cut.name}, and not {listed(others)}. "
+            f"Reading the sheet {sheet.title!r} of {options.name}, and not {listed(others)}. "
             "--sheet picks another."
         )
-    header_row.mention_title(sample, header, cut)
+    header_row.warn_of_title(sample, header, options)
     return sheet, header
 
 
@@ -97,14 +101,14 @@ def _rows(sheet: Any) -> Generator[tuple[int, list[object]], None, None]:
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if number > LAST_ROW:
             raise ValueError(f"it has over {LAST_ROW:,} rows")
-        row = list(map(_shown, cells))
+        row = list(map(_displayed_value, cells))
         while row and row[-1] is None:
             row.pop()
         if row:
             yield number, row
 
 
-def _shown(cell: Any) -> object:
+def _displayed_value(cell: Any) -> object:
     value = cell.value
     if isinstance(value, str):
         return value.strip() or None

@@ -11,15 +11,15 @@ class Backlog:
 
     def __init__(self) -> None:
         self.partitions: tuple[int, ...] = ()
-        self._goals: dict[int, int] = {}
+        self._targets: dict[int, int] = {}
 
     def measure(self, admin: Any, topic: str, offsets: dict[int, int]) -> None:
         behind = []
         for partition, end in end_offsets(admin, topic, offsets).items():
-            at, goal = offsets[partition], self._goals.pop(partition, None)
+            at, target = offsets[partition], self._targets.pop(partition, None)
             if at < end:
-                reached = goal is not None and at >= goal
-                self._goals[partition] = end if reached or goal is None else goal
+                reached = target is not None and at >= target
+                self._targets[partition] = end if reached or target is None else target
                 behind += [partition] * (not reached)
         self.partitions = tuple(behind)
 

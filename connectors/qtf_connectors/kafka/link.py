@@ -20,7 +20,7 @@ TICK = 0.1  # seconds
 GRACE = 3.0  # seconds for a call to end once a stop is requested
 
 # What waiting and building a new client may cure, besides the errors that say they are retriable.
-PASSING = (
+TRANSIENT_ERRORS = (
     errors.KafkaTimeoutError,
     errors.KafkaConnectionError,
     errors.Cancelled,
@@ -31,7 +31,7 @@ PASSING = (
 log = logging.getLogger("qtf")
 
 
-class _LastComplaint(logging.Handler):
+class _BootstrapErrorLog(logging.Handler):
     """The client reports a refused password or certificate as a time-out, and logs the cause."""
 
     cause = ""
@@ -42,8 +42,8 @@ class _LastComplaint(logging.Handler):
             self.cause = message
 
 
-_complaints = _LastComplaint(logging.WARNING)
-logging.getLogger("kafka").addHandler(_complaints)
+_bootstrap_errors = _BootstrapErrorLog(logging.WARNING)
+logging.getLogger("kafka").addHandler(_bootstrap_errors)
 
 
 class Link:
@@ -55,7 +55,7 @@ class Link:
         self._ever_worked, self._down_since = False, 0.0
         self._call_started = 0.0
 
-    def client(self, kind: Any, **ours: object) -> Any:
+    def client(self, kind: Any, **defaults: object) -> Any:
         """A client with our defaults, and over them the user's settings that apply to it."""
         settings = {
             "bootstrap_servers": self.address.servers.split(","),
@@ -64,7 +64,7 @@ class Link:
             "request_timeout_ms": self.request_ms,
             "reconnect_backoff_max_ms": 1000,
             "metrics_enabled": False,
-            **ours,
+            **defaults,
             **self.settings,
             "group_id": None,  # we assign partitions ourselves, and never rebalance
         }
@@ -99,23 +99,23 @@ class Link:
     def down(self) -> bool:
         return bool(self._down_since)
 
-    def worked(self) -> None:
+    def record_success(self) -> None:
         if self._down_since:
             log.info("Kafka at %s is back.", self.address.servers)
-        self._ever_worked, self._down_since, _complaints.cause = True, 0.0, ""
+        self._ever_worked, self._down_since, _bootstrap_errors.cause = True, 0.0, ""
 
-    def failed(self, error: Exception) -> None:
+    def record_failure(self, error: Exception) -> None:
         """Drop the clients, which may be in any state. Raises unless it is worth trying again."""
         self.close()
         where = f"Kafka at {self.address.servers}"
-        if not (isinstance(error, PASSING) or getattr(error, "retriable", False)):
+        if not (isinstance(error, TRANSIENT_ERRORS) or getattr(error, "retriable", False)):
             raise ConnectionError(f"{where} failed on {self.address.topic}: {error}") from error
-        cause = f"{error}; {_complaints.cause}".removesuffix("; ")
+        cause = f"{error}; {_bootstrap_errors.cause}".removesuffix("; ")
         if not self._down_since:
             self._down_since = self._call_started
             log.warning("%s is unreachable (%s). Retrying.", where, cause)
-        patient = self.context.follow and self._ever_worked
-        if not patient and time.monotonic() - self._down_since > self.context.timeout:
+        retry_for_ever = self.context.follow and self._ever_worked
+        if not retry_for_ever and time.monotonic() - self._down_since > self.context.timeout:
             if "sasl_mechanism" in self.settings:  # the broker often just hangs up on a bad login
                 cause += "; a refused login can look like this"
             raise ConnectionError(

@@ -20,7 +20,7 @@ class BrokerProbe:
 
     def lag(self) -> int | None:
         try:
-            lag = self._link.call(self._ask)
+            lag = self._link.call(self._query_lag)
         except (errors.KafkaError, OSError, StoppedError) as error:
             self.close()
             raise ConnectionError(str(error)) from error
@@ -32,7 +32,7 @@ class BrokerProbe:
         self._admin = None
         self._link.close()
 
-    def _ask(self) -> int | None:
+    def _query_lag(self) -> int | None:
         admin = self._admin = self._admin or self._link.client(KafkaAdminClient)
         if not self._offsets:
             admin.describe_cluster()

@@ -60,13 +60,13 @@ def client_settings(pairs: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"{name!r} is not a setting of kafka-python's clients")
         if RESERVED.fullmatch(key):
             raise InputError(f"{name!r} is set by qtf-stream, and cannot be changed")
-        settings[key] = _typed(key, _fetched(key, value))
+        settings[key] = _convert(key, _resolve_reference(key, value))
         if key.endswith("file") and not Path(settings[key]).is_file():
             raise InputError(f"{key} is {settings[key]}, which is not a file; check the path")
     return settings
 
 
-def _fetched(key: str, value: str) -> str:
+def _resolve_reference(key: str, value: str) -> str:
     kind, _, where = value.partition(":")
     try:
         if kind == "env":
@@ -76,7 +76,7 @@ def _fetched(key: str, value: str) -> str:
         raise InputError(f"the {kind} that {key} names cannot be read; check its name") from None
 
 
-def _typed(key: str, value: str) -> object:
+def _convert(key: str, value: str) -> object:
     default = DEFAULTS[key]
     try:
         if isinstance(default, bool):

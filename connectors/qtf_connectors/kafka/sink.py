@@ -62,9 +62,9 @@ class KafkaSink:
                     ) from error
                 except errors.KafkaError as error:
                     self._producer = None
-                    self._link.failed(error)
+                    self._link.record_failure(error)
                 else:
-                    return self._link.worked()
+                    return self._link.record_success()
         except StoppedError:
             raise ConnectionError(
                 "stopped while Kafka was unreachable; with --state, the next run sends what is owed"

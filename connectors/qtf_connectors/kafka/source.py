@@ -32,10 +32,10 @@ class KafkaSource:
         self._topic_id: str | None = None
         self._offsets: dict[int, int] = {}  # the next to read, by partition
         self._committed: dict[int, int] = {}  # what our state holds,
-        self._mirrored: dict[int, int] = {}  # and what the group does
-        self._span: dict[int, tuple[int, int]] | None = None  # what there was to read at the start
+        self._group_offsets: dict[int, int] = {}  # and what the group does
+        self._ranges: dict[int, tuple[int, int]] | None = None  # the offsets unread at the start
         self._backlog = Backlog()
-        self._survey_due = 0.0
+        self._refresh_due = 0.0
         self._said: set[str] = set()
         link.context.probes.append(BrokerProbe(link, lambda: self._offsets | self._committed))
 
@@ -61,14 +61,14 @@ class KafkaSource:
         finally:
             if self._admin:
                 with suppress(OSError, StoppedError):
-                    self._link.call(self._mirror)
+                    self._link.call(self._commit_to_group)
             self._link.close()
 
     def progress(self) -> float | None:
-        if self._span is None or self._link.context.follow:
+        if self._ranges is None or self._link.context.follow:
             return None
-        left = sum(max(end - self._offsets[p], 0) for p, (_, end) in self._span.items())
-        return 1 - left / sum(end - start for start, end in self._span.values()) if left else 1
+        left = sum(max(end - self._offsets[p], 0) for p, (_, end) in self._ranges.items())
+        return 1 - left / sum(end - start for start, end in self._ranges.values()) if left else 1
 
     def _fetch(self, size: int) -> list[Any]:
         self._backlog.partitions = tuple(self._offsets)  # until the broker says otherwise
@@ -83,20 +83,20 @@ class KafkaSource:
         except errors.KafkaError as error:
             # After an error in unpacking, polling the same consumer would spin for ever.
             self._admin = None
-            self._link.failed(error)
+            self._link.record_failure(error)
             return []
-        self._link.worked()
+        self._link.record_success()
         self._offsets |= offsets
         return messages
 
     def _poll(self, size: int) -> tuple[list[Any], dict[int, int]]:
         if self._admin is None:
             self._admin, self._consumer = self._link.client(KafkaAdminClient), None
-            self._survey_due = 0.0
-        if time.monotonic() >= self._survey_due:
-            self._survey()
-            self._mirror()
-            self._survey_due = time.monotonic() + SURVEY_SECONDS
+            self._refresh_due = 0.0
+        if time.monotonic() >= self._refresh_due:
+            self._refresh_metadata()
+            self._commit_to_group()
+            self._refresh_due = time.monotonic() + SURVEY_SECONDS
         if (consumer := self._consumer) is None:
             time.sleep(POLL_MS / 1000)
             return [], {}
@@ -108,14 +108,14 @@ class KafkaSource:
             offsets = {partition: at for partition, at in found.items() if at is not None}
         if offsets.items() - self._offsets.items():
             # The client fetches by name. Only the topic's id, seen afterwards, says from which.
-            self._survey()
+            self._refresh_metadata()
             if self._consumer is not consumer:
                 return [], {}
         if self._link.context.windowed:
             self._backlog.measure(self._admin, self._topic, self._offsets | offsets)
         return [message for batch in batches.values() for message in batch], offsets
 
-    def _survey(self) -> None:
+    def _refresh_metadata(self) -> None:
         """Check that the topic is still the same one, and take on any new partitions."""
         (topic,) = self._admin.describe_topics([self._topic])
         if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
@@ -128,8 +128,10 @@ class KafkaSource:
             raise errors.for_code(topic["error_code"])()
         topic_id = str(topic.get("topic_id"))
         if recreated := self._topic_id not in (None, topic_id):
-            self._lost(f"{self._topic} is not the topic that was being read: it has been recreated")
-            self._offsets, self._span = {}, None
+            self._report_loss(
+                f"{self._topic} is not the topic that was being read: it has been recreated"
+            )
+            self._offsets, self._ranges = {}, None
         self._topic_id = topic_id
         parts = [TopicPartition(self._topic, p["partition_index"]) for p in topic["partitions"]]
         if recreated or self._consumer is None or set(parts) != self._consumer.assignment():
@@ -152,28 +154,28 @@ class KafkaSource:
             start, end = starts[part], ends[part]
             at = self._offsets.get(part.partition, start)
             if not start <= at <= end:
-                self._lost(
+                self._report_loss(
                     f"{self._topic}, partition {part.partition}, was read up to offset {at:,}, but "
                     f"now runs from {start:,} to {end:,}: messages were deleted, as by retention"
                 )
             self._offsets[part.partition] = at = min(max(at, start), end)
             self._consumer.seek(part, at)
-        if self._span is None:
-            self._span = {p.partition: (self._offsets[p.partition], ends[p]) for p in parts}
+        if self._ranges is None:
+            self._ranges = {p.partition: (self._offsets[p.partition], ends[p]) for p in parts}
 
     def _release(self) -> None:
         if self._consumer:
             self._link.release(self._consumer)
             self._consumer = None
 
-    def _lost(self, what: str) -> None:
+    def _report_loss(self, what: str) -> None:
         if not self._skip_lost:
             raise InputError(f"{what}. To go on without what was lost, pass --skip-lost")
         log.warning("%s. Going on, as --skip-lost says.", what)
 
-    def _mirror(self) -> None:
+    def _commit_to_group(self) -> None:
         committed = self._committed
-        if not self._group or committed == self._mirrored:
+        if not self._group or committed == self._group_offsets:
             return
         offsets = {
             TopicPartition(self._topic, p): OffsetAndMetadata(at) for p, at in committed.items()
@@ -182,7 +184,7 @@ class KafkaSource:
             for outcome in self._admin.alter_group_offsets(self._group, offsets).values():
                 if outcome is not errors.NoError:
                     raise outcome()
-            self._mirrored = committed
+            self._group_offsets = committed
         except errors.KafkaError as error:
             if error.retriable:  # as while the broker creates its topic for offsets
                 return

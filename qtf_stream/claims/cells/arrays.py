@@ -29,7 +29,7 @@ def from_objects(cells: Sequence[object]) -> pa.Array:
     if kinds == {str} or (kinds and kinds <= {int, float}):
         with suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
             return pa.array(cells)
-    spellings = pa.array(map(_spell, cells), BYTES, size=len(cells))
+    spellings = pa.array(map(_to_bytes, cells), BYTES, size=len(cells))
     if not any(issubclass(kind, FRACTIONS) for kind in kinds):
         return spellings
     values = [float(cell) if isinstance(cell, FRACTIONS) else math.nan for cell in cells]
@@ -40,7 +40,7 @@ def _mixed(spellings: pa.Array, values: Floats) -> pa.Array:
     return pa.StructArray.from_arrays([spellings, pa.array(values)], fields=list(MIXED))
 
 
-def _spell(cell: object) -> bytes | None:
+def _to_bytes(cell: object) -> bytes | None:
     if cell is None or isinstance(cell, bytes):
         return cell
     if isinstance(cell, float | np.floating):
@@ -76,11 +76,11 @@ def text(column: pa.Array) -> tuple[pa.LargeStringArray, Mask]:
     if column.type == MIXED:
         column = column.field(0)
     elif pa.types.is_floating(column.type):  # integers with gaps, once pandas has had them
-        column = pa.array([_spell(cell) for cell in column.to_pylist()], BYTES)
+        column = pa.array([_to_bytes(cell) for cell in column.to_pylist()], BYTES)
     try:
         column = column.cast(TEXT)
     except pa.ArrowException:
-        cells = [_spell(cell) or b"" for cell in to_objects(column)]
+        cells = [_to_bytes(cell) or b"" for cell in to_objects(column)]
         names = [cell.decode(errors="replace") for cell in cells]
         bad[:] = [name.encode() != cell for name, cell in zip(names, cells, strict=True)]
         column = pa.array(names, TEXT)

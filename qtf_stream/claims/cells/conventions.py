@@ -13,7 +13,7 @@ UNSHOWN = ""  # no cell shows it, so only what is customary stands: 1.234 and 03
 Choose: TypeAlias = Callable[[], str | None]
 
 
-def agreed(votes: Counter[str]) -> str | None:
+def consensus(votes: Counter[str]) -> str | None:
     """A few commas do not put a column of decimal points in doubt. Any other dissent does."""
     if votes[POINT] > 9 * votes[COMMA]:
         return POINT

@@ -44,7 +44,7 @@ def to_zone(name: str | None) -> tzinfo:
     raise InputError(f"there is no time zone {name!r}; give --timezone like Europe/Oslo or +02:00")
 
 
-def readings(cell: str, zone: tzinfo) -> tuple[datetime | None, datetime | None]:
+def parse_time(cell: str, zone: tzinfo) -> tuple[datetime | None, datetime | None]:
     """The time if the day comes first, and if the month does. An interval is its start.
 
     A time that names no zone is left naive; `zone` only explains an abbreviation.

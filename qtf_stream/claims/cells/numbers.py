@@ -32,7 +32,7 @@ def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
     column, none = plain(column), np.zeros(len(column), bool)
     if is_numeric(column.type):
         return floats(column), none, none
-    cells, typed = _untyped(column)
+    cells, typed = _split_typed(column)
     try:
         values = floats(cells)
     except pa.ArrowInvalid:
@@ -44,22 +44,22 @@ def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
         unread |= like_thousands
     if unread.any():
         values = values.copy()
-        values[unread], doubtful[unread] = _read_spelt(cells.filter(unread), choose)
+        values[unread], doubtful[unread] = _parse_text(cells.filter(unread), choose)
     bad = given & np.isnan(values)
     return values if typed is None else np.where(given, values, typed), bad, doubtful
 
 
-def _read_spelt(cells: pa.LargeStringArray, choose: Choose) -> tuple[Floats, Mask]:
+def _parse_text(cells: pa.LargeStringArray, choose: Choose) -> tuple[Floats, Mask]:
     point, comma = _fits(cells, POINT), _fits(cells, COMMA)
-    torn = point & comma & _has_mark(cells)
-    mark = choose() if torn.any() else POINT
-    doubtful = torn & (mark not in (POINT, COMMA))
+    ambiguous = point & comma & _has_mark(cells)
+    mark = choose() if ambiguous.any() else POINT
+    doubtful = ambiguous & (mark not in (POINT, COMMA))
     if mark == UNSHOWN:
         doubtful &= np.asarray(pc.match_substring(cells, COMMA))
     by_comma = comma & (~point | (mark == COMMA))
     values = np.full(len(cells), np.nan)
     for its_mark, rows in ((COMMA, by_comma), (POINT, point & ~by_comma & ~doubtful)):
-        values[rows] = _reading(cells.filter(rows), its_mark)
+        values[rows] = _parse_with_mark(cells.filter(rows), its_mark)
     return values, doubtful
 
 
@@ -67,13 +67,13 @@ def mark_votes(column: pa.Array) -> Counter[str]:
     """How many cells make sense under only one of the decimal marks."""
     if is_numeric(column.type):
         return Counter()
-    cells, _ = _untyped(plain(column))
+    cells, _ = _split_typed(plain(column))
     cells = pc.utf8_trim_whitespace(cells.filter(_has_mark(cells)))
     point, comma = _fits(cells, POINT), _fits(cells, COMMA)
     return +Counter({POINT: int((point & ~comma).sum()), COMMA: int((comma & ~point).sum())})
 
 
-def _untyped(column: pa.Array) -> tuple[pa.LargeStringArray, Floats | None]:
+def _split_typed(column: pa.Array) -> tuple[pa.LargeStringArray, Floats | None]:
     """The cells that are text, and the values of any that are numbers already."""
     cells, _ = text(column)
     if column.type != MIXED:
@@ -112,7 +112,7 @@ def _fits(cells: pa.Array, mark: str) -> Mask:
     return np.asarray(pc.match_substring_regex(cells, rf"^[-+{MINUS}]?{size}(\p{{Zs}}*%)?$"))
 
 
-def _reading(cells: pa.Array, mark: str) -> Floats:
+def _parse_with_mark(cells: pa.Array, mark: str) -> Floats:
     """The values of cells that fit the mark."""
     cells = pc.replace_substring(pc.replace_substring(cells, OTHER[mark], ""), mark, POINT)
     if pc.any(pc.match_substring_regex(cells, f"[{SPACERS}%{MINUS}]")).as_py():

@@ -66,7 +66,7 @@ def read_times(column: pa.Array, zone: tzinfo, choose: Choose) -> Times:
             if uniform != pa.float64() or not _any_compact(cells):
                 times = read_times(typed, zone, choose)
                 return times._replace(bad=given & (times.micros == NO_TIME))
-    return _read_spelt(cells, zone, choose)
+    return _parse_text(cells, zone, choose)
 
 
 def order_votes(column: pa.Array) -> Counter[str]:
@@ -76,7 +76,7 @@ def order_votes(column: pa.Array) -> Counter[str]:
     cells, _ = arrays.text(column)
     cells = cells.filter(pc.match_substring_regex(cells, YEAR_LAST))
     days = pc.extract_regex(cells, r"(?P<date>\d+[-/.]\d+[-/.]\d+)").field(0).unique()
-    pairs = (dates.readings(day, UTC) for day in days.to_pylist())
+    pairs = (dates.parse_time(day, UTC) for day in days.to_pylist())
     return Counter(DAY_FIRST if a else MONTH_FIRST for a, b in pairs if bool(a) != bool(b))
 
 
@@ -91,14 +91,16 @@ def _any_compact(cells: pa.LargeStringArray) -> bool:
     return bool(pc.any(pc.match_substring_regex(likely, COMPACT)).as_py())
 
 
-def _read_spelt(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Times:
+def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Times:
     distinct = cells.dictionary_encode()
     spellings = pc.replace_substring_regex(distinct.dictionary, COMPACT, r"\1T\2")
     spellings = pc.replace_substring_regex(spellings, r"^(\d{8})T$", r"\1T00")
     micros = _from_epoch(numbers.plain_numbers(spellings))
     naive, doubtful = np.zeros((2, len(micros)), bool)
     for k, cell in enumerate(spellings.to_pylist()):
-        day_first, month_first = dates.readings(cell, zone) if micros[k] == NO_TIME else (None,) * 2
+        day_first, month_first = (
+            dates.parse_time(cell, zone) if micros[k] == NO_TIME else (None,) * 2
+        )
         time = day_first or month_first
         if day_first and month_first and day_first != month_first:
             order = choose()

@@ -99,18 +99,18 @@ class TableRecords(Records):
         table: pa.Table,
         source: str,
         positions: Sequence[int] | Rows,
-        misfits: dict[int, str] | None = None,
+        overlong: dict[int, str] | None = None,
     ) -> None:
-        """`misfits` has the text, by position, of rows that did not fit the columns."""
+        """`overlong` has the text, by position, of rows that did not fit the columns."""
         super().__init__(source, "row", positions)
-        self._table, self._misfits = table, misfits or {}
-        if misfits:
+        self._table, self._overlong = table, overlong or {}
+        if overlong:
             fault = f"not the header's {table.num_columns} cells; quote cells that hold a delimiter"
-            rows = np.flatnonzero(np.isin(positions, list(misfits)))
+            rows = np.flatnonzero(np.isin(positions, list(overlong)))
             self.faults = dict.fromkeys(rows.tolist(), fault)
 
     def __getitem__(self, rows: slice) -> "TableRecords":
-        return TableRecords(self._table[rows], self.source, self.positions[rows], self._misfits)
+        return TableRecords(self._table[rows], self.source, self.positions[rows], self._overlong)
 
     @property
     def fields(self) -> list[str]:
@@ -123,7 +123,7 @@ class TableRecords(Records):
         cells = [_cells(column, rows) for column in self._table.columns]
         fields, shared = [*self.constants, *self.fields], list(self.constants.values())
         return [
-            self._misfits.get(self.positions[row]) or dump_record(fields, shared + record)
+            self._overlong.get(self.positions[row]) or dump_record(fields, shared + record)
             for row, *record in zip(rows, *cells, strict=True)
         ]
 

@@ -11,27 +11,27 @@ import msgspec
 from qtf_stream.claims import limits
 from qtf_stream.claims.records.paths import (
     LENGTH,
-    Each,
     Path,
+    Wildcard,
     fold,
     leading_keys,
-    spell_key,
-    starred,
+    match_wildcard,
+    quote_key,
 )
 
 SAMPLE = 20  # items of an array, and levels, that an outline looks at
 
 
 @dataclass(frozen=True, eq=False)
-class Gap:
+class Missing:
     """What stands where a path leads nowhere."""
 
     fault: str | None = None  # if that is the record's fault
 
 
-ABSENT, EMPTY = Gap(), Gap()  # no such key; an array with no items
-INVALID = Gap("not valid JSON; each record must be one JSON object")
-INVALID_CELL = Gap("a path leads into text that is not valid JSON")
+ABSENT, EMPTY = Missing(), Missing()  # no such key; an array with no items
+INVALID = Missing("not valid JSON; each record must be one JSON object")
+INVALID_CELL = Missing("a path leads into text that is not valid JSON")
 
 
 def decode_all(texts: Sequence[bytes]) -> list[Any]:
@@ -43,9 +43,9 @@ def decode_all(texts: Sequence[bytes]) -> list[Any]:
 
 
 def decode(text: bytes) -> Any:
-    """The document, or a `Gap`."""
+    """The document, or a `Missing`."""
     if len(text) > limits.LONGEST_RECORD:
-        return Gap(limits.TOO_LONG)
+        return Missing(limits.TOO_LONG)
     try:
         try:
             document = msgspec.json.decode(text)
@@ -54,9 +54,9 @@ def decode(text: bytes) -> Any:
     except ValueError:
         return INVALID
     except RecursionError:
-        return Gap(limits.TOO_DEEP)
+        return Missing(limits.TOO_DEEP)
     if len(text) > 2 * limits.DEEPEST and text.count(b"{") + text.count(b"[") > limits.DEEPEST:
-        return Gap(limits.TOO_DEEP) if _is_too_deep(document) else document
+        return Missing(limits.TOO_DEEP) if _is_too_deep(document) else document
     return document
 
 
@@ -68,7 +68,7 @@ def _is_too_deep(document: Any) -> bool:
     return bool(level)
 
 
-def opened(cell: Any) -> Any:
+def parse_embedded(cell: Any) -> Any:
     """The object or array that a text holds, or else the cell as it is."""
     text = cell.encode(errors="surrogatepass") if isinstance(cell, str) else cell
     if not (isinstance(text, bytes) and text.lstrip()[:1] in (b"{", b"[")):
@@ -78,7 +78,7 @@ def opened(cell: Any) -> Any:
 
 
 def follow_all(cells: list[Any], path: Path) -> list[Any]:
-    """What a path with no `Each` leads to, in each cell."""
+    """What a path with no `Wildcard` leads to, in each cell."""
     if all(isinstance(step, str) for step in path):
         try:
             found = cells
@@ -91,7 +91,7 @@ def follow_all(cells: list[Any], path: Path) -> list[Any]:
 
 
 def follow(cell: Any, path: Path) -> Any:
-    if not path or isinstance(cell := opened(cell), Gap):
+    if not path or isinstance(cell := parse_embedded(cell), Missing):
         return cell
     step = path[0]
     if isinstance(cell, list):
@@ -115,22 +115,22 @@ def follow(cell: Any, path: Path) -> Any:
 
 def items(cell: Any) -> list[Any]:
     """An array's items. One value stands for an array of it, as feeds drop the brackets."""
-    cell = cell if type(cell) is list else opened(cell)
+    cell = cell if type(cell) is list else parse_embedded(cell)
     if isinstance(cell, list):
         return cell or [EMPTY]
     return [EMPTY if cell is None else cell]
 
 
-def members(cell: Any, path: Path, each: Each) -> dict[str, Any]:
+def members(cell: Any, path: Path, each: Wildcard) -> dict[str, Any]:
     """What lies under the keys that match a pattern, by what its `*` stands for."""
     for length in range(len(path), -1, -1):
         if len(keys := leading_keys(path[length:])) < len(path) - length:
             break
         pattern, parent = ".".join([*keys, each.pattern or "*"]), follow(cell, path[:length])
-        if isinstance(parent := opened(parent), Gap) and parent is not ABSENT:
+        if isinstance(parent := parse_embedded(parent), Missing) and parent is not ABSENT:
             return {"": parent}
         if isinstance(parent, dict):
-            labels = ((starred(pattern, str(key)), inner) for key, inner in parent.items())
+            labels = ((match_wildcard(pattern, str(key)), inner) for key, inner in parent.items())
             if found := {label: inner for label, inner in labels if label is not None}:
                 return found
     return {"": ABSENT}
@@ -142,10 +142,10 @@ def outline(documents: Iterable[Any]) -> list[str]:
 
 
 def _leaves(cell: Any, path: str, depth: int) -> Iterator[str]:
-    cell = opened(cell)
+    cell = parse_embedded(cell)
     if depth and cell and isinstance(cell, dict):
         for key, inner in cell.items():
-            step = f"{path}.{spell_key(str(key))}" if path else str(key)
+            step = f"{path}.{quote_key(str(key))}" if path else str(key)
             yield from _leaves(inner, step, depth - 1)
     elif depth and cell and isinstance(cell, list):
         for inner in cell[:SAMPLE]:

@@ -15,14 +15,14 @@ CELL_SHOWN = 200  # characters
 BATCH_ALLOWANCE = 8  # a batch may expand to this many times what one record may
 
 
-class Spread(NamedTuple):
+class LazyColumn(NamedTuple):
     """A column whose cells are shared between rows, and not yet copied to them."""
 
     cells: pa.Array
     rows: Rows  # the cell of each row
 
-    def take(self, rows: Rows) -> "Spread":
-        return Spread(self.cells, self.rows[rows])
+    def take(self, rows: Rows) -> "LazyColumn":
+        return LazyColumn(self.cells, self.rows[rows])
 
     def column(self) -> pa.Array:
         return self.cells.take(self.rows)
@@ -35,7 +35,7 @@ class Expanded(Records):
         self,
         records: Records,
         owners: Rows,
-        fields: dict[str, Spread],
+        fields: dict[str, LazyColumn],
         *,
         faults: dict[int, str] | None = None,
         refused: dict[int, str] | None = None,
@@ -46,14 +46,14 @@ class Expanded(Records):
 
         `faults` go by row. `refused` goes by record, and adds to the records' own faults.
         """
-        heavy = too_large(_weights(records, owners, fields), limits.MOST_TEXT)
-        whole = dict.fromkeys(np.flatnonzero(heavy).tolist(), limits.TOO_MANY)
+        oversized = too_large(_text_sizes(records, owners, fields), limits.MOST_TEXT)
+        whole = dict.fromkeys(np.flatnonzero(oversized).tolist(), limits.TOO_MANY)
         whole |= (refused or {}) | records.faults
         # A record that is refused, or is a tombstone, keeps only its first row.
         single = np.isin(owners, [*whole, *records.tombstones])
         self._kept = np.flatnonzero(~single | (np.diff(owners, prepend=-1) > 0))
         self._records, self._owners, self._places = records, owners[self._kept], places
-        self._fields = {name: spread.take(self._kept) for name, spread in fields.items()}
+        self._fields = {name: lazy.take(self._kept) for name, lazy in fields.items()}
 
         super().__init__(records.source, records.unit, np.asarray(records.positions)[self._owners])
         for row, fault in (faults or {}).items():
@@ -75,7 +75,7 @@ class Expanded(Records):
     def raw(self, rows: Rows) -> list[str]:
         """A record is given whole once; its other rows give only their own fields."""
         owners, firsts = np.unique(self._owners[rows], return_index=True)
-        cells = [_clipped(spread.take(rows).column()) for spread in self._fields.values()]
+        cells = [_clipped(lazy.take(rows).column()) for lazy in self._fields.values()]
         texts = [dump_record(self.fields, row) for _, *row in zip(rows, *cells, strict=True)]
         for first, text in zip(firsts, self._records.raw(owners), strict=True):
             texts[first] = text
@@ -105,13 +105,13 @@ def too_large(sizes: np.ndarray, limit: int) -> Mask:
     return over
 
 
-def _weights(records: Records, owners: Rows, fields: dict[str, Spread]) -> np.ndarray:
+def _text_sizes(records: Records, owners: Rows, fields: dict[str, LazyColumn]) -> np.ndarray:
     """The bytes of text in each record's rows."""
-    weights = np.zeros(len(owners))
+    sizes = np.zeros(len(owners))
     for cells, rows in fields.values():
         if not (arrays.is_numeric(cells.type) or pa.types.is_temporal(cells.type)):
-            weights += arrays.lengths(arrays.text(cells)[0])[rows]
-    return np.bincount(owners, weights, len(records))
+            sizes += arrays.lengths(arrays.text(cells)[0])[rows]
+    return np.bincount(owners, sizes, len(records))
 
 
 def _clipped(column: pa.Array) -> list[object]:

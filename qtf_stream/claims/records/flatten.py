@@ -8,43 +8,43 @@ import numpy as np
 
 from qtf_stream.claims import limits
 from qtf_stream.claims.records.base import Rows
-from qtf_stream.claims.records.documents import Gap, follow_all, items, members
+from qtf_stream.claims.records.documents import Missing, follow_all, items, members
 from qtf_stream.claims.records.expanded import too_large
-from qtf_stream.claims.records.paths import Each, Path, expands
+from qtf_stream.claims.records.paths import Path, Wildcard, expands
 
-UNPAIRED = Gap("its paths expand arrays that are side by side, and whose items do not pair up")
+UNPAIRED = Missing("its paths expand arrays that are side by side, and whose items do not pair up")
 
-Fan: TypeAlias = tuple[Path, Each]  # the way to something that is expanded
+Expansion: TypeAlias = tuple[Path, Wildcard]  # the way to something that is expanded
 
 
-class Found(NamedTuple):
+class PathValues(NamedTuple):
     cells: list[Any]  # values, or gaps
     rows: Rows  # the cell of each row
 
 
-class Unfolded(NamedTuple):
+class Flattened(NamedTuple):
     owners: Rows  # the document of each row
-    found: dict[Path, Found]
+    found: dict[Path, PathValues]
     refused: set[int]  # the documents that expand too far
 
 
-def unfold(documents: list[Any], paths: list[Path]) -> Unfolded:
+def flatten(documents: list[Any], paths: list[Path]) -> Flattened:
     """It goes down a level of arrays at a time. Outer values carry down to the inner rows."""
     cells, owners = documents, np.arange(len(documents))
-    rests, found, refused = {path: path for path in paths}, dict[Path, Found](), set[int]()
+    rests, found, refused = {path: path for path in paths}, dict[Path, PathValues](), set[int]()
     while True:
-        fans: dict[Fan, dict[Path, Path]] = defaultdict(dict)
+        expansions: dict[Expansion, dict[Path, Path]] = defaultdict(dict)
         for path, rest in rests.items():
             if expands(rest):
-                at, each = next((k, s) for k, s in enumerate(rest) if isinstance(s, Each))
-                fans[rest[:at], each][path] = rest[at + 1 :]
+                at, each = next((k, s) for k, s in enumerate(rest) if isinstance(s, Wildcard))
+                expansions[rest[:at], each][path] = rest[at + 1 :]
             else:
-                found[path] = Found(follow_all(cells, rest), np.arange(len(cells)))
-        if not fans:
-            return Unfolded(owners, found, refused)
+                found[path] = PathValues(follow_all(cells, rest), np.arange(len(cells)))
+        if not expansions:
+            return Flattened(owners, found, refused)
 
-        groups = [_spread(cells, fan, len(fans) > 1) for fan in fans]
-        inner = groups[0] if len(fans) == 1 else list(map(_pair_up, *groups))
+        groups = [_items_of(cells, expansion, len(expansions) > 1) for expansion in expansions]
+        inner = groups[0] if len(expansions) == 1 else list(map(_pair_up, *groups))
         sizes = np.fromiter(map(len, inner), np.int64, len(inner))
         over = too_large(np.bincount(owners, sizes, len(documents)), limits.MOST_ROWS)
         refused.update(np.flatnonzero(over).tolist())
@@ -53,18 +53,18 @@ def unfold(documents: list[Any], paths: list[Path]) -> Unfolded:
 
         parents = np.repeat(np.arange(len(cells)), sizes)
         cells, owners = list(chain.from_iterable(inner)), owners[parents]
-        found = {path: Found(one.cells, one.rows[parents]) for path, one in found.items()}
+        found = {path: PathValues(one.cells, one.rows[parents]) for path, one in found.items()}
         # Paired items travel on as one array, in which each path looks at its own.
         rests = {
-            path: (k, *rest) if len(fans) > 1 else rest
-            for k, group in enumerate(fans.values())
+            path: (k, *rest) if len(expansions) > 1 else rest
+            for k, group in enumerate(expansions.values())
             for path, rest in group.items()
         }
 
 
-def _spread(cells: list[Any], fan: Fan, labelled: bool) -> list[Any]:
+def _items_of(cells: list[Any], expansion: Expansion, labelled: bool) -> list[Any]:
     """Each cell's items: as a list or, if they have to be paired, by place or by name."""
-    path, each = fan
+    path, each = expansion
     if each.pattern:
         named = [members(cell, path, each) for cell in cells]
         return named if labelled else [list(one.values()) for one in named]

@@ -9,8 +9,8 @@ import pyarrow as pa
 from qtf_stream.claims import limits
 from qtf_stream.claims.cells.arrays import from_objects
 from qtf_stream.claims.records.base import Records, Rows, dump_record, readable
-from qtf_stream.claims.records.documents import Gap, decode_all
-from qtf_stream.claims.records.mapping import spellings
+from qtf_stream.claims.records.documents import Missing, decode_all
+from qtf_stream.claims.records.mapping import matching_fields
 
 START_SHOWN = 1000  # bytes of a record that is too long to keep
 
@@ -30,7 +30,7 @@ class JsonRecords(Records):
         self._texts: Sequence[bytes | None] = texts
         self._objects: list[dict[str, Any]] = decode_all(texts)
         if set(map(type, self._objects)) != {dict}:
-            self._sort_out()
+            self._split_arrays()
 
     @cached_property
     def fields(self) -> list[str]:
@@ -48,7 +48,7 @@ class JsonRecords(Records):
 
     def lookup(self, names: Sequence[str]) -> pa.Array | None:
         """Each record may spell a field its own way, and must not decide for the others."""
-        fields = [field for name in names for field in spellings(name, self.fields)]
+        fields = [field for name in names for field in matching_fields(name, self.fields)]
         if len(fields) < 2:
             return self.column(fields[0]) if fields else super().lookup(names)
         records = self.documents(fields)
@@ -60,18 +60,18 @@ class JsonRecords(Records):
             return dump_record(list(record), list(record.values()))
         return readable(text[:START_SHOWN] + b"..." if len(text) > limits.LONGEST_RECORD else text)
 
-    def _sort_out(self) -> None:
+    def _split_arrays(self) -> None:
         rows: list[tuple[int, bytes | None, dict[str, Any]]] = []
         document: Any
         for at, text, document in zip(self.positions, self._texts, self._objects, strict=True):
             if isinstance(document, list) and len(document) > limits.MOST_ROWS:
-                document = Gap(limits.TOO_MANY)
+                document = Missing(limits.TOO_MANY)
             if isinstance(document, dict):
                 rows.append((at, text, document))
             elif isinstance(document, list) and set(map(type, document)) == {dict}:
                 rows += ((at, None, item) for item in document)
             else:
-                fault = document.fault if isinstance(document, Gap) else None
+                fault = document.fault if isinstance(document, Missing) else None
                 self.faults[len(rows)] = fault or "not a JSON object, or an array of them"
                 rows.append((at, text, {}))
         self.positions = [at for at, _, _ in rows]

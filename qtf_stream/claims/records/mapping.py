@@ -101,7 +101,7 @@ class Mapping:
         return [name for _, names in self.used() for name in names]
 
 
-def spellings(name: str, fields: Sequence[str]) -> list[str]:
+def matching_fields(name: str, fields: Sequence[str]) -> list[str]:
     """The fields that are this name apart from case and padding, exact ones first."""
     folded = fold(name)
     found = [field for field in fields if fold(field) == folded]
@@ -111,7 +111,7 @@ def spellings(name: str, fields: Sequence[str]) -> list[str]:
 def find_field(names: Sequence[str], fields: Sequence[str], source: str) -> str | None:
     """The one field that best matches one of these names."""
     for name in names:
-        found = spellings(name, fields)
+        found = matching_fields(name, fields)
         if len(found) > 1 and (found[0] == name) == (found[1] == name):
             raise InputError(f"{source} has {len(found)} columns called {name!r}; rename one")
         if found:
@@ -120,8 +120,8 @@ def find_field(names: Sequence[str], fields: Sequence[str], source: str) -> str 
 
 
 def listed(fields: Sequence[str]) -> str:
-    cut = (field[:LONGEST_FIELD_SHOWN] for field in fields[:MOST_FIELDS_SHOWN])
-    shown = [field if field.isprintable() else repr(field) for field in cut]
+    clipped = (field[:LONGEST_FIELD_SHOWN] for field in fields[:MOST_FIELDS_SHOWN])
+    shown = [field if field.isprintable() else repr(field) for field in clipped]
     return ", ".join(shown + ["..."] * (len(fields) > MOST_FIELDS_SHOWN)) or "none"
 
 

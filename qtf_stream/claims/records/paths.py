@@ -15,13 +15,13 @@ LENGTH = "$length"
 
 
 @dataclass(frozen=True)
-class Each:
+class Wildcard:
     """Every item of an array or, given a pattern with one `*`, every key that matches it."""
 
     pattern: str | None = None
 
 
-Step: TypeAlias = str | int | Each
+Step: TypeAlias = str | int | Wildcard
 Path: TypeAlias = tuple[Step, ...]
 
 _QUOTED = r'"(?P<{}>(?:[^"\\]|\\.)*)"'
@@ -45,7 +45,7 @@ def parse(spelling: str) -> tuple[Path, ...]:
             raise InputError(f"a path has over {DEEPEST} steps; no record may be that deep")
         if (at := token.end()) == len(spelling):
             # A record that is an array is taken apart as it is read, so its [] may be left out.
-            return tuple(tuple(p[1:] if p[0] == Each() and p[1:] else p) for p in paths)
+            return tuple(tuple(p[1:] if p[0] == Wildcard() and p[1:] else p) for p in paths)
         joiner = spelling[at] if spelling[at] in ".|" else ""
         at += len(joiner)
         if joiner == "|":
@@ -57,8 +57,8 @@ def _step(token: re.Match[str]) -> Step:
     if parts["quoted"] is not None:
         return re.sub(r"\\(.)", r"\1", parts["quoted"], flags=re.S)
     if bare := parts.get("bare"):
-        return Each(bare) if bare.count("*") == 1 else bare
-    return int(parts["index"]) if parts.get("index") else Each()
+        return Wildcard(bare) if bare.count("*") == 1 else bare
+    return int(parts["index"]) if parts.get("index") else Wildcard()
 
 
 @lru_cache(1024)
@@ -70,10 +70,10 @@ def paths_of(name: str) -> tuple[Path, ...]:
 
 
 def expands(path: Path) -> bool:
-    return any(isinstance(step, Each) for step in path)
+    return any(isinstance(step, Wildcard) for step in path)
 
 
-def spell_key(key: str) -> str:
+def quote_key(key: str) -> str:
     """A key as a path must have it. Dots need no quotes, as keys are joined to find a match."""
     if re.search(r'["\[\]|*]|^\.|\.\.|\.$|^$', key):
         return '"' + re.sub(r'(["\\])', r"\\\1", key) + '"'
@@ -90,7 +90,7 @@ def leading_keys(path: Path) -> list[str]:
     return [str(key) for key in takewhile(lambda step: isinstance(step, str), path)]
 
 
-def starred(pattern: str, key: str) -> str | None:
+def match_wildcard(pattern: str, key: str) -> str | None:
     """What the pattern's `*` stands for in this key, if the key matches."""
     start, _, end = fold(pattern).partition("*")
     rest = fold(key).removeprefix(start)
@@ -105,7 +105,7 @@ def starts_at(name: str, field: str) -> bool:
         if any(fold(".".join(keys[: n + 1])) == fold(field) for n in range(len(keys))):
             return True
         step = path[len(keys)] if len(keys) < len(path) else None
-        pattern = step.pattern if isinstance(step, Each) else None
-        if pattern and starred(".".join([*keys, pattern]), field) is not None:
+        pattern = step.pattern if isinstance(step, Wildcard) else None
+        if pattern and match_wildcard(".".join([*keys, pattern]), field) is not None:
             return True
     return fold(name) == fold(field)

@@ -11,10 +11,10 @@ from qtf_stream.claims.batch import TEXT
 from qtf_stream.claims.cells import arrays
 from qtf_stream.claims.cells.arrays import Mask
 from qtf_stream.claims.records.base import Records
-from qtf_stream.claims.records.documents import EMPTY, Gap
-from qtf_stream.claims.records.expanded import Expanded, Spread
-from qtf_stream.claims.records.flatten import Found, unfold
-from qtf_stream.claims.records.mapping import Condition, Mapping, spellings
+from qtf_stream.claims.records.documents import EMPTY, Missing
+from qtf_stream.claims.records.expanded import Expanded, LazyColumn
+from qtf_stream.claims.records.flatten import PathValues, flatten
+from qtf_stream.claims.records.mapping import Condition, Mapping, matching_fields
 from qtf_stream.claims.records.paths import Path, expands, paths_of, starts_at
 from qtf_stream.claims.records.wide import melt
 
@@ -24,7 +24,7 @@ CONDITIONS = ("where", "retract-when")
 def shape(records: Records, mapping: Mapping) -> tuple[Records, Mapping]:
     """The rows, and the mapping that reads them. Flat records are their own rows."""
     nested = [name for name in dict.fromkeys(mapping.fields()) if is_nested(name, records)]
-    rows = _follow(records, mapping, nested) if nested else records
+    rows = _resolve_paths(records, mapping, nested) if nested else records
     return melt(records, rows, mapping) if mapping.wide else (rows, mapping)
 
 
@@ -32,7 +32,7 @@ def is_nested(name: str, records: Records) -> bool:
     """A column that has the very name is never taken for a path."""
     if paths_of(name) == ((name,),):
         return False
-    literal = spellings(name, records.names)
+    literal = matching_fields(name, records.names)
     if not literal or records.has_schema:
         return not literal
     return any(starts_at(name, field) for field in records.names if field not in literal)
@@ -50,36 +50,36 @@ def holds(condition: Condition, column: pa.Array) -> Mask:
     return np.asarray(np.asarray(pc.equal(cells, value)) == condition.equal)
 
 
-def _follow(records: Records, mapping: Mapping, nested: list[str]) -> Records:
+def _resolve_paths(records: Records, mapping: Mapping, nested: list[str]) -> Records:
     described = {name for flag, names in mapping.used() if flag not in CONDITIONS for name in names}
-    formers = {
-        name: former
+    before_paths = {
+        name: before
         for name in (described.intersection(nested) if mapping.retract_when else ())
-        if (former := _former(paths_of(name)[0]))
+        if (before := _before_path(paths_of(name)[0]))
     }
-    paths = [*(path for name in nested for path in paths_of(name)), *formers.values()]
+    paths = [*(path for name in nested for path in paths_of(name)), *before_paths.values()]
     roots = [field for field in records.names if any(starts_at(name, field) for name in nested)]
-    owners, found, refused = unfold(records.documents(roots), paths)
+    owners, found, refused = flatten(records.documents(roots), paths)
 
     faults: dict[int, str] = {}
-    fields: dict[str, Spread] = {}
+    fields: dict[str, LazyColumn] = {}
     for name in nested:
         is_name = name in (mapping.task, mapping.worker)
-        options = [_to_spread(found[path], is_name, faults) for path in paths_of(name)]
+        options = [_to_column(found[path], is_name, faults) for path in paths_of(name)]
         for option in filter(None, options):
-            fields[name] = _fill(fields[name], option) if name in fields else option
+            fields[name] = _coalesce(fields[name], option) if name in fields else option
     for _, names in mapping.used():
         if names[0] not in nested and (column := records.lookup(names)) is not None:
-            fields[names[0]] = Spread(arrays.plain(column), owners)
+            fields[names[0]] = LazyColumn(arrays.plain(column), owners)
 
     deleted = np.zeros(len(owners), bool)
-    for condition in mapping.retract_when if formers else ():
+    for condition in mapping.retract_when if before_paths else ():
         if condition.field in fields:
             deleted |= holds(condition, fields[condition.field].column())
-    for name, path in formers.items() if deleted.any() else ():
-        if earlier := _to_spread(found[path], name in (mapping.task, mapping.worker), {}):
-            blank = Spread(pa.nulls(1, TEXT), np.zeros(len(owners), np.int64))
-            fields[name] = _fill(fields.get(name, blank), earlier, deleted)
+    for name, path in before_paths.items() if deleted.any() else ():
+        if earlier := _to_column(found[path], name in (mapping.task, mapping.worker), {}):
+            blank = LazyColumn(pa.nulls(1, TEXT), np.zeros(len(owners), np.int64))
+            fields[name] = _coalesce(fields.get(name, blank), earlier, deleted)
 
     vacant = None
     if mapping.value in nested and not mapping.wide:
@@ -89,7 +89,7 @@ def _follow(records: Records, mapping: Mapping, nested: list[str]) -> Records:
     return Expanded(records, owners, fields, faults=faults, refused=too_many, vacant=vacant)
 
 
-def _former(path: Path) -> Path | None:
+def _before_path(path: Path) -> Path | None:
     """A change log's delete has no `after`. What it knows of the row is under `before`."""
     if "after" not in path or expands(path):
         return None
@@ -97,24 +97,24 @@ def _former(path: Path) -> Path | None:
     return (*path[:at], "before", *path[at + 1 :])
 
 
-def _to_spread(found: Found, is_name: bool, faults: dict[int, str]) -> Spread | None:
+def _to_column(found: PathValues, is_name: bool, faults: dict[int, str]) -> LazyColumn | None:
     """None if the path led nowhere in every record."""
     cells: list[Any] = found.cells
     kinds = set(map(type, cells))
-    if Gap in kinds:
-        faulty = np.array([isinstance(cell, Gap) and bool(cell.fault) for cell in cells])
+    if Missing in kinds:
+        faulty = np.array([isinstance(cell, Missing) and bool(cell.fault) for cell in cells])
         for row in np.flatnonzero(faulty[found.rows]).tolist():
             faults.setdefault(row, cells[found.rows[row]].fault)
-        if kinds == {Gap}:
+        if kinds == {Missing}:
             return None
-        cells = [None if isinstance(cell, Gap) else cell for cell in cells]
+        cells = [None if isinstance(cell, Missing) else cell for cell in cells]
     if is_name and dict in kinds:  # some exports give a user's id, and others the whole user
         cells = [cell.get("id", cell) if isinstance(cell, dict) else cell for cell in cells]
-    return Spread(arrays.from_objects(cells), found.rows)
+    return LazyColumn(arrays.from_objects(cells), found.rows)
 
 
-def _fill(first: Spread, second: Spread, where: Mask | bool = True) -> Spread:
+def _coalesce(first: LazyColumn, second: LazyColumn, where: Mask | bool = True) -> LazyColumn:
     """The first column, with its blanks filled from the second."""
     blank = arrays.is_blank(first.cells)[first.rows] & where
     rows = np.where(blank, second.rows + len(first.cells), first.rows)
-    return Spread(arrays.stack([first.cells, second.cells]), rows)
+    return LazyColumn(arrays.stack([first.cells, second.cells]), rows)

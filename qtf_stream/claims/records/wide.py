@@ -10,9 +10,9 @@ from qtf_stream.claims.batch import TEXT
 from qtf_stream.claims.cells import arrays
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.records.base import Records, Rows
-from qtf_stream.claims.records.expanded import Expanded, Spread
+from qtf_stream.claims.records.expanded import Expanded, LazyColumn
 from qtf_stream.claims.records.mapping import Mapping, listed, missing_field
-from qtf_stream.claims.records.paths import fold, starred, starts_at
+from qtf_stream.claims.records.paths import fold, match_wildcard, starts_at
 
 HEADING, CELL = "$column", "$cell"
 UNNAMED = "$unnamed "  # and its number: what a sheet's column with no heading is called
@@ -36,16 +36,18 @@ def melt(records: Records, rows: Records, mapping: Mapping) -> tuple[Records, Ma
         owners.append(filled)
         which.append(np.full(len(filled), k))
     # These have no cells, and must still be heard of.
-    troubled = np.array([*rows.faults, *rows.tombstones], np.int64)
-    cells.append(pa.nulls(len(troubled), cells[0].type if cells else TEXT))
-    owner = np.concatenate([*owners, troubled])
+    unparsed = np.array([*rows.faults, *rows.tombstones], np.int64)
+    cells.append(pa.nulls(len(unparsed), cells[0].type if cells else TEXT))
+    owner = np.concatenate([*owners, unparsed])
     order = np.argsort(owner, kind="stable")
     owner = owner[order]
-    column_number = np.concatenate([*which, np.full(len(troubled), len(headings))])[order]
+    column_number = np.concatenate([*which, np.full(len(unparsed), len(headings))])[order]
 
-    fields = {name: Spread(arrays.plain(c), owner) for name, c in found.items() if c is not None}
-    fields[HEADING] = Spread(arrays.from_objects([*headings, None]), column_number)
-    fields[CELL] = Spread(arrays.stack(cells), order)
+    fields = {
+        name: LazyColumn(arrays.plain(c), owner) for name, c in found.items() if c is not None
+    }
+    fields[HEADING] = LazyColumn(arrays.from_objects([*headings, None]), column_number)
+    fields[CELL] = LazyColumn(arrays.stack(cells), order)
     unnamed = [k for k, heading in enumerate(headings) if heading.startswith(UNNAMED)]
     orphans = np.flatnonzero(np.isin(column_number, unnamed)).tolist()
 
@@ -98,6 +100,8 @@ def _is_taken(field: str, names: list[str]) -> bool:
 
 def _matches(patterns: str, field: str) -> bool:
     return any(
-        starred(pattern, field) is not None if "*" in pattern else fold(pattern) == fold(field)
+        match_wildcard(pattern, field) is not None
+        if "*" in pattern
+        else fold(pattern) == fold(field)
         for pattern in patterns.split("|")
     )

@@ -12,7 +12,7 @@ from qtf_connectors.formats.streams import CHUNK, unicode_form
 NOT_LINES = (PARQUET, GZIP, ZIP, b"[{")  # the last is a JSON array, which may be one long line
 
 
-class Prefix(io.RawIOBase):
+class BoundedFile(io.RawIOBase):
     """Reads as a file that ends at `length`."""
 
     def __init__(self, path: Path, length: int) -> None:
@@ -32,7 +32,7 @@ class Prefix(io.RawIOBase):
             checksum = crc32c(self._bytes(start, min(CHUNK, length - start)), checksum)
         return checksum
 
-    def whole_lines(self) -> int:
+    def last_line_end(self) -> int:
         """The length up to the last line end."""
         if not self._has_lines:
             return self.length
