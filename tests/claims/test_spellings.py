@@ -4,13 +4,14 @@ from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from qtf_connectors.files.source import FileSource
-from qtf_stream import InputError
+from qtf_stream import InputError, fit
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.cells import columns
 from qtf_stream.claims.cells.dates import to_zone
@@ -232,3 +233,42 @@ STYLES = ["%Y-%m-%dT%H:%M:%S%z", "%a, %d %b %Y %H:%M:%S %z", "%d/%m/%Y %I:%M:%S 
 def test_any_time_is_read_back_in_any_style(epoch, quarters, style):
     time = datetime.fromtimestamp(epoch, timezone(timedelta(minutes=15 * quarters)))
     assert columns.times(pa.array([time.strftime(style), "31/01/2024"]))[0][0] == epoch * 10**6
+
+
+def test_a_column_of_epoch_times_may_hold_a_compact_date():
+    micros, bad = columns.times(pa.array([1715677210.5, None, 20240514, 20240231, 20240514.5]))
+    expected = [1715677210.5e6, NO_TIME, seconds(2024, 5, 14) * 1e6, NO_TIME, 20240514.5e6]
+    assert (micros.tolist(), bad.tolist()) == (expected, [False, False, False, True, False])
+
+
+SAVERS = {
+    "csv": lambda rows, path: rows.to_csv(path),
+    "jsonl": lambda rows, path: rows.to_json(path, orient="records", lines=True),
+    "parquet": lambda rows, path: rows.to_parquet(path),
+    "xlsx": lambda rows, path: rows.to_excel(path),
+}
+NUMERIC_TIMES = {
+    20240514: seconds(2024, 5, 13, 22),
+    20240514090010: seconds(2024, 5, 14, 7, 0, 10),
+    20241399: 20241399,
+    1715677210: 1715677210,
+    1715677210000: 1715677210,
+    1715677210000000: 1715677210,
+}
+
+
+@pytest.mark.parametrize("kind", [int, float])
+@pytest.mark.parametrize("ending", SAVERS)
+def test_a_number_is_the_same_time_in_every_format(tmp_path, ending, kind):
+    rows = pd.DataFrame({"task": "t", "worker": "w", "value": 1, "time": map(kind, NUMERIC_TIMES)})
+    SAVERS[ending](rows, tmp_path / f"a.{ending}")
+    for size in (1, 1000):
+        assert read(tmp_path, size=size, timezone="+02:00").times == list(NUMERIC_TIMES.values())
+
+
+@pytest.mark.parametrize("time", [20240514, 20240514.0, Decimal("20240514.00"), 20240514000000])
+def test_a_compact_date_in_a_data_frame(time):
+    rows = pd.DataFrame({"task": ["t"], "worker": "w", "value": 1.0, "time": time})
+    for claims in (rows, pa.table(rows)):
+        starts = fit(claims, window="1h").truths.window_start
+        assert starts.tolist() == [datetime(2024, 5, 14, tzinfo=UTC)]

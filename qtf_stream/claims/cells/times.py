@@ -25,7 +25,7 @@ EARLIEST = (datetime.min - NAIVE_EPOCH) // MICROSECOND
 LATEST = (datetime.max - NAIVE_EPOCH) // MICROSECOND
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 # As epoch times, 20240514 would be in 1970 and 20240514090010 in 2611.
-COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))(\d{6})?$"
+COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))(\d{6})?(?:\.0*)?$"
 YEAR_LAST = r"^\D*\d\d?[-/.]\d\d?[-/.]\d"
 DOTTED = re.compile(r"\D*\d+\.")
 
@@ -43,7 +43,10 @@ class Times(NamedTuple):
 
 
 def read_times(column: pa.Array, zone: tzinfo, choose: Choose) -> Times:
-    """A time with no zone is in `zone`. A number is an epoch time, whose size shows its unit."""
+    """Read a column as times. A time that names no zone is in `zone`.
+
+    A number is an epoch time, whose size shows its unit, unless it is a compact date.
+    """
     column = arrays.plain(column)
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"), safe=False)
@@ -55,7 +58,8 @@ def read_times(column: pa.Array, zone: tzinfo, choose: Choose) -> Times:
         return times if column.type.tz else _localise(times, valid, zone)
     if arrays.is_numeric(column.type):
         ticks = arrays.floats(column)
-        return Times.of(_from_epoch(ticks), ~np.isnan(ticks))
+        if not _may_be_compact(ticks).any():
+            return Times.of(_from_epoch(ticks), ~np.isnan(ticks))
     cells = pc.utf8_trim_whitespace(arrays.text(column)[0])
     given = ~arrays.is_empty(cells)
     filled = pc.if_else(given, cells, None)
@@ -63,7 +67,7 @@ def read_times(column: pa.Array, zone: tzinfo, choose: Choose) -> Times:
         with suppress(pa.ArrowInvalid):
             filled.drop_null()[:1].cast(uniform)  # failing on every cell is slow
             typed = filled.cast(uniform)
-            if uniform != pa.float64() or not _any_compact(cells):
+            if uniform != pa.float64() or not _may_be_compact(arrays.floats(typed)).any():
                 times = read_times(typed, zone, choose)
                 return times._replace(bad=given & (times.micros == NO_TIME))
     return _parse_text(cells, zone, choose)
@@ -86,9 +90,9 @@ def are_day_numbers(micros: Micros) -> bool:
     return bool(len(given) and given.min() >= 36_526e6 and given.max() < 54_789e6)
 
 
-def _any_compact(cells: pa.LargeStringArray) -> bool:
-    likely = cells.filter(np.isin(arrays.lengths(cells), (8, 14)))
-    return bool(pc.any(pc.match_substring_regex(likely, COMPACT)).as_py())
+def _may_be_compact(ticks: NDArray[np.float64]) -> Mask:
+    """Find the numbers of the size of a compact date, which is cheaper than matching COMPACT."""
+    return ((ticks > 19e6) & (ticks < 21e6)) | ((ticks > 19e12) & (ticks < 21e12))
 
 
 def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Times:
