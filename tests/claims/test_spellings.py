@@ -51,8 +51,14 @@ def test_a_number(cell):
 @pytest.mark.parametrize(
     ("cells", "flags", "values"),
     [
-        (["1,234", "1.234", "2,5"], {}, [1.234, 1234, 2.5]),
-        (["1,234", "1.234", "2.5"], {}, [1234, 1.234, 2.5]),
+        (["1,234", "1.234", "2,5", "3,5"], {}, [1.234, 1234, 2.5, 3.5]),
+        (["1,234", "1.234", "2.5", "3.5"], {}, [1234, 1.234, 2.5, 3.5]),
+        (["1.234", "2.345,5"], {}, [1234, 2345.5]),
+        (["21,100", "21,5"], {}, [21.1, 21.5]),
+        ([*["21.100"] * 50, "21.5"], {}, [*[21.1] * 50, 21.5]),
+        ([*["1,234"] * 50, "1,234.5"], {}, [*[1234] * 50, 1234.5]),
+        ([*["1,234"] * 200, *["0,123"] * 10], {}, [*[1.234] * 200, *[0.123] * 10]),
+        (["21.100", "21,5"], {"decimal": "."}, [21.1, 21.5]),
         (["1,234", "1,000,000"], {}, [1234, 1e6]),
         (["1.234", "2,5", *["2.5"] * 10], {}, [1.234, *[2.5] * 11]),
         (["1,234", "7"], {"decimal": ","}, [1.234, 7]),
@@ -65,7 +71,15 @@ def test_the_column_or_the_flag_settles_a_number(tmp_path, cells, flags, values,
 
 @pytest.mark.parametrize(
     ("cells", "delimiter"),
-    [(["1,234", "7"], ","), (["1.234", "7"], ";"), (["1.234", "2,5", "2.5"], ",")],
+    [
+        (["1,234", "7"], ","),
+        (["1.234", "7"], ";"),
+        (["1.234", "2,5", "2.5"], ","),
+        (["21.100", "21,5"], ","),
+        (["21.100", "21,5"], "\t"),
+        (["21,100", "21.5"], ","),
+        (["21,100", "21.5"], ";"),
+    ],
 )
 def test_a_number_in_doubt_is_refused_with_its_flag(tmp_path, cells, delimiter):
     file = table(tmp_path, cells, delimiter=delimiter)
@@ -76,9 +90,41 @@ def test_a_number_in_doubt_is_refused_with_its_flag(tmp_path, cells, delimiter):
     assert len(read(file, missing=(cells[0],)).claims) < len(cells)
 
 
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize(
+    ("cell", "strays", "delimiter"),
+    [
+        ("21.100", ["21,5"] * 12, ","),
+        ("21.100", ["21,5"], ";"),
+        ("21.100", ["21.5"], ";"),
+        ("21.100", ["1.234,5"], ","),
+        ("1,234", ["2,5"], ","),
+        ("21,100", ["21.5"] * 2, ","),
+    ],
+)
+def test_stray_cells_do_not_settle_a_column(tmp_path, cell, strays, delimiter, size):
+    file = table(tmp_path, [*strays, *[cell] * 30], delimiter=delimiter)
+    with pytest.raises(InputError, match=f"row {len(strays) + 2}.*'{cell}'.*--decimal"):
+        read(file, size=size)
+
+
+def test_semicolons_back_up_a_decimal_comma(tmp_path):
+    assert read(table(tmp_path, ["1.204", "987,5"], delimiter=";")).values == [1204, 987.5]
+    file = table(tmp_path, [*["21,100"] * 30, "21,5"], delimiter=";")
+    assert read(file).values == [*[21.1] * 30, 21.5]
+
+
+def test_one_comma_does_not_rescale_known_answers(tmp_path):
+    file = str(write(tmp_path / "a.csv", 'task,truth\na,21.100\nb,"21,5"\n'))
+    with pytest.raises(InputError, match=r"row 2.*'21.100'.*--decimal"):
+        read_answers(file)
+    assert read_answers(file, flags={"decimal": "."}) == {"a": 21.1, "b": 21.5}
+
+
 def test_a_typed_number_is_never_in_doubt(tmp_path):
-    records = [{"task": "t", "worker": "w", "value": value} for value in (1.234, "1.234", "2,5")]
-    assert read(write(tmp_path / "a.jsonl", records)).values == [1.234, 1234, 2.5]
+    values = (1.234, "1.234", "2,5", "3,5")
+    records = [{"task": "t", "worker": "w", "value": value} for value in values]
+    assert read(write(tmp_path / "a.jsonl", records)).values == [1.234, 1234, 2.5, 3.5]
     for cells in (pa.array([Decimal("1.234")]), columns.from_objects([Decimal("1.234"), "x"])):
         assert read_numbers(cells, lambda: ",")[0][0] == 1.234
 
@@ -86,16 +132,27 @@ def test_a_typed_number_is_never_in_doubt(tmp_path):
 def test_the_evidence_may_be_far_ahead_or_already_committed(tmp_path):
     filler = 25_000
     times = ["25/04/2024", *[""] * filler, "03/04/2024"]
-    file = table(tmp_path, ["1.234", *["1"] * filler, "2,5"], times)
+    file = table(tmp_path, ["1.234", *["1"] * filler, "2.345,5"], times)
     assert read(file, size=10_000).values[0] == 1234
     first = next(FileSource([str(file)], RunContext()).deliveries(filler, {}))
     assert read(file, positions=first.positions).times == [None, seconds(2024, 4, 3)]
 
 
 def test_a_pipe_that_contradicts_what_was_assumed_is_refused(tmp_path):
-    text = table(tmp_path, ["1.234", "2,5"]).read_bytes()
+    text = table(tmp_path, ["1.234", "2.345,5"]).read_bytes()
     assert "t,w,1234," in qtf_command("claims", "-", "--repeats", "all", stdin=text).stdout
     assert "--decimal" in qtf_command("claims", "-", "--batch-size", 1, stdin=text, code=2).stderr
+    text = table(tmp_path, [1, 2], ["03.04.2024", "04.25.2024"]).read_bytes()
+    refused = qtf_command("claims", "-", "--batch-size", 1, stdin=text, code=2)
+    assert "--date-order" in refused.stderr
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize("cells", [["21.100", "21,5"], ["21,5", "21.100"], ["21.5", "21,100"]])
+def test_one_cell_does_not_rescale_a_pipe(tmp_path, cells, size):
+    text = table(tmp_path, cells).read_bytes()
+    refused = qtf_command("claims", "-", "--batch-size", size, stdin=text, code=2)
+    assert "--decimal" in refused.stderr and "21100" not in refused.stdout
 
 
 @pytest.mark.parametrize(
@@ -162,6 +219,18 @@ def test_a_date_in_doubt_is_refused_with_its_flag(tmp_path, others):
         read(table(tmp_path, [1] * len(times), times))
 
 
+@pytest.mark.parametrize(("cell", "stray"), [("03/04", "13/04"), ("03.04", "04.13")])
+def test_a_stray_date_does_not_settle_a_column(tmp_path, cell, stray):
+    times = [f"{day}{day[2]}2024" for day in [*[cell] * 30, stray]]
+    with pytest.raises(InputError, match=r"row 2.*--date-order"):
+        read(table(tmp_path, [1] * len(times), times))
+
+
+def test_the_thirteenth_settles_the_days_before_it(tmp_path):
+    found = read(table(tmp_path, [1] * 13, [f"{day}/04/2024" for day in range(1, 14)]))
+    assert found.times == [seconds(2024, 4, day) for day in range(1, 14)]
+
+
 def test_an_hour_that_the_clocks_skip_or_repeat_is_rejected(tmp_path):
     times = ["2024-03-31 02:30", "2024-10-27 02:30", "2024-10-27 02:30 CET"]
     found = read(table(tmp_path, [1, 2, 3], times), timezone="Europe/Oslo")
@@ -212,7 +281,7 @@ def test_any_text_is_a_number_or_is_bad_whatever_is_beside_it(cells):
 def test_any_number_is_read_back_in_any_style(digits, places, style):
     number = Decimal(digits).scaleb(-places)
     cell = f"{number:,f}".translate(str.maketrans(",.", style))
-    assert columns.numbers(pa.array([cell, f"0{style[1]}5"]))[0][0] == float(number)
+    assert columns.numbers(pa.array([cell, *[f"0{style[1]}5"] * 2]))[0][0] == float(number)
 
 
 PIECES = ["2024", "0001", "9999", "12", "31", "0", "-", "/", ".", ":", " ", "T", "Z", "+", "May"]

@@ -7,19 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import TEXT
-from qtf_stream.claims.cells.arrays import (
-    MIXED,
-    Floats,
-    Mask,
-    floats,
-    is_empty,
-    is_numeric,
-    lengths,
-    offsets,
-    plain,
-    text,
+from qtf_stream.claims.cells import arrays
+from qtf_stream.claims.cells.arrays import Floats, Mask, floats
+from qtf_stream.claims.cells.conventions import (
+    COMMA,
+    DOTTED,
+    GROUPED,
+    POINT,
+    UNDOTTED,
+    UNSHOWN,
+    Choose,
 )
-from qtf_stream.claims.cells.conventions import COMMA, POINT, UNSHOWN, Choose
 
 PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 SPACERS = r"\p{Zs}'\x{2019}"  # between thousands, whatever the decimal mark
@@ -29,8 +27,8 @@ OTHER = {POINT: COMMA, COMMA: POINT}
 
 def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
     """The values, with NaN for none; the bad cells; and which of those have two meanings."""
-    column, none = plain(column), np.zeros(len(column), bool)
-    if is_numeric(column.type):
+    column, none = arrays.plain(column), np.zeros(len(column), bool)
+    if arrays.is_numeric(column.type):
         return floats(column), none, none
     cells, typed = _split_typed(column)
     try:
@@ -38,7 +36,7 @@ def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
     except pa.ArrowInvalid:
         cells = pc.utf8_trim_whitespace(cells)
         values = plain_numbers(cells)
-    given, doubtful = ~is_empty(cells), none.copy()
+    given, doubtful = ~arrays.is_empty(cells), none.copy()
     unread = given & np.isnan(values)
     if (like_thousands := _has_three_decimals(cells)).any() and choose() not in (POINT, UNSHOWN):
         unread |= like_thousands
@@ -64,19 +62,25 @@ def _parse_text(cells: pa.LargeStringArray, choose: Choose) -> tuple[Floats, Mas
 
 
 def mark_votes(column: pa.Array) -> Counter[str]:
-    """How many cells make sense under only one of the decimal marks."""
-    if is_numeric(column.type):
+    """Count the cells that fit only one decimal mark, and the ambiguous ones that fit both."""
+    if arrays.is_numeric(column.type):
         return Counter()
-    cells, _ = _split_typed(plain(column))
+    cells, _ = _split_typed(arrays.plain(column))
     cells = pc.utf8_trim_whitespace(cells.filter(_has_mark(cells)))
-    point, comma = _fits(cells, POINT), _fits(cells, COMMA)
-    return +Counter({POINT: int((point & ~comma).sum()), COMMA: int((comma & ~point).sum())})
+    fits = {mark: _fits(cells, mark) for mark in OTHER}
+    found = {}
+    for mark, ambiguous in ((POINT, DOTTED), (COMMA, UNDOTTED)):
+        has_mark = np.asarray(pc.match_substring(cells, mark))
+        found[ambiguous] = has_mark & fits[POINT] & fits[COMMA]
+        found[mark] = fits[mark] & ~fits[OTHER[mark]]
+        found[GROUPED[OTHER[mark]]] = has_mark & fits[OTHER[mark]] & ~fits[mark]
+    return +Counter({key: int(rows.sum()) for key, rows in found.items()})
 
 
 def _split_typed(column: pa.Array) -> tuple[pa.LargeStringArray, Floats | None]:
     """The cells that are text, and the values of any that are numbers already."""
-    cells, _ = text(column)
-    if column.type != MIXED:
+    cells, _ = arrays.text(column)
+    if column.type != arrays.MIXED:
         return cells, None
     typed = floats(column.field(1))
     return pc.if_else(np.isnan(typed), cells, pa.scalar("", TEXT)), typed
@@ -88,10 +92,10 @@ def _has_mark(cells: pa.LargeStringArray) -> Mask:
 
 def _has_three_decimals(cells: pa.LargeStringArray) -> Mask:
     """By their bytes, as a pattern would cost more than reading the numbers does."""
-    found = lengths(cells) > 4
+    found = arrays.lengths(cells) > 4
     if found.any():
         data = np.frombuffer(cells.buffers()[2], np.uint8)
-        at = offsets(cells)[1:][found] - 4
+        at = arrays.offsets(cells)[1:][found] - 4
         digits = [data[at + k] - np.uint8(ord("0")) < 10 for k in (-1, 1, 2, 3)]
         found[found] = (data[at] == ord(POINT)) & np.all(digits, axis=0)
     return found

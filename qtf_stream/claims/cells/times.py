@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from qtf_stream.claims.batch import NO_TIME, TIME
-from qtf_stream.claims.cells import arrays, dates, numbers
+from qtf_stream.claims.cells import arrays, conventions, dates, numbers
 from qtf_stream.claims.cells.arrays import Mask
 from qtf_stream.claims.cells.conventions import DAY_FIRST, MONTH_FIRST, UNSHOWN, Choose
 
@@ -27,7 +27,7 @@ MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 # As epoch times, 20240514 would be in 1970 and 20240514090010 in 2611.
 COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))(\d{6})?(?:\.0*)?$"
 YEAR_LAST = r"^\D*\d\d?[-/.]\d\d?[-/.]\d"
-DOTTED = re.compile(r"\D*\d+\.")
+DOTTED_DATE = re.compile(r"\D*\d+\.")
 
 
 class Times(NamedTuple):
@@ -74,14 +74,20 @@ def read_times(column: pa.Array, zone: tzinfo, choose: Choose) -> Times:
 
 
 def order_votes(column: pa.Array) -> Counter[str]:
-    """How many cells can only have the day first, and how many only the month."""
+    """Count the cells that fit only one order of day and month, and the ambiguous ones."""
     if arrays.is_numeric(column.type) or pa.types.is_temporal(column.type):
         return Counter()
     cells, _ = arrays.text(column)
     cells = cells.filter(pc.match_substring_regex(cells, YEAR_LAST))
-    days = pc.extract_regex(cells, r"(?P<date>\d+[-/.]\d+[-/.]\d+)").field(0).unique()
-    pairs = (dates.parse_time(day, UTC) for day in days.to_pylist())
-    return Counter(DAY_FIRST if a else MONTH_FIRST for a, b in pairs if bool(a) != bool(b))
+    days = pc.extract_regex(cells, r"(?P<date>\d+[-/.]\d+[-/.]\d+)").field(0)
+    votes = Counter[str]()
+    for day, count in (found.values() for found in days.value_counts().to_pylist()):
+        day_first, month_first = dates.parse_time(day, UTC)
+        if bool(day_first) != bool(month_first):
+            votes[DAY_FIRST if day_first else MONTH_FIRST] += count
+        elif day_first != month_first:
+            votes[conventions.DOTTED if "." in day else conventions.UNDOTTED] += count
+    return votes
 
 
 def are_day_numbers(micros: Micros) -> bool:
@@ -108,7 +114,7 @@ def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Tim
         time = day_first or month_first
         if day_first and month_first and day_first != month_first:
             order = choose()
-            if order == UNSHOWN and DOTTED.match(cell):
+            if order == UNSHOWN and DOTTED_DATE.match(cell):
                 order = DAY_FIRST
             time = {DAY_FIRST: day_first, MONTH_FIRST: month_first}.get(order or "")
             doubtful[k] = time is None

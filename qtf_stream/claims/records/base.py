@@ -26,7 +26,7 @@ class Scope:
     reread: Callable[[], Iterator["Records"]] | None = None  # all of it, however far it was read
     neighbours: Callable[[], Iterable["Records"]] = tuple  # the start of each file read with it
     votes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    assumed_points: bool = False
+    applied: dict[str, str] = field(default_factory=dict)  # the convention in use, by role
 
 
 class Records(ABC):
