@@ -135,7 +135,8 @@ def read_claims(flags: Flags) -> pa.Table:
 def read_answers(path: str, window: int = 0, flags: Flags | None = None) -> Answers:
     """A file of tasks and truths, in any format that claims may have."""
     mapping = for_answers(flags or {}, timed=bool(window))
-    deliveries = FileSource([path], RunContext(), (), mapping).deliveries(BATCH_SIZE, {})
+    source = FileSource([path], RunContext(), (), mapping, may_be_utf8=True)
+    deliveries = source.deliveries(BATCH_SIZE, {})
     answers = to_answers((tidied(d.records, mapping) for d in deliveries if d.records), window)
     if not answers:
         raise InputError(f"{path} has no answers; give it rows with a task and a truth")

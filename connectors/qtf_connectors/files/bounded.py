@@ -20,7 +20,7 @@ class BoundedFile(io.RawIOBase):
         self._file = path.open("rb", buffering=0)
         head = self._bytes(0, 4)
         self._has_lines = not head.startswith(NOT_LINES)
-        self._line_ends = [end.encode(unicode_form(head)[1] or "ascii") for end in "\r\n"]
+        self._line_ends = [end.encode(unicode_form(head)[1]) for end in "\r\n"]
 
     @property
     def share(self) -> float:

@@ -4,7 +4,7 @@ import glob
 from collections.abc import Sequence
 from pathlib import Path
 
-from qtf_connectors.formats.names import SUFFIXES, is_temporary
+from qtf_connectors.formats.names import SUFFIXES, has_suffix, is_temporary
 from qtf_stream.claims.errors import InputError
 
 OUTPUTS = {"rejects.jsonl", "summary.json", "updates"} | {
@@ -54,7 +54,7 @@ class Listing:
                 continue
             if path.is_dir():
                 found += self._in_folder(path)
-            elif path.name.lower().removesuffix(".gz").endswith(SUFFIXES):
+            elif has_suffix(path.name, SUFFIXES):
                 found.append(path)
             else:
                 self.skipped.append(path)

@@ -41,7 +41,10 @@ class FileSource:
         context: RunContext,
         excluded: Sequence[Path] = (),
         mapping: Mapping | None = None,
+        may_be_utf8: bool = False,
     ) -> None:
+        """`may_be_utf8` lets even a file given by name differ from the mapping's encoding."""
+        self._named = set() if may_be_utf8 else {Path(place).expanduser() for place in places}
         self._places, self._context, self._excluded = places, context, excluded
         self._mapping = mapping or Mapping()
         listing = Listing(places, excluded, may_be_empty=context.follow)
@@ -90,7 +93,7 @@ class FileSource:
             if key not in self._ledger and (moved := self._entry_before_move(path, stamp)):
                 yield Delivery(None, self._update_entry(key, **moved))
             entry = self._ledger.get(key, NEW_ENTRY)
-            options = ReadOptions(name, size, entry["row"], self._mapping)
+            options = self._options(path, size, entry["row"])
             if not path.is_file():  # a pipe has nothing to keep a ledger of
                 with path.open("rb") as pipe:
                     yield from (Delivery(batch, {}) for batch in read_records(pipe, options))
@@ -149,8 +152,10 @@ class FileSource:
     def _first_records(self) -> Iterator[Records]:
         for path in filter(Path.is_file, self._files):
             with suppress(InputError, OSError):  # which is reported when the file's turn comes
-                options = ReadOptions(_display(path), 1, 0, self._mapping)
-                yield from islice(_records(path, path.stat().st_size, options), 1)
+                yield from islice(_records(path, path.stat().st_size, self._options(path, 1)), 1)
+
+    def _options(self, path: Path, size: int, after: int = 0) -> ReadOptions:
+        return ReadOptions(_display(path), size, after, self._mapping, path not in self._named)
 
     def _entry_before_move(self, path: Path, stamp: list[int]) -> dict[str, Any] | None:
         """The entry of a file that has gone, if this is that file moved."""

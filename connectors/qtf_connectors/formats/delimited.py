@@ -15,7 +15,7 @@ import pyarrow.csv as arrow_csv
 
 from qtf_connectors.formats import header_row
 from qtf_connectors.formats.options import MOST_CELLS, ReadOptions
-from qtf_connectors.formats.streams import CHUNK, Stream, mended
+from qtf_connectors.formats.streams import CHUNK, Stream, prepend
 from qtf_stream.claims import limits
 from qtf_stream.claims.batch import TEXT
 from qtf_stream.claims.errors import InputError
@@ -35,9 +35,13 @@ class Block(NamedTuple):
     rest: bytes = b""  # what follows them
 
 
-def read_delimited(stream: Stream, head: bytes, options: ReadOptions) -> Iterator[Records]:
-    """`head` is how the stream begins. Rows are numbered as a spreadsheet would number them."""
+def read_delimited(stream: Stream, options: ReadOptions) -> Iterator[Records]:
+    """Read UTF-8 text a block at a time. Rows are numbered as a spreadsheet would number them."""
+    head = stream.read(CHUNK)
+    if not head.strip() and len(head) < CHUNK:
+        return
     delimiter, header = _detect_layout(head, options)
+    stream = prepend(head, stream)
     width, done = len(header.fields), 0
     pending = partial_line = b""
     while True:
@@ -46,12 +50,12 @@ def read_delimited(stream: Stream, head: bytes, options: ReadOptions) -> Iterato
         text = partial_line + more if more else partial_line + b"\n" * bool(partial_line)
         # A last carriage return may be half of a line end.
         end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1 if more else None)) + 1
-        pending, partial_line = pending + mended(text[:end], options), text[end:]
+        pending, partial_line = pending + text[:end], text[end:]
         if pending.isspace():  # a flood of blank lines only has to be counted
             done += pending.count(b"\n") + pending.count(b"\r") - pending.count(b"\r\n")
             pending = b""
         while pending:
-            block = _parse(pending, delimiter, width) or _parse_ragged(pending, delimiter, width)
+            block = _parse(pending, delimiter, width)
             if not (count := len(block.cells[0])):
                 break
             cells = [pc.utf8_trim_whitespace(column) for column in block.cells]
@@ -71,8 +75,13 @@ def read_delimited(stream: Stream, head: bytes, options: ReadOptions) -> Iterato
             return
 
 
-def _parse(text: bytes, delimiter: str, width: int) -> Block | None:
-    """At Arrow's speed, if all the rows are whole and of the header's width."""
+def _parse(text: bytes, delimiter: str, width: int) -> Block:
+    """Parse the whole rows of a text. Arrow is ten times as fast, but only Python reads any CSV."""
+    return _parse_with_arrow(text, delimiter, width) or _parse_with_python(text, delimiter, width)
+
+
+def _parse_with_arrow(text: bytes, delimiter: str, width: int) -> Block | None:
+    """Return None unless all the rows are whole and of the header's width."""
     if b" " in text and b'"' in text and re.search(f'[{delimiter}] +"[^"]'.encode(), text):
         return None  # Arrow would keep quotes that come after a space
     if width > NARROW and (text.count(b"\n") + 1) * width > 2 * len(text) + MOST_CELLS:
@@ -96,7 +105,7 @@ def _parse(text: bytes, delimiter: str, width: int) -> Block | None:
     return Block(table[:-1].columns, {})
 
 
-def _parse_ragged(text: bytes, delimiter: str, width: int) -> Block:
+def _parse_with_python(text: bytes, delimiter: str, width: int) -> Block:
     lines = io.StringIO(text.decode(), newline="").readlines()
     reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
     rows, overlong, used = list[list[str]](), {}, 0
@@ -113,12 +122,8 @@ def _parse_ragged(text: bytes, delimiter: str, width: int) -> Block:
 
 def _detect_layout(head: bytes, options: ReadOptions) -> tuple[str, header_row.Header]:
     """The delimiter that gives the best header or, failing that, the most even rows."""
-    if head[:1000].count(0) > len(head[:1000]) // 10:
-        raise InputError(
-            f"{options.name} is not Parquet, CSV, JSON or xlsx; save it as one of them"
-        )
     whole = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 if len(head) >= CHUNK else len(head)
-    text = mended(head[:whole], options).decode()
+    text = head[:whole].decode()
     readings = []
     for delimiter in [one for one in DELIMITERS if one in text] or ",":
         reader = csv.reader(io.StringIO(text, ""), delimiter=delimiter, skipinitialspace=True)

@@ -1,5 +1,6 @@
 """Recognising a stream of bytes, and handing it to the reader of its format."""
 
+import codecs
 import re
 import zipfile
 import zlib
@@ -12,16 +13,22 @@ import pyarrow as pa
 from qtf_connectors.formats import streams
 from qtf_connectors.formats.delimited import read_delimited
 from qtf_connectors.formats.json_text import read_json
-from qtf_connectors.formats.names import SUFFIXES, is_temporary, partition_of
+from qtf_connectors.formats.names import (
+    JSON_SUFFIXES,
+    SUFFIXES,
+    has_suffix,
+    is_temporary,
+    partition_of,
+)
 from qtf_connectors.formats.options import ReadOptions
 from qtf_connectors.formats.parquet import read_parquet
 from qtf_connectors.formats.streams import CHUNK, Stream, prepend
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.errors import InputError, say_once
 from qtf_stream.claims.records.base import Records, Scope
 from qtf_stream.claims.records.mapping import listed
 
 PARQUET, GZIP, ZIP, OLD_EXCEL = b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-JSON_START = re.compile(rb"\s*(\{|\[\s*([{\[\]]|$))")
+JSON_START = re.compile(r"\s*(\{|\[\s*([{\[\]]|$))", re.ASCII)
 
 
 def read_records(
@@ -59,27 +66,46 @@ def _read(stream: Stream, options: ReadOptions, packed: bool) -> Iterator[Record
     elif head == OLD_EXCEL:
         raise InputError(f"{options.name} is an xls file, or has a password; save it as plain xlsx")
     else:
-        mark, encoding = streams.unicode_form(head)
-        stream.read(len(mark))
-        if encoding not in (None, "utf-8"):
-            stream = streams.recoded(stream, str(encoding))
-        yield from _read_text(stream, options, None if encoding else options.mapping.encoding)
+        yield from _read_text(stream, options, *streams.unicode_form(head))
 
 
-def _read_text(stream: Stream, options: ReadOptions, encoding: str | None) -> Iterator[Records]:
-    head = b""
-    while not head.strip() and len(head) < CHUNK and (more := stream.read1(CHUNK)):
+def _read_text(stream: Stream, options: ReadOptions, mark: bytes, form: str) -> Iterator[Records]:
+    """Read CSV or JSON, given the byte-order mark and the form of Unicode that it starts with."""
+    stream.read(len(mark))
+    flag = options.mapping.encoding and codecs.lookup(options.mapping.encoding).name
+    if flag and (mark or (form != "utf-8" and not flag.endswith(("-le", "-be")))):
+        flag = None  # text with a byte-order mark, or with zeros in it, is in no code page
+    head, start = b"", ""
+    while not start.strip() and len(head) < CHUNK and (more := stream.read1(CHUNK)):
         head += more
-    named_json = options.name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
-    if not (is_json := named_json or bool(JSON_START.match(head))):
+        start = head.decode(flag or form, "ignore")
+    is_json = has_suffix(options.name, JSON_SUFFIXES) or bool(JSON_START.match(start))
+    if not is_json or (flag and options.may_be_utf8):
         head += stream.read(CHUNK)
-    stream = prepend(head, stream)
-    if encoding and not streams.is_utf8(head):
-        yield from _read_text(streams.recoded(stream, encoding), options, None)
-    elif is_json:
-        yield from read_json(stream, options)
-    elif head.strip() or len(head) >= CHUNK:
-        yield from read_delimited(stream, head, options)
+    start = head[:1000].decode(flag or form, "replace")
+    if not is_json and start.count("\0") > len(start) // 10:
+        raise InputError(
+            f"{options.name} is not Parquet, CSV, JSON or xlsx; save it as one of them"
+        )
+    if flag and not flag.startswith("utf") and streams.is_utf8(head):
+        flag = _resolve_conflict(flag, options)
+    encoding, errors = flag or form, "strict"
+    if encoding == "utf-8" and is_json:
+        errors = "surrogateescape"  # bad bytes pass through, and cost only their own record
+    elif encoding == "utf-8" and not flag:
+        errors = streams.windows_1252_handler(options.name)
+    text = streams.to_utf8(prepend(head, stream), encoding, errors)
+    yield from (read_json if is_json else read_delimited)(text, options)
+
+
+def _resolve_conflict(flag: str, options: ReadOptions) -> str | None:
+    """Return the encoding to use, or None for UTF-8, when the text does not look as `flag` says."""
+    seen = f"{options.name} looks like UTF-8"
+    if options.may_be_utf8:
+        say_once(f"{seen}, and is read as that. Only a claims file given by name must be {flag}.")
+        return None
+    say_once(f"{seen}, but is read as {flag}. If its names look wrong, drop --encoding.")
+    return flag
 
 
 def _read_zip(file: Any, options: ReadOptions, packed: bool) -> Iterator[Records]:

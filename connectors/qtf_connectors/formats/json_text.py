@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from qtf_connectors.formats.messages import is_saved_message, saved_messages
+from qtf_connectors.formats.names import JSON_LINES_SUFFIXES, has_suffix
 from qtf_connectors.formats.options import ReadOptions
 from qtf_connectors.formats.streams import CHUNK, Stream, prepend
 from qtf_stream.claims import limits
@@ -39,7 +40,7 @@ def read_json(stream: Stream, options: ReadOptions) -> Iterator[Records]:
 
 def _detect_layout(stream: Stream, options: ReadOptions) -> tuple[bytes, bytes, bool]:
     """The bytes taken, the first line, and whether a value may span lines."""
-    named_lines = options.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+    named_lines = has_suffix(options.name, JSON_LINES_SUFFIXES)
     head = b""
     while True:
         more = stream.read1(CHUNK) if len(head) < CHUNK else stream.read(len(head))

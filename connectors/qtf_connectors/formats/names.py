@@ -3,9 +3,15 @@
 from pathlib import Path
 from urllib.parse import unquote
 
-SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx")
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (*JSON_LINES_SUFFIXES, ".json")
+SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", *JSON_SUFFIXES, ".xlsx")
 TEMPORARY = (".tmp", ".part", ".partial", ".crdownload", ".inprogress", ".crc", "~")
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def has_suffix(name: str, suffixes: tuple[str, ...]) -> bool:
+    return name.lower().removesuffix(".gz").endswith(suffixes)
 
 
 def is_temporary(name: str) -> bool:

@@ -14,3 +14,4 @@ class ReadOptions(NamedTuple):
     size: int  # the most records in a batch
     after: int = 0  # the row or line up to which it has been read already
     mapping: Mapping = Mapping()  # whose names show which row is the header
+    may_be_utf8: bool = False  # despite --encoding, which was not given for this file alone

@@ -1,7 +1,8 @@
-"""Streams of bytes: put back, unpacked and decoded."""
+"""Helpers that peek into, decompress and decode streams of bytes, pipes included."""
 
 import codecs
 import io
+import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,22 +12,13 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from qtf_connectors.formats.options import ReadOptions
 from qtf_stream.claims.errors import InputError, say_once
 from qtf_stream.claims.limits import FREE_UNPACKING, MB, MOST_INFLATION
 
 Stream: TypeAlias = io.BufferedIOBase
 
 CHUNK = MB
-BOMS = {  # UTF-32's starts with UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-# From bytes that were not UTF-8, as surrogateescape leaves them.
-WESTERN = {0xDC00 + k: bytes([k]).decode("cp1252", "ignore") or chr(k) for k in range(128, 256)}
+WINDOWS_1252 = {k: bytes([k]).decode("cp1252", "ignore") or chr(k) for k in range(128, 256)}
 
 
 class _ChunkReader(io.RawIOBase):
@@ -91,32 +83,38 @@ def check_compression_ratio(name: str, packed: int, unpacked: int) -> None:
         )
 
 
-def unicode_form(head: bytes) -> tuple[bytes, str | None]:
-    """The byte-order mark, and the encoding that it or the first four bytes show."""
-    for mark, encoding in BOMS.items():
-        if head.startswith(mark):
-            return mark, encoding
-    zeros = [byte == 0 for byte in head[:4]]
-    if zeros in ([False, True] * 2, [True, False] * 2):
-        return b"", "utf-16-be" if zeros[0] else "utf-16-le"
-    return b"", None
+def unicode_form(head: bytes) -> tuple[bytes, str]:
+    """Return a text's byte-order mark, if any, and the encoding that its first four bytes show."""
+    # A log that was truncated under its writer starts with zeros, and is not UTF-32.
+    encoding: str = json.detect_encoding(head[:4] if any(head[:4]) else b"")
+    mark = head[: len("".encode(encoding))]
+    if encoding in ("utf-16", "utf-32"):
+        encoding += "-le" if mark.startswith(codecs.BOM_UTF16_LE) else "-be"
+    return mark, encoding.removesuffix("-sig")
 
 
-def recoded(stream: Stream, encoding: str) -> Stream:
-    """In UTF-8."""
-    return from_chunks(text.encode() for text in codecs.iterdecode(chunks_of(stream), encoding))
+def to_utf8(stream: Stream, encoding: str, errors: str) -> Stream:
+    """Transcode a stream. Unlike `io.TextIOWrapper`, this passes on what a pipe has at once."""
+    texts = codecs.iterdecode(chunks_of(stream), encoding, errors)
+    return from_chunks(text.encode(errors=errors) for text in texts)
 
 
-def mended(text: bytes, options: ReadOptions) -> bytes:
-    """Whole lines in UTF-8, where bytes that are not are taken to be from Western Windows."""
-    try:
-        return text if text.isascii() or text.decode() else b""
-    except UnicodeDecodeError:
-        say_once(
-            f"{options.name} is not all UTF-8, and is read as Windows-1252. "
-            "If its names look wrong, pass --encoding."
-        )
-        return text.decode(errors="surrogateescape").translate(WESTERN).encode()
+def windows_1252_handler(name: str) -> str:
+    """Register an error handler that reads bad bytes as Windows-1252, and return its name.
+
+    A codec does not tell a handler what it is decoding, so each file has its own for the warning.
+    """
+    warning = (
+        f"{name} is not all UTF-8, and is read as Windows-1252. "
+        "If its names look wrong, pass --encoding."
+    )
+
+    def handle(error: Any) -> tuple[str, int]:
+        say_once(warning)
+        return WINDOWS_1252[error.object[error.start]], error.start + 1
+
+    codecs.register_error(handler := f"windows-1252 in {name!a}", handle)
+    return handler
 
 
 def is_utf8(head: bytes) -> bool:
