@@ -46,6 +46,8 @@ def chooser(role: str, column: pa.Array, records: Records, mapping: Mapping) -> 
     typed = is_numeric(column.type) or pa.types.is_temporal(column.type)
     if typed or (scope := records.scope) is None:
         return lambda: UNSHOWN
+    if role in scope.uncounted and not _is_conclusive(scope.votes[role]):
+        _count_file(role, scope.uncounted.pop(role), scope.votes[role], mapping)
     if scope.reread is None and not _is_conclusive(scope.votes[role]):
         assumed = role in scope.applied and consensus(scope.votes[role]) == UNSHOWN
         scope.votes[role] += VOTES[role](column)

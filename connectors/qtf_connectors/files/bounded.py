@@ -42,11 +42,20 @@ class BoundedFile(io.RawIOBase):
         return start + last + len(self._line_ends[0]) if last >= 0 else 0
 
     def splits_a_line(self, at: int) -> bool:
-        inside = self._has_lines and 0 < at < self.length
-        width = len(self._line_ends[0])
-        return inside and all(
-            self._bytes(k, width) not in self._line_ends for k in (at - width, at)
-        )
+        return self._has_lines and self.rows_before(at, 0) is None
+
+    def rows_before(self, at: int, rows: int) -> int | None:
+        """Return how many rows end before byte `at`, given how many start before it.
+
+        The result is None if that byte is in the middle of a row's text.
+        """
+        ends, width = self._line_ends, len(self._line_ends[0])
+        if not width <= at < self.length:
+            return rows
+        before, after = self._bytes(at - width, width), self._bytes(at, width)
+        if before in ends and [before, after] != ends:  # a CRLF is one line end
+            return rows
+        return rows - 1 if after in ends else None
 
     def readable(self) -> bool:
         return True

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -25,8 +26,11 @@ POLL_SHARE = 0.2  # and looking takes at most this share of the time
 IDLE_SECONDS = 0.05
 INFERENCE_ROWS = 10_000  # read at a time to infer conventions, whatever the batch size
 
-# A file's entry in the ledger: its `stamp` when last seen, the `length` and `checksum` of the
-# bytes being read, the `row` reached in them, and whether that is the end (`done`).
+# A file's entry in the ledger is saved state, so its keys keep their spellings. It has the file's
+# `stamp` (size and date), the `length` and `checksum` of the bytes being read, the `row` reached
+# in them, and whether that is the end (`done`). CSV and JSON Lines that were once read to the end
+# also have `resume`: the byte `offset` of that end, the `rows` before it, and the `votes` and
+# `applied` conventions of their `Scope`.
 NEW_ENTRY: dict[str, Any] = {"stamp": [], "length": 0, "checksum": 0, "row": 0, "done": False}
 
 KEY_PREFIX = "file:"
@@ -132,22 +136,44 @@ class FileSource:
                 )
                 yield Delivery(failure, self._update_entry(key, stamp=stamp, done=True))
                 return
-            extent = {"stamp": stamp, "length": file.length, "checksum": file.checksum(file.length)}
+            checksum = file.checksum(file.length)
+            extent: dict[str, Any] = {"stamp": stamp, "length": file.length, "checksum": checksum}
             if entry["row"] and file.splits_a_line(entry["length"]):
                 log.warning("%s has grown in the middle of a row already read.", options.name)
                 failure = SourceError(
                     options.name, "a row was read before it was whole", f"row {options.after}"
                 )
                 yield Delivery(failure, self._update_entry(key, **extent, done=False))
-            inference = options._replace(size=INFERENCE_ROWS, after=0)
-            scope = Scope(partial(_records, path, file.length, inference), self._first_records)
+            options, scope = self._resume(path, file, options, entry.get("resume"))
+            totals: list[int] = []
+            options = options._replace(on_end=totals.append)
             for records in read_records(io.BufferedReader(file), options, scope):
                 self._position = round((records.share or file.share) * length)
                 row = int(records.positions[-1])
                 yield Delivery(records, self._update_entry(key, **extent, row=row, done=False))
-        yield Delivery(None, self._update_entry(key, **extent, done=extent["length"] == length))
-        if extent["length"] == length:
+        if totals and self._ledger.get(key, NEW_ENTRY)["row"]:  # or no overwrite would be noticed
+            conventions = {"votes": dict(scope.votes), "applied": scope.applied}
+            extent["resume"] = {"offset": file.length, "rows": totals[0], **conventions}
+        yield Delivery(None, self._update_entry(key, **extent, done=file.length == length))
+        if file.length == length:
             self._unfinished.pop(key, None)
+
+    def _resume(
+        self, path: Path, file: BoundedFile, options: ReadOptions, saved: dict[str, Any] | None
+    ) -> tuple[ReadOptions, Scope]:
+        """Return the options and the scope that carry on from an entry's `resume`, if it can be."""
+        reread = partial(_records, path, file.length)
+        whole = self._options(path, INFERENCE_ROWS)
+        scope = Scope(partial(reread, whole), self._first_records)
+        if saved is None:
+            return options, scope
+        scope.applied |= saved["applied"]
+        if (rows := file.rows_before(saved["offset"], saved["rows"])) is not None:
+            options = options._replace(offset=saved["offset"], rows_before=rows)
+            for role, votes in saved["votes"].items():
+                scope.votes[role] = Counter(votes)
+                scope.uncounted[role] = reread(options._replace(size=INFERENCE_ROWS, after=0))
+        return options, scope
 
     def _first_records(self) -> Iterator[Records]:
         for path in filter(Path.is_file, self._files):

@@ -35,14 +35,17 @@ class Block(NamedTuple):
     rest: bytes = b""  # what follows them
 
 
-def read_delimited(stream: Stream, options: ReadOptions) -> Iterator[Records]:
-    """Read UTF-8 text a block at a time. Rows are numbered as a spreadsheet would number them."""
+def read_delimited(stream: Stream, rest: Stream | None, options: ReadOptions) -> Iterator[Records]:
+    """Read UTF-8 text a block at a time. Rows are numbered as a spreadsheet would number them.
+
+    If `rest` is given, the rows come from it, and `stream` shows only the delimiter and the header.
+    """
     head = stream.read(CHUNK)
     if not head.strip() and len(head) < CHUNK:
         return
     delimiter, header = _detect_layout(head, options)
-    stream = prepend(head, stream)
-    width, done = len(header.fields), 0
+    stream = rest or prepend(head, stream)
+    width, done = len(header.fields), options.rows_before
     pending = partial_line = b""
     while True:
         held = len(pending) + len(partial_line)  # reading as much again keeps a long row cheap
@@ -72,6 +75,7 @@ def read_delimited(stream: Stream, options: ReadOptions) -> Iterator[Records]:
         if len(partial_line) > limits.LONGEST_RECORD:
             raise InputError(f"{options.name}, row {done + 1} is {limits.TOO_LONG}")
         if not more:
+            options.on_end(done)
             return
 
 

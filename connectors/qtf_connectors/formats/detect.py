@@ -94,8 +94,12 @@ def _read_text(stream: Stream, options: ReadOptions, mark: bytes, form: str) -> 
         errors = "surrogateescape"  # bad bytes pass through, and cost only their own record
     elif encoding == "utf-8" and not flag:
         errors = streams.windows_1252_handler(options.name)
-    text = streams.to_utf8(prepend(head, stream), encoding, errors)
-    yield from (read_json if is_json else read_delimited)(text, options)
+    text = streams.to_utf8(streams.chunks_of(prepend(head, stream)), encoding, errors)
+    rest = streams.to_utf8(streams.chunks_of(stream, options.offset), encoding, errors)
+    if not stream.seekable() or encoding == "iso2022_kr":  # which needs its start to be decoded
+        options = options._replace(on_end=lambda rows: None)
+    read = read_json if is_json else read_delimited
+    yield from read(text, rest if options.offset else None, options)
 
 
 def _resolve_conflict(flag: str, options: ReadOptions) -> str | None:

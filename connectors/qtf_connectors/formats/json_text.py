@@ -22,16 +22,15 @@ LINE_END = re.compile(rb"[\r\n]")
 BETWEEN = re.compile(r"[\s,]*")
 
 
-def read_json(stream: Stream, options: ReadOptions) -> Iterator[Records]:
+def read_json(stream: Stream, rest: Stream | None, options: ReadOptions) -> Iterator[Records]:
+    """Read UTF-8 JSON. Lines come from `rest`, if it is given, once `stream` shows the form."""
     head, first, is_document = _detect_layout(stream, options)
     stream = prepend(head, stream)
     unit = "record" if is_document else "line"
-    make = (
-        saved_messages
-        if not is_document and is_saved_message(first, options.mapping)
-        else JsonRecords
-    )
-    for texts in _DocumentSplitter(stream, options.name) if is_document else _lines(stream):
+    are_messages = not is_document and is_saved_message(first, options.mapping)
+    make = saved_messages if are_messages else JsonRecords
+    groups = _Documents(stream, options.name) if is_document else _lines(rest or stream, options)
+    for texts in groups:
         positions = [at for at in texts if at > options.after]
         for start in range(0, len(positions), options.size):
             batch = positions[start : start + options.size]
@@ -59,9 +58,9 @@ def _detect_layout(stream: Stream, options: ReadOptions) -> tuple[bytes, bytes, 
                 return head, first, opens or not (named_lines or second == b"{")
 
 
-def _lines(stream: Stream) -> Iterator[Texts]:
-    """Takes what a pipe has, rather than wait for a full batch."""
-    first, pending, size, after_return = 1, list[bytes](), 0, False
+def _lines(stream: Stream, options: ReadOptions) -> Iterator[Texts]:
+    """Yield the lines that are not blank, as they arrive, without waiting for a full batch."""
+    first, pending, size, after_return = options.rows_before + 1, list[bytes](), 0, False
     while chunk := stream.read1(4 * CHUNK):
         if after_return:  # which was half of this line end
             chunk = chunk.removeprefix(b"\n")
@@ -78,9 +77,10 @@ def _lines(stream: Stream) -> Iterator[Texts]:
             size += len(pending[-1])
     if (line := b"".join(pending)).strip():
         yield {first: line}
+    options.on_end(first if line else first - 1)
 
 
-class _DocumentSplitter:
+class _Documents:
     """Values one after another, where each item of an outer array counts as one."""
 
     def __init__(self, stream: Stream, name: str) -> None:

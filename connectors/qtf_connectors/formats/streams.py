@@ -40,9 +40,11 @@ def from_chunks(chunks: Iterator[bytes]) -> Stream:
     return io.BufferedReader(_ChunkReader(chunks))
 
 
-def chunks_of(stream: Stream) -> Iterator[bytes]:
-    """Takes what a pipe has, rather than wait for more."""
-    return iter(lambda: stream.read1(CHUNK), b"")
+def chunks_of(stream: Stream, offset: int = 0) -> Iterator[bytes]:
+    """Yield what a pipe has, without waiting for more. An offset is sought at the first read."""
+    if offset:
+        stream.seek(offset)
+    yield from iter(lambda: stream.read1(CHUNK), b"")
 
 
 def prepend(head: bytes, stream: Stream) -> Stream:
@@ -93,9 +95,9 @@ def unicode_form(head: bytes) -> tuple[bytes, str]:
     return mark, encoding.removesuffix("-sig")
 
 
-def to_utf8(stream: Stream, encoding: str, errors: str) -> Stream:
-    """Transcode a stream. Unlike `io.TextIOWrapper`, this passes on what a pipe has at once."""
-    texts = codecs.iterdecode(chunks_of(stream), encoding, errors)
+def to_utf8(chunks: Iterator[bytes], encoding: str, errors: str) -> Stream:
+    """Transcode text. Unlike `io.TextIOWrapper`, this passes on what a pipe has at once."""
+    texts = codecs.iterdecode(chunks, encoding, errors)
     return from_chunks(text.encode(errors=errors) for text in texts)
 
 

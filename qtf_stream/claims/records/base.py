@@ -21,12 +21,16 @@ Rows = NDArray[np.int64]
 
 @dataclass
 class Scope:
-    """The file or pipe that a batch is part of, for what one batch cannot show."""
+    """The file or pipe that a batch is part of, which shows what one batch cannot.
+
+    The roles that its votes and conventions go by are "value" and "time".
+    """
 
     reread: Callable[[], Iterator["Records"]] | None = None  # all of it, however far it was read
     neighbours: Callable[[], Iterable["Records"]] = tuple  # the start of each file read with it
     votes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    applied: dict[str, str] = field(default_factory=dict)  # the convention in use, by role
+    applied: dict[str, str] = field(default_factory=dict)  # the conventions that cells were read by
+    uncounted: dict[str, Iterator["Records"]] = field(default_factory=dict)  # since saved `votes`
 
 
 class Records(ABC):
