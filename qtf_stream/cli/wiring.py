@@ -16,7 +16,7 @@ from qtf_connectors.files.source import FileSource
 from qtf_connectors.stdio import ClaimsCsvSink, StdinSource, StdoutSink
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
-from qtf_stream.claims.side_tables import Answers, for_answers, tidied, to_answers
+from qtf_stream.claims.side_tables import Answers, for_answers, to_answers
 from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
 from qtf_stream.engine.batch import ClaimList
@@ -137,7 +137,7 @@ def read_answers(path: str, window: int = 0, flags: Flags | None = None) -> Answ
     mapping = for_answers(flags or {}, timed=bool(window))
     source = FileSource([path], RunContext(), (), mapping, may_be_utf8=True)
     deliveries = source.deliveries(BATCH_SIZE, {})
-    answers = to_answers((tidied(d.records, mapping) for d in deliveries if d.records), window)
+    answers = to_answers((d.records for d in deliveries if d.records), window, mapping)
     if not answers:
         raise InputError(f"{path} has no answers; give it rows with a task and a truth")
     return answers

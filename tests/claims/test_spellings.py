@@ -119,6 +119,9 @@ def test_one_comma_does_not_rescale_known_answers(tmp_path):
     with pytest.raises(InputError, match=r"row 2.*'21.100'.*--decimal"):
         read_answers(file)
     assert read_answers(file, flags={"decimal": "."}) == {"a": 21.1, "b": 21.5}
+    claims = pd.DataFrame({"task": ["a"], "worker": "w", "value": 1.0})
+    with pytest.raises(InputError, match=r"row 0.*'21.100'.*does not settle it$"):
+        fit(claims, known=pd.read_csv(file, dtype=str))
 
 
 def test_a_typed_number_is_never_in_doubt(tmp_path):
