@@ -1,1 +1,1 @@
-"""Sources and sinks for qtf-stream. Internal: only the command line picks them."""
+"""The sources and sinks of qtf-stream. They are internal: only the command line picks them."""

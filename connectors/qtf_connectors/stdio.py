@@ -1,4 +1,4 @@
-"""Standard input as a source, and standard output as a sink."""
+"""This module reads claims from standard input, and writes results to standard output."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 
 
 class StdinSource:
-    """It has no position: what is read but not committed when the run ends is lost."""
+    """Standard input has no position, so what is not committed when the run ends is lost."""
 
     def __init__(self, mapping: FieldMapping | None = None) -> None:
         self._mapping = mapping or FieldMapping()
@@ -44,7 +44,7 @@ class StdinSource:
 
 
 def _backlog(batches: Queue[Records | Exception | None]) -> tuple[int, ...]:
-    """A file, or a pipe that has ended, is always ready to be read."""
+    """Report a backlog if input is ready, as a file or a pipe that has ended always is."""
     with suppress(OSError):  # Windows cannot ask a pipe
         if select([0], [], [], 0)[0]:
             return (0,)
@@ -63,7 +63,7 @@ def _read_stdin(batches: Queue[Records | Exception | None], options: ReadOptions
 
 
 class StdoutSink:
-    """Every changed row and reject, at once, as a line of JSON that names its `table`."""
+    """Writes each changed row and reject at once, as a line of JSON that names its `table`."""
 
     def publish(self, changes: Tables) -> None:
         for name, table in changes.items():
@@ -80,7 +80,7 @@ class StdoutSink:
 
 
 class ClaimsCsvSink(StdoutSink):
-    """The claims alone, as CSV."""
+    """Writes only the claims, as CSV."""
 
     def publish(self, changes: Tables) -> None:
         """Claims are written whole, at the end."""

@@ -1,1 +1,1 @@
-"""What comes in: the schema, field mapping and validation."""
+"""This package turns raw records into valid claims, by mapping and checking their fields."""

@@ -1,4 +1,4 @@
-"""Errors and warnings about the input, whose text may not be safe to show."""
+"""This module has the error and the warnings about input, whose text may not be safe to show."""
 
 import logging
 import re
@@ -14,11 +14,11 @@ CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udf
 
 
 def printable(text: str) -> str:
-    """The text on one line, with its control characters spelt out."""
+    """Return the text on one line, with its control characters spelt out."""
     return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 @lru_cache(1024)
 def say_once(message: str) -> None:
-    """A file comes in many batches, and is read again as it grows."""
+    """Log a warning only once, although its file comes in many batches and may be read again."""
     logging.getLogger("qtf").warning("%s", message)

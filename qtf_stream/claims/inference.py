@@ -1,4 +1,4 @@
-"""Settling what a cell such as 1,234 or 03/04/2024 means, from the rest of its column."""
+"""This module infers what a cell such as 1,234 or 03/04/2024 means from the rest of its column."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -85,7 +85,7 @@ def _is_conclusive(votes: Counter[str]) -> bool:
 
 
 def refusal(role: str, column: pa.Array, doubtful: Mask, rows: Records) -> str | None:
-    """What to say of the first cell that could not be settled."""
+    """Return the error message for the first cell that stayed ambiguous, if there is one."""
     if not doubtful.any():
         return None
     first = np.flatnonzero(doubtful)[:1]

@@ -1,4 +1,4 @@
-"""Checking that the input has the fields that a mapping names."""
+"""This module checks that the input has the fields that a mapping names."""
 
 import logging
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ log = logging.getLogger("qtf")
 
 
 class Presence:
-    """A table's columns show at once what it lacks. JSON shows it only over many records."""
+    """Finds missing fields: at once in a table, and over many records in JSON."""
 
     def __init__(self, mapping: Mapping, cli: bool) -> None:
         self._mapping, self._cli = mapping, cli
@@ -29,13 +29,13 @@ class Presence:
         return self._unseen == []
 
     def require(self, needed: Needed, records: Records) -> None:
-        """Fail unless a table has a column for each of these to start from."""
+        """Raise an error unless the table has a column for each of the needed fields."""
         for flag, names in needed:
             if not (_has_field(names, records) or self._may_lack(flag, names, records)):
                 raise missing_field(flag, names[0], records.outline(), records.source, self._cli)
 
     def note(self, records: Records, rows: Records, unfiltered: int) -> None:
-        """Take in which fields these records' rows had."""
+        """Record which fields these rows had, and check them once enough rows have been seen."""
         if self._unseen is None:
             self._unseen = self._mapping.required(records.has_schema)
         present = {fold(name) for name in rows.names}
@@ -56,7 +56,7 @@ class Presence:
             raise missing_field(flag, names[0], list(self._outline), "the input", self._cli)
 
     def _may_lack(self, flag: str, names: tuple[str, ...], records: Records) -> bool:
-        """A data set gains columns over time, so a file can do without what the others have."""
+        """Allow a file to lack an optional column that others have, as data sets gain columns."""
         if flag in ESSENTIAL or records.scope is None:
             return False
         if names not in self._elsewhere:

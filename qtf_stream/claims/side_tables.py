@@ -1,4 +1,4 @@
-"""Reading the tables that go beside the claims: known answers, a task and its truth a row."""
+"""This module reads tables of known answers, which have a task and its truth on each row."""
 
 import math
 from collections.abc import Iterable

@@ -1,1 +1,1 @@
-"""Files as a source, and a folder as a sink."""
+"""This package reads claims from files, and writes results to a folder."""

@@ -1,4 +1,4 @@
-"""The first bytes of a file that may still be growing."""
+"""This module reads a file up to a fixed length, although the file may still be growing."""
 
 import io
 from pathlib import Path
@@ -13,7 +13,7 @@ NOT_LINES = (PARQUET, GZIP, ZIP, b"[{")  # the last is a JSON array, which may b
 
 
 class BoundedFile(io.RawIOBase):
-    """Reads as a file that ends at `length`."""
+    """A file that appears to end at `length`."""
 
     def __init__(self, path: Path, length: int) -> None:
         self.length, self._at = length, 0
@@ -33,7 +33,7 @@ class BoundedFile(io.RawIOBase):
         return checksum
 
     def last_line_end(self) -> int:
-        """The length up to the last line end."""
+        """Return the length of the file up to and including its last line end."""
         if not self._has_lines:
             return self.length
         start = max(self.length - CHUNK, 0)

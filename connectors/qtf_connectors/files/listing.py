@@ -1,4 +1,4 @@
-"""Which files a list of files, folders and globs stands for."""
+"""This module expands files, folders and globs into the list of files to read."""
 
 import glob
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ OUTPUTS = {"rejects.jsonl", "summary.json", "updates"} | {
 
 
 class Listing:
-    """The files, in the order given; those of a folder or a glob go by name."""
+    """Lists the files in the order given. Those of a folder or a glob are sorted by name."""
 
     def __init__(self, places: Sequence[str], excluded: Sequence[Path], may_be_empty: bool) -> None:
         """No folder or glob includes the `excluded` files, or what is in such folders."""
@@ -68,5 +68,5 @@ class Listing:
 
 
 def _is_partition(folder: str) -> bool:
-    """Its value may end like a temporary file's name."""
+    """Recognise a Hive folder, whose value may end like a temporary file's name."""
     return "=" in folder and not folder.startswith(".")

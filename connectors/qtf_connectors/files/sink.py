@@ -1,4 +1,4 @@
-"""A folder as a sink."""
+"""This module writes results to a folder, replacing its files atomically."""
 
 import json
 import os
@@ -96,7 +96,7 @@ class FolderSink:
 
 
 class Drafts:
-    """Files written under hidden names, and renamed only when all are whole."""
+    """Writes files under hidden names, and renames them only when all are complete."""
 
     def __init__(self) -> None:
         self._files: dict[Path, IO[bytes]] = {}

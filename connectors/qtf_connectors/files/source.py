@@ -1,4 +1,4 @@
-"""Files, folders and globs as a source, with a ledger so that each row is read once."""
+"""This module reads files, folders and globs, and keeps a ledger so that each row is read once."""
 
 import io
 import logging
@@ -21,8 +21,8 @@ from qtf_stream.claims.records.base import Records, Scope, SourceError
 from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions, RunContext
 
-POLL_SECONDS = 0.5  # between looks, at least,
-POLL_SHARE = 0.2  # and looking takes at most this share of the time
+POLL_SECONDS = 0.5  # the least time between scans of the files
+POLL_SHARE = 0.2  # the largest share of the time that scanning may take
 IDLE_SECONDS = 0.05
 INFERENCE_ROWS = 10_000  # read at a time to infer conventions, whatever the batch size
 
@@ -90,6 +90,7 @@ class FileSource:
         return (self._done + self._position) / self._total if self._total else None
 
     def _visit(self, path: Path, size: int) -> Deliveries:
+        """Deliver what is new in one file. When following, a failure is reported and not raised."""
         name, key = _display(path), KEY_PREFIX + _display(path.resolve())
         try:
             status = path.stat()
@@ -108,7 +109,7 @@ class FileSource:
             message = f"{name} cannot be opened: {error.strerror}"
             if not self._context.follow:
                 raise InputError(message) from error
-            # Mending its permissions or its mount does not change a file, so it is never set aside.
+            # Fixing its permissions or its mount leaves the stamp as it is, so keep trying.
             if message not in self._warned and not isinstance(error, FileNotFoundError):
                 self._warned.add(message)
                 log.warning("%s. It will be tried again.", message)
@@ -121,6 +122,7 @@ class FileSource:
                 yield Delivery(failure, self._update_entry(key, stamp=stamp, done=True))
 
     def _read(self, path: Path, options: ReadOptions, key: str, stamp: list[int]) -> Deliveries:
+        """Deliver a regular file's unread rows, unless those already read have been overwritten."""
         entry, length = self._ledger.get(key, NEW_ENTRY), stamp[0]
         with BoundedFile(path, length) as file:
             # A last line with no ending may be half of one, so it is given time to grow.
@@ -176,6 +178,7 @@ class FileSource:
         return options, scope
 
     def _first_records(self) -> Iterator[Records]:
+        """Yield the first record of each file, which shows the columns that the file has."""
         for path in filter(Path.is_file, self._files):
             with suppress(InputError, OSError):  # which is reported when the file's turn comes
                 yield from islice(_records(path, path.stat().st_size, self._options(path, 1)), 1)
@@ -184,7 +187,7 @@ class FileSource:
         return ReadOptions(_display(path), size, after, self._mapping, path not in self._named)
 
     def _entry_before_move(self, path: Path, stamp: list[int]) -> dict[str, Any] | None:
-        """The entry of a file that has gone, if this is that file moved."""
+        """Return the entry of a file that has gone, if this is that file moved."""
         key = self._by_stamp.get(tuple(stamp))
         if key is None or Path(key.removeprefix(KEY_PREFIX)).exists():
             return None
@@ -199,18 +202,18 @@ class FileSource:
         return {key: self._ledger[key]}
 
     def _unchanged_for(self, key: str, stamp: list[int]) -> float:
-        """By our clock, as a file's own time can be anything."""
+        """Return the seconds since the stamp changed, by our clock: a file's date can be wrong."""
         if key not in self._unfinished or self._unfinished[key][0] != stamp:
             self._unfinished[key] = stamp, time.monotonic()
         return time.monotonic() - self._unfinished[key][1]
 
 
 def _records(path: Path, length: int, options: ReadOptions) -> Iterator[Records]:
-    """A look at a file that leaves no mark in the ledger."""
+    """Read a file without recording anything in the ledger."""
     with BoundedFile(path, length) as file:
         yield from read_records(io.BufferedReader(file), options)
 
 
 def _display(path: Path) -> str:
-    """A file's name need not be valid Unicode, but an origin must."""
+    """Return a path as valid Unicode, which an origin must be and a file's name need not."""
     return os.fsencode(path).decode(errors="backslashreplace")

@@ -1,1 +1,1 @@
-"""Bytes to records, and tables to bytes."""
+"""This package turns bytes into records, and tables into bytes."""

@@ -1,4 +1,4 @@
-"""Reading CSV and its relatives, with every cell left as text."""
+"""This module reads CSV and other delimited text, and leaves every cell as text."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ csv.field_size_limit(4 * limits.LONGEST_RECORD)  # so that our own limit is the 
 
 
 class Block(NamedTuple):
-    """Whole rows."""
+    """The complete rows that were parsed from a piece of text."""
 
     cells: list[pa.Array]  # by column
     overlong: dict[int, str]  # the text of rows that have too many cells, by their index here
@@ -125,10 +125,10 @@ def _parse_with_python(text: bytes, delimiter: str, width: int) -> Block:
 
 
 def _detect_layout(head: bytes, options: ReadOptions) -> tuple[str, header_row.Header]:
-    """The delimiter that gives the best header or, failing that, the most even rows."""
+    """Find the delimiter that gives the best header or, failing that, the most even rows."""
     whole = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 if len(head) >= CHUNK else len(head)
     text = head[:whole].decode()
-    readings = []
+    candidates = []
     for delimiter in [one for one in DELIMITERS if one in text] or ",":
         reader = csv.reader(io.StringIO(text, ""), delimiter=delimiter, skipinitialspace=True)
         filled = (
@@ -140,12 +140,12 @@ def _detect_layout(head: bytes, options: ReadOptions) -> tuple[str, header_row.H
             widths = Counter(len(row) for row in rows.values() if len(row) > 1)
             header = header_row.find_header(rows, options.mapping)
             evenness = widths.total(), max(widths.values(), default=0), len(header.fields)
-            readings.append(((header.matches, *evenness), delimiter, header, rows))
-    if not readings:
+            candidates.append(((header.matches, *evenness), delimiter, header, rows))
+    if not candidates:
         raise InputError(
             f"{options.name} has no header in its first megabyte; name its columns there"
         )
-    _, delimiter, header, rows = max(readings, key=lambda reading: reading[0])
+    _, delimiter, header, rows = max(candidates, key=lambda one: one[0])
     if len(header.fields) > limits.MOST_COLUMNS:
         raise InputError(f"{options.name} has over {limits.MOST_COLUMNS:,} columns; split it up")
     header_row.warn_of_title(rows, header, options)

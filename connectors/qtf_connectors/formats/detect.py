@@ -1,4 +1,4 @@
-"""Recognising a stream of bytes, and handing it to the reader of its format."""
+"""This module detects a stream's format and encoding, and calls the reader for that format."""
 
 import codecs
 import re
@@ -34,7 +34,7 @@ JSON_START = re.compile(r"\s*(\{|\[\s*([{\[\]]|$))", re.ASCII)
 def read_records(
     stream: Stream, options: ReadOptions, scope: Scope | None = None
 ) -> Iterator[Records]:
-    """The stream's records. Its first bytes decide the format."""
+    """Yield a stream's records in batches. Its first bytes decide the format."""
     scope, partition = scope or Scope(), partition_of(options.name)
     try:
         for records in _read(stream, options, packed=False):
@@ -113,17 +113,16 @@ def _resolve_conflict(flag: str, options: ReadOptions) -> str | None:
 
 
 def _read_zip(file: Any, options: ReadOptions, packed: bool) -> Iterator[Records]:
+    """Read a zip archive, which is either an xlsx workbook or holds one file of claims."""
     try:
         with zipfile.ZipFile(file) as archive:
             members = archive.infolist()
             sizes = sum(m.compress_size for m in members), sum(m.file_size for m in members)
             streams.check_compression_ratio(options.name, min(sizes[0], file.seek(0, 2)), sizes[1])
             if "[Content_Types].xml" in archive.namelist():
-                from qtf_connectors.formats.workbook import (
-                    read_workbook,  # its library is slow to load
-                )
+                from qtf_connectors.formats import workbook  # openpyxl is slow to load
 
-                yield from read_workbook(file, members, options)
+                yield from workbook.read_workbook(file, members, options)
                 return
             _refuse_nested_archive(options, packed)
             with archive.open(_only_member(archive, options)) as member:

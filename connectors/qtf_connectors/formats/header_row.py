@@ -1,4 +1,4 @@
-"""What CSV and spreadsheets share: a header that may not be the first row, and blank rows."""
+"""This module finds the header of a CSV file or a spreadsheet, and batches the rows under it."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -28,7 +28,7 @@ class Header(NamedTuple):
 
 
 def find_header(rows: dict[int, list[str]], mapping: Mapping) -> Header:
-    """The row that names the most of the fields wanted, or else the first that is a full one.
+    """Choose the row that names the most of the fields wanted, or else the first full row.
 
     `rows` has the first rows that are not blank, by number.
     """
@@ -77,7 +77,7 @@ def batches(
     header: Header,
     options: ReadOptions,
 ) -> Iterator[Records]:
-    """The rows that are under the header, not blank, and not read already."""
+    """Yield the rows that are under the header, not blank, and not read already."""
     table = pa.table(cells[header.margin :], header.fields[header.margin :])
     wanted = np.isin(numbers, list(overlong))
     for column in cells:

@@ -1,4 +1,4 @@
-"""Reading JSON Lines, and JSON documents of any size."""
+"""This module reads JSON Lines, and JSON documents of any size."""
 
 import codecs
 import json
@@ -38,7 +38,7 @@ def read_json(stream: Stream, rest: Stream | None, options: ReadOptions) -> Iter
 
 
 def _detect_layout(stream: Stream, options: ReadOptions) -> tuple[bytes, bytes, bool]:
-    """The bytes taken, the first line, and whether a value may span lines."""
+    """Return the bytes read, the first line, and whether a value may span lines."""
     named_lines = has_suffix(options.name, JSON_LINES_SUFFIXES)
     head = b""
     while True:
@@ -81,7 +81,7 @@ def _lines(stream: Stream, options: ReadOptions) -> Iterator[Texts]:
 
 
 class _Documents:
-    """Values one after another, where each item of an outer array counts as one."""
+    """Splits a stream into JSON values. Each item of an outer array counts as one value."""
 
     def __init__(self, stream: Stream, name: str) -> None:
         self._stream, self._name = stream, name
@@ -116,7 +116,7 @@ class _Documents:
         self._text += self._decoder.decode(more, self._ended)
 
     def _next(self) -> str | None:
-        """The next value, or None if more has to be read first."""
+        """Return the next value's text, or None if more has to be read first."""
         text = self._text
         while True:
             self._at = start = BETWEEN.match(text, self._at).end()  # type: ignore[union-attr]

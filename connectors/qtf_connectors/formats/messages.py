@@ -1,4 +1,4 @@
-"""Kafka messages as records, from a broker or from a file of them."""
+"""This module turns Kafka messages, from a broker or saved in a file, into records."""
 
 import json
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ PARTS = {"key", "value", "headers", "timestamp", "topic", "partition", "offset"}
 
 
 class MessageRecords(JsonRecords):
-    """The JSON values' fields, with `$key`, `$timestamp` and `$headers.NAME`."""
+    """Records with the fields of JSON values, and `$key`, `$timestamp` and `$headers.NAME`."""
 
     def __init__(
         self, messages: Sequence[Any], source: str, unit: str, positions: Sequence[int]
@@ -84,7 +84,7 @@ class KafkaRecords(MessageRecords):
 
 
 def _key_fields(key: bytes | None) -> bytes:
-    """All that a tombstone says of its row. A change log's key is an object of the id's fields."""
+    """Return a tombstone's key if it is a JSON object, as a change log's keys are."""
     return key if key and isinstance(decode(key), dict) else b"{}"
 
 
@@ -96,7 +96,7 @@ class SavedMessage(NamedTuple):
 
 
 def is_saved_message(line: bytes, mapping: Mapping) -> bool:
-    """Whether this line is a message, and the mapping does not itself reach into its `value`."""
+    """Tell whether a line is a Kafka message that the mapping expects to be unwrapped."""
     record = decode(line)
     if not (isinstance(record, dict) and {"key", "value"} <= record.keys() <= PARTS):
         return False

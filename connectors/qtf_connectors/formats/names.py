@@ -1,4 +1,4 @@
-"""What a file's name says: its format, whether it is temporary, and its Hive partition."""
+"""A file's name shows its format, whether it is temporary, and its Hive partition."""
 
 from pathlib import Path
 from urllib.parse import unquote
@@ -19,7 +19,7 @@ def is_temporary(name: str) -> bool:
 
 
 def partition_of(name: str) -> dict[str, str | None]:
-    """The fields that a file has from Hive's `key=value` folders. They are always text."""
+    """Return the fields that a file has from Hive's `key=value` folders, always as text."""
     pairs = (part.partition("=") for part in Path(name).parent.parts)
     return {
         unquote(key): None if value == NO_PARTITION else unquote(value, errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""The options that the reader of every file format takes."""
+"""Every reader of a file format takes these options."""
 
 from collections.abc import Callable
 from typing import NamedTuple

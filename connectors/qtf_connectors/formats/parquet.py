@@ -1,4 +1,4 @@
-"""Reading Parquet."""
+"""This module reads Parquet files."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +30,7 @@ def read_parquet(stream: Any, options: ReadOptions) -> Iterator[Records]:
 
 
 def _batch_size(metadata: Any, options: ReadOptions) -> int:
-    """Fewer rows at a time where they are wide, long, or full of arrays."""
+    """Choose fewer rows at a time where they are wide, long, or full of arrays."""
     size = options.size
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         if not group.num_rows:

@@ -1,4 +1,4 @@
-"""Helpers that peek into, decompress and decode streams of bytes, pipes included."""
+"""These helpers peek into, decompress and decode streams of bytes, including pipes."""
 
 import codecs
 import io
@@ -48,7 +48,7 @@ def chunks_of(stream: Stream, offset: int = 0) -> Iterator[bytes]:
 
 
 def prepend(head: bytes, stream: Stream) -> Stream:
-    """The stream with the bytes just taken from it put back."""
+    """Return the stream with the bytes just read from it put back."""
     if stream.seekable():
         stream.seek(-len(head), io.SEEK_CUR)
         return stream
@@ -57,7 +57,7 @@ def prepend(head: bytes, stream: Stream) -> Stream:
 
 @contextmanager
 def seekable(stream: Stream) -> Iterator[Any]:
-    """For a format whose index is at its end, a pipe has to be kept somewhere."""
+    """Give a stream that can seek, by copying a pipe to a temporary file."""
     if stream.seekable():
         yield stream
         return
@@ -120,7 +120,7 @@ def windows_1252_handler(name: str) -> str:
 
 
 def is_utf8(head: bytes) -> bool:
-    """Whether it has UTF-8's sequences, which a code page all but never forms by chance."""
+    """Tell whether this is valid UTF-8 beyond ASCII, which a code page seldom is by chance."""
     try:
         return not codecs.getincrementaldecoder("utf-8")().decode(head).isascii()
     except UnicodeDecodeError:

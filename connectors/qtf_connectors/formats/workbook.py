@@ -1,4 +1,4 @@
-"""Reading xlsx, with each cell as the spreadsheet shows it."""
+"""This module reads xlsx workbooks, and takes each cell as the spreadsheet shows it."""
 
 import re
 import warnings
@@ -50,7 +50,7 @@ def read_workbook(file: Any, members: list[ZipInfo], options: ReadOptions) -> It
 
 @contextmanager
 def _xlsx_errors(options: ReadOptions) -> Iterator[None]:
-    """The library warns of styles that it drops, and has no one error for a damaged file."""
+    """Hide openpyxl's warnings about styles, and turn its many errors into `InputError`."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -65,7 +65,7 @@ def _xlsx_errors(options: ReadOptions) -> Iterator[None]:
 def _choose_sheet(
     candidates: list[Any], options: ReadOptions
 ) -> tuple[Any, header_row.Header | None]:
-    """The one named, or else the first of those that have the most of the fields wanted."""
+    """Choose the sheet named, or else the first that has the most of the fields wanted."""
     titles, named = [sheet.title for sheet in candidates], options.mapping.sheet
     if named is None:
         candidates = [sheet for sheet in candidates if sheet.sheet_state == "visible"]
@@ -96,7 +96,7 @@ def _choose_sheet(
 
 
 def _rows(sheet: Any) -> Generator[tuple[int, list[object]], None, None]:
-    """Those that are not blank, by number."""
+    """Yield the rows that are not blank, with their numbers."""
     sheet.reset_dimensions()  # some writers understate them, which would hide rows
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if number > LAST_ROW:

@@ -1,4 +1,4 @@
-"""Tables as CSV and JSON Lines."""
+"""This module writes tables as CSV and as JSON Lines."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ def json_lines(table: pa.Table, /, **constants: str) -> Iterator[bytes]:
 
 
 def for_spreadsheet(names: pa.Array) -> pa.Array:
-    """With an apostrophe before any that would be taken for a formula. -5 is not one."""
+    """Put an apostrophe before names that a spreadsheet would run. -5 is not one of them."""
     risky = pc.match_substring_regex(names, FORMULA)
     if not pc.any(risky).as_py():
         return names
@@ -46,7 +46,7 @@ def write_csv(
     header: bool = True,
     guard: Callable[[pa.Array], pa.Array] | None = for_spreadsheet,
 ) -> None:
-    """Times are ISO 8601, and text is quoted only where a slice of the table needs it."""
+    """Write CSV with ISO 8601 times, quoting text only where a slice of the table needs it."""
     if header:
         file.write(",".join(table.column_names).encode() + b"\n")
     for batch in table.to_batches(SLICE):

@@ -1,1 +1,1 @@
-"""Kafka as a source and a sink, on kafka-python."""
+"""This package reads from and writes to Kafka topics, with kafka-python."""

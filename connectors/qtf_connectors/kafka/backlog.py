@@ -1,4 +1,4 @@
-"""Which of a topic's partitions we are behind on."""
+"""This module tracks which of a topic's partitions the source is behind on."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from kafka import IsolationLevel, OffsetSpec, TopicPartition
 
 
 class Backlog:
-    """A busy partition always has something new, so it is enough to reach the end last seen."""
+    """A partition has caught up at the end offset last seen, as a busy one always has more."""
 
     def __init__(self) -> None:
         self.partitions: tuple[int, ...] = ()
@@ -25,7 +25,7 @@ class Backlog:
 
 
 def end_offsets(admin: Any, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-    """Not through the consumer, where the question would queue behind a waiting fetch."""
+    """Ask the admin client for end offsets: a consumer would queue this behind its fetch."""
     wanted = {TopicPartition(topic, partition): OffsetSpec.LATEST for partition in partitions}
     ends = admin.list_partition_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
     return {part.partition: end.offset for part, end in ends.items()}

@@ -1,4 +1,4 @@
-"""Talking to a broker that may be down, through a client that may hang."""
+"""This module adds time-outs and retries to Kafka's clients, as a broker or a client may hang."""
 
 import logging
 import threading
@@ -19,7 +19,7 @@ T = TypeVar("T")
 TICK = 0.1  # seconds
 GRACE = 3.0  # seconds for a call to end once a stop is requested
 
-# What waiting and building a new client may cure, besides the errors that say they are retriable.
+# Waiting and building a new client may cure these, as well as the errors marked as retriable.
 TRANSIENT_ERRORS = (
     errors.KafkaTimeoutError,
     errors.KafkaConnectionError,
@@ -32,7 +32,7 @@ log = logging.getLogger("qtf")
 
 
 class _BootstrapErrorLog(logging.Handler):
-    """The client reports a refused password or certificate as a time-out, and logs the cause."""
+    """Keeps the logged cause of a refused login, which the client raises as a time-out."""
 
     cause = ""
 
@@ -56,7 +56,7 @@ class Link:
         self._call_started = 0.0
 
     def client(self, kind: Any, **defaults: object) -> Any:
-        """A client with our defaults, and over them the user's settings that apply to it."""
+        """Create a client with our defaults, overridden by the user's settings that apply to it."""
         settings = {
             "bootstrap_servers": self.address.servers.split(","),
             "client_id": "qtf-stream",
@@ -136,7 +136,7 @@ def _close(client: Any) -> None:
 
 
 def _in_background(work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread: an executor's would hold up the exit."""
+    """Run work on a daemon thread, because an executor's thread would delay the exit."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -144,7 +144,7 @@ def _in_background(work: Callable[[], T]) -> Future[T]:
             future.set_result(work())
         except (errors.KafkaError, InputError, OSError) as error:
             future.set_exception(error)
-        except Exception as error:  # the client trips over itself when metadata changes under it
+        except Exception as error:  # the client has internal errors when metadata changes
             future.set_exception(errors.KafkaConnectionError(repr(error)))
 
     threading.Thread(target=run, daemon=True).start()

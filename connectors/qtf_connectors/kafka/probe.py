@@ -1,4 +1,4 @@
-"""Asking after a broker with a client of its own, so that a quiet or a stuck run can be told of."""
+"""This module checks a broker's health and the source's lag, even while the run is stuck."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Kafka addresses, and the client settings that are passed through."""
+"""This module parses Kafka addresses, and the settings that are passed to the clients."""
 
 import os
 import re
@@ -41,7 +41,7 @@ class Address(NamedTuple):
 
 
 def client_settings(pairs: Sequence[str]) -> dict[str, Any]:
-    """From the environment, and then from KEY=VALUE pairs. No message here repeats a secret."""
+    """Read the environment and then KEY=VALUE pairs. No error message repeats a secret."""
     given = {
         name.removeprefix(ENVIRONMENT): value
         for name, value in os.environ.items()
@@ -67,6 +67,7 @@ def client_settings(pairs: Sequence[str]) -> dict[str, Any]:
 
 
 def _resolve_reference(key: str, value: str) -> str:
+    """Replace `env:NAME` or `file:PATH` with the text that it refers to."""
     kind, _, where = value.partition(":")
     try:
         if kind == "env":
@@ -77,6 +78,7 @@ def _resolve_reference(key: str, value: str) -> str:
 
 
 def _convert(key: str, value: str) -> object:
+    """Convert a setting's text to the type of its default."""
     default = DEFAULTS[key]
     try:
         if isinstance(default, bool):

@@ -1,4 +1,4 @@
-"""Topics as a sink. Publishing returns only when the broker has every message."""
+"""This module publishes rows to Kafka topics, and waits until the broker has every message."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -50,7 +50,7 @@ class KafkaSink:
         self._link.close()
 
     def _deliver(self, messages: list[Message]) -> None:
-        """Sending them all again after a failure keeps each key's last message last."""
+        """Send messages, and resend them all on failure so that each key's last one stays last."""
         try:
             while True:
                 try:

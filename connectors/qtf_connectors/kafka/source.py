@@ -1,4 +1,4 @@
-"""A topic as a source. Offsets come from our state, and are only mirrored to a group."""
+"""This module reads a Kafka topic from the offsets in our state, which it copies to a group."""
 
 import logging
 import time
@@ -16,7 +16,7 @@ from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 from qtf_stream.pipeline.stopping import StoppedError
 
 POLL_MS = 100
-SURVEY_SECONDS = 2.0  # a dead broker makes polls empty, not fail, so it has to be asked
+SURVEY_SECONDS = 2.0  # between metadata requests, as polling a dead broker does not fail
 CODEC_PACKAGES = {"snappy": "python-snappy", "lz4": "lz4", "zstd": "zstandard"}
 
 log = logging.getLogger("qtf")
@@ -31,8 +31,8 @@ class KafkaSource:
         self._admin: Any = None
         self._topic_id: str | None = None
         self._offsets: dict[int, int] = {}  # the next to read, by partition
-        self._committed: dict[int, int] = {}  # what our state holds,
-        self._group_offsets: dict[int, int] = {}  # and what the group does
+        self._committed: dict[int, int] = {}  # the offsets in our state
+        self._group_offsets: dict[int, int] = {}  # those last copied to the group
         self._ranges: dict[int, tuple[int, int]] | None = None  # the offsets unread at the start
         self._backlog = Backlog()
         self._refresh_due = 0.0
@@ -90,6 +90,7 @@ class KafkaSource:
         return messages
 
     def _poll(self, size: int) -> tuple[list[Any], dict[int, int]]:
+        """Return the next messages, and the offsets that follow them."""
         if self._admin is None:
             self._admin, self._consumer = self._link.client(KafkaAdminClient), None
             self._refresh_due = 0.0
@@ -174,6 +175,7 @@ class KafkaSource:
         log.warning("%s. Going on, as --skip-lost says.", what)
 
     def _commit_to_group(self) -> None:
+        """Copy the committed offsets to the consumer group, so that its lag can be monitored."""
         committed = self._committed
         if not self._group or committed == self._group_offsets:
             return

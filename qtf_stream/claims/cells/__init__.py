@@ -1,1 +1,1 @@
-"""One column's values: text, numbers and times."""
+"""This package reads one column's cells as text, numbers or times."""

@@ -1,4 +1,4 @@
-"""Arrow arrays of any type: made from Python values, joined, and read as text."""
+"""These helpers build Arrow arrays of any type, join them, and read them as text."""
 
 import json
 import math
@@ -24,7 +24,7 @@ FRACTIONS = (float, np.floating, Decimal)
 
 
 def from_objects(cells: Sequence[object]) -> pa.Array:
-    """Python values as a column, which every reader here understands even if they are mixed."""
+    """Build a column from Python values, which may be of mixed types."""
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {str} or (kinds and kinds <= {int, float}):
         with suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
@@ -54,7 +54,7 @@ def _to_bytes(cell: object) -> bytes | None:
 
 
 def stack(parts: Sequence[pa.Array]) -> pa.Array:
-    """Columns of any types, end to end."""
+    """Concatenate columns, which may be of different types."""
     parts = [plain(part) for part in parts]
     if len({part.type for part in parts}) > 1:
         parts = [_as_mixed(part) for part in parts]
@@ -70,7 +70,7 @@ def _as_mixed(column: pa.Array) -> pa.Array:
 
 
 def text(column: pa.Array) -> tuple[pa.LargeStringArray, Mask]:
-    """The cells as text, with "" for none, and which are not text at all."""
+    """Return the cells as text, with "" for null, and a mask of those that are not valid UTF-8."""
     column = plain(column)
     bad = np.zeros(len(column), bool)
     if column.type == MIXED:
@@ -112,7 +112,7 @@ def is_empty(column: pa.LargeStringArray) -> Mask:
 
 
 def is_blank(column: pa.Array) -> Mask:
-    """Which cells, of any type, hold nothing."""
+    """Find the cells, of any type, that are null, NaN or only white space."""
     if is_numeric(column.type):
         return np.asarray(pc.is_null(column, nan_is_null=True))
     return is_empty(pc.utf8_trim_whitespace(text(column)[0]))
@@ -128,7 +128,7 @@ def offsets(column: pa.LargeStringArray) -> NDArray[np.int64]:
 
 
 def plain(column: pa.Array) -> pa.Array:
-    """One contiguous array of the values themselves."""
+    """Return the values as one contiguous array, without dictionary encoding."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if isinstance(column, pa.ChunkedArray):
@@ -146,7 +146,7 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def floats(column: pa.Array) -> Floats:
-    """With NaN for none."""
+    """Return the cells as floats, with NaN for null."""
     if pa.types.is_decimal(column.type):  # a direct cast is not correctly rounded
         column = column.cast(TEXT)
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))

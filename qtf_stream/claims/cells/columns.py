@@ -1,4 +1,4 @@
-"""A whole column of any type, read as text, numbers or times. A bad cell costs only its own row."""
+"""These functions read a lone column as numbers or times, with no file or flags to go by."""
 
 from datetime import UTC, tzinfo
 from functools import cache
@@ -14,10 +14,10 @@ __all__ = ["from_objects", "is_empty", "numbers", "times"]
 
 
 def numbers(column: pa.Array) -> tuple[Floats, Mask]:
-    """The cells as numbers, with NaN for none, and which hold something that is not a number."""
+    """Return the cells as numbers, with NaN for none, and a mask of those that are not numbers."""
     return read_numbers(column, cache(lambda: decimal_mark(mark_votes(column))))[:2]
 
 
 def times(column: pa.Array, zone: tzinfo = UTC) -> tuple[Micros, Mask]:
-    """The cells as microseconds since 1970, with NO_TIME for none, and which are not times."""
+    """Return the cells as microseconds since 1970, or NO_TIME, and a mask of the bad ones."""
     return read_times(column, zone, cache(lambda: date_order(order_votes(column))))[:2]

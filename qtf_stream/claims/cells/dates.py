@@ -1,4 +1,4 @@
-"""One time, as people and their tools write it."""
+"""This module parses one date or time, in the many ways that people and their tools write it."""
 
 import re
 from contextlib import suppress
@@ -45,7 +45,7 @@ def to_zone(name: str | None) -> tzinfo:
 
 
 def parse_time(cell: str, zone: tzinfo) -> tuple[datetime | None, datetime | None]:
-    """The time if the day comes first, and if the month does. An interval is its start.
+    """Parse a time with the day first, and with the month first. An interval gives its start.
 
     A time that names no zone is left naive; `zone` only explains an abbreviation.
     """

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.5 or 1.234,5 or 1 234 or 45%."""
+"""This module parses numbers as people write them: 1,234.5 or 1.234,5 or 1 234 or 45%."""
 
 from collections import Counter
 
@@ -26,7 +26,7 @@ OTHER = {POINT: COMMA, COMMA: POINT}
 
 
 def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
-    """The values, with NaN for none; the bad cells; and which of those have two meanings."""
+    """Return the values (NaN for none), a mask of bad cells, and one of the ambiguous ones."""
     column, none = arrays.plain(column), np.zeros(len(column), bool)
     if arrays.is_numeric(column.type):
         return floats(column), none, none
@@ -48,6 +48,7 @@ def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
 
 
 def _parse_text(cells: pa.LargeStringArray, choose: Choose) -> tuple[Floats, Mask]:
+    """Parse cells that may have separators. Return their values, and which stay ambiguous."""
     point, comma = _fits(cells, POINT), _fits(cells, COMMA)
     ambiguous = point & comma & _has_mark(cells)
     mark = choose() if ambiguous.any() else POINT
@@ -78,7 +79,7 @@ def mark_votes(column: pa.Array) -> Counter[str]:
 
 
 def _split_typed(column: pa.Array) -> tuple[pa.LargeStringArray, Floats | None]:
-    """The cells that are text, and the values of any that are numbers already."""
+    """Return the cells that are text, and the values of any that are numbers already."""
     cells, _ = arrays.text(column)
     if column.type != arrays.MIXED:
         return cells, None
@@ -91,7 +92,7 @@ def _has_mark(cells: pa.LargeStringArray) -> Mask:
 
 
 def _has_three_decimals(cells: pa.LargeStringArray) -> Mask:
-    """By their bytes, as a pattern would cost more than reading the numbers does."""
+    """Find cells like 1.234 by their bytes, as a pattern would cost more than parsing."""
     found = arrays.lengths(cells) > 4
     if found.any():
         data = np.frombuffer(cells.buffers()[2], np.uint8)
@@ -102,12 +103,12 @@ def _has_three_decimals(cells: pa.LargeStringArray) -> Mask:
 
 
 def plain_numbers(cells: pa.Array) -> Floats:
-    """The cells that are written as programs write numbers, with NaN for the rest."""
+    """Parse the cells that are written as programs write numbers, with NaN for the rest."""
     return floats(pc.if_else(pc.match_substring_regex(cells, PLAIN), cells, None))
 
 
 def _fits(cells: pa.Array, mark: str) -> Mask:
-    """Which cells are numbers if this is the decimal mark."""
+    """Find the cells that are numbers if this is the decimal mark."""
     other = OTHER[mark]
     thousands = rf"[1-9]\d{{0,2}}(([{other}]\d{{3}})+|([{SPACERS}]\d{{3}})+)"
     lakhs = rf"[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}}" if mark == POINT else thousands
@@ -117,7 +118,7 @@ def _fits(cells: pa.Array, mark: str) -> Mask:
 
 
 def _parse_with_mark(cells: pa.Array, mark: str) -> Floats:
-    """The values of cells that fit the mark."""
+    """Parse cells that are known to fit this decimal mark."""
     cells = pc.replace_substring(pc.replace_substring(cells, OTHER[mark], ""), mark, POINT)
     if pc.any(pc.match_substring_regex(cells, f"[{SPACERS}%{MINUS}]")).as_py():
         cells = pc.replace_substring_regex(cells, f"[{SPACERS}%]", "")

@@ -1,4 +1,4 @@
-"""Columns of any type, read as times."""
+"""This module reads columns of any type as times."""
 
 import re
 from collections import Counter
@@ -32,9 +32,9 @@ DOTTED_DATE = re.compile(r"\D*\d+\.")
 
 class Times(NamedTuple):
     micros: Micros  # since 1970, or NO_TIME
-    bad: Mask  # given, but not read, among them
-    doubtful: Mask  # those whose day could be the month,
-    shifted: Mask  # and those in an hour that a change of the clocks skips or repeats
+    bad: Mask  # given, but not read
+    doubtful: Mask  # bad because the day could be the month
+    shifted: Mask  # bad because a change of the clocks skips or repeats the hour
 
     @classmethod
     def of(cls, micros: Micros, given: Mask) -> "Times":
@@ -91,7 +91,7 @@ def order_votes(column: pa.Array) -> Counter[str]:
 
 
 def are_day_numbers(micros: Micros) -> bool:
-    """Whether these epoch seconds would all be dates from 2000 to 2049 in a spreadsheet."""
+    """Tell whether these epoch seconds are all a spreadsheet's dates from 2000 to 2049."""
     given = micros[micros != NO_TIME]
     return bool(len(given) and given.min() >= 36_526e6 and given.max() < 54_789e6)
 
@@ -102,6 +102,7 @@ def _may_be_compact(ticks: NDArray[np.float64]) -> Mask:
 
 
 def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Times:
+    """Parse times that Arrow cannot, taking each distinct spelling once."""
     distinct = cells.dictionary_encode()
     spellings = pc.replace_substring_regex(distinct.dictionary, COMPACT, r"\1T\2")
     spellings = pc.replace_substring_regex(spellings, r"^(\d{8})T$", r"\1T00")
@@ -127,6 +128,7 @@ def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Tim
 
 
 def _localise(times: Times, naive: Mask, zone: tzinfo) -> Times:
+    """Convert the `naive` times from the zone's local time to UTC."""
     if zone is UTC or not naive.any():
         return times
     minutes, which = np.unique(times.micros[naive] // MINUTE, return_inverse=True)

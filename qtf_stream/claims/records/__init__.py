@@ -1,1 +1,1 @@
-"""Records of any shape, as rows that hold one claim each."""
+"""This package turns records of any shape into rows that hold one claim each."""

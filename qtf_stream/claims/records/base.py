@@ -1,4 +1,4 @@
-"""Raw records, as a source found them."""
+"""These classes hold batches of raw records, as a source found them."""
 
 import json
 from abc import ABC, abstractmethod
@@ -39,7 +39,7 @@ class Records(ABC):
     has_schema = True  # every record has every field, so one batch shows what is missing
     share: float | None = None  # how far through its file it ends, where bytes read cannot say
     partitions: Rows | None = None  # each record's, in a source that has them
-    vacant: arrays.Mask | None = None  # which stand for an empty array of values
+    vacant: arrays.Mask | None = None  # the rows that stand for an empty array of values
     is_sheet = False  # from CSV or a spreadsheet, where people add totals
     has_semicolons = False  # between its cells, as where the decimal mark is a comma
 
@@ -62,15 +62,15 @@ class Records(ABC):
 
     @abstractmethod
     def raw(self, rows: Rows) -> list[str]:
-        """These records whole, as text."""
+        """Return the whole text of these records, for their rejects."""
 
     @property
     def names(self) -> list[str]:
-        """All that `lookup` can find."""
+        """List the fields and the constants, which are all that `lookup` can find."""
         return [*self.fields, *self.constants]
 
     def lookup(self, names: Sequence[str]) -> pa.Array | None:
-        """The column with one of these names."""
+        """Return the column that has one of these names, or None."""
         if (field := find_field(names, self.fields, self.source)) is not None:
             return self.column(field)
         if (field := find_field(names, list(self.constants), self.source)) is not None:
@@ -78,7 +78,7 @@ class Records(ABC):
         return None
 
     def documents(self, fields: Sequence[str], count: int | None = None) -> list[dict[str, Any]]:
-        """The first `count` records, or all, as objects with at least these fields."""
+        """Return the first `count` records, or all, as objects with at least these fields."""
         found: list[dict[str, Any]] = [{} for _ in self.positions[:count]]
         for name in fields:
             cells = arrays.to_objects(self.lookup([name])[:count])  # type: ignore[index]
@@ -87,7 +87,7 @@ class Records(ABC):
         return found
 
     def outline(self) -> list[str]:
-        """The names and paths that a user could choose from."""
+        """List the names and paths that a user could choose from."""
         counts = Counter(self.names)
         paths = outline(self.documents([name for name in counts if counts[name] == 1], SAMPLE))
         inside = {path[:k] for path in paths for k, c in enumerate(path) if c in ".["}
@@ -105,7 +105,7 @@ class TableRecords(Records):
         positions: Sequence[int] | Rows,
         overlong: dict[int, str] | None = None,
     ) -> None:
-        """`overlong` has the text, by position, of rows that did not fit the columns."""
+        """`overlong` has the text, by position, of rows that had too many cells."""
         super().__init__(source, "row", positions)
         self._table, self._overlong = table, overlong or {}
         if overlong:
@@ -133,7 +133,7 @@ class TableRecords(Records):
 
 
 class SourceError(Records):
-    """One reject that stands for a whole file."""
+    """A single reject that reports a problem with a whole file."""
 
     has_schema = False
 

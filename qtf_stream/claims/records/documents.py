@@ -1,4 +1,4 @@
-"""Finding things in JSON documents, and in the JSON that text inside them holds."""
+"""This module decodes JSON and follows paths in it, including into JSON held in strings."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ SAMPLE = 20  # items of an array, and levels, that an outline looks at
 
 @dataclass(frozen=True, eq=False)
 class Missing:
-    """What stands where a path leads nowhere."""
+    """A placeholder for the value at a path that leads nowhere."""
 
     fault: str | None = None  # if that is the record's fault
 
@@ -35,7 +35,7 @@ INVALID_CELL = Missing("a path leads into text that is not valid JSON")
 
 
 def decode_all(texts: Sequence[bytes]) -> list[Any]:
-    """As `decode` does each, but faster where all are sound and too short to pass a limit."""
+    """Decode each text as `decode` does, but faster if all are valid and short."""
     if max(map(len, texts), default=0) <= 2 * limits.DEEPEST:
         with suppress(ValueError):
             return list(map(msgspec.json.decode, texts))
@@ -43,7 +43,7 @@ def decode_all(texts: Sequence[bytes]) -> list[Any]:
 
 
 def decode(text: bytes) -> Any:
-    """The document, or a `Missing`."""
+    """Return the document, or a `Missing` that says why it cannot be decoded."""
     if len(text) > limits.LONGEST_RECORD:
         return Missing(limits.TOO_LONG)
     try:
@@ -69,7 +69,7 @@ def _is_too_deep(document: Any) -> bool:
 
 
 def parse_embedded(cell: Any) -> Any:
-    """The object or array that a text holds, or else the cell as it is."""
+    """Return the JSON object or array that a string holds, or else the cell as it is."""
     text = cell.encode(errors="surrogatepass") if isinstance(cell, str) else cell
     if not (isinstance(text, bytes) and text.lstrip()[:1] in (b"{", b"[")):
         return cell
@@ -78,7 +78,7 @@ def parse_embedded(cell: Any) -> Any:
 
 
 def follow_all(cells: list[Any], path: Path) -> list[Any]:
-    """What a path with no `Wildcard` leads to, in each cell."""
+    """Return the value that a path without wildcards leads to, in each cell."""
     if all(isinstance(step, str) for step in path):
         try:
             found = cells
@@ -114,7 +114,7 @@ def follow(cell: Any, path: Path) -> Any:
 
 
 def items(cell: Any) -> list[Any]:
-    """An array's items. One value stands for an array of it, as feeds drop the brackets."""
+    """Return an array's items. A single value counts as an array, as feeds drop the brackets."""
     cell = cell if type(cell) is list else parse_embedded(cell)
     if isinstance(cell, list):
         return cell or [EMPTY]
@@ -122,7 +122,7 @@ def items(cell: Any) -> list[Any]:
 
 
 def members(cell: Any, path: Path, each: Wildcard) -> dict[str, Any]:
-    """What lies under the keys that match a pattern, by what its `*` stands for."""
+    """Return the values under the keys that match a pattern, by what its `*` stands for."""
     for length in range(len(path), -1, -1):
         if len(keys := leading_keys(path[length:])) < len(path) - length:
             break
@@ -137,7 +137,7 @@ def members(cell: Any, path: Path, each: Wildcard) -> dict[str, Any]:
 
 
 def outline(documents: Iterable[Any]) -> list[str]:
-    """The paths to these documents' values, for a user to choose from."""
+    """List the paths to these documents' values, for a user to choose from."""
     return list(dict.fromkeys(path for one in documents for path in _leaves(one, "", SAMPLE)))
 
 

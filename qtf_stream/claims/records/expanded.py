@@ -1,4 +1,4 @@
-"""The rows that records expand to."""
+"""This module holds the rows that nested or wide records expand to."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,7 +16,7 @@ BATCH_ALLOWANCE = 8  # a batch may expand to this many times what one record may
 
 
 class LazyColumn(NamedTuple):
-    """A column whose cells are shared between rows, and not yet copied to them."""
+    """A column whose cells are shared between rows, and are copied to them only on demand."""
 
     cells: pa.Array
     rows: Rows  # the cell of each row
@@ -29,7 +29,7 @@ class LazyColumn(NamedTuple):
 
 
 class Expanded(Records):
-    """Rows with just the mapped fields. A record's rows are together, and in its batch."""
+    """Rows that have only the mapped fields. All the rows of a record are adjacent."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Expanded(Records):
         return self._fields[field].column()
 
     def raw(self, rows: Rows) -> list[str]:
-        """A record is given whole once; its other rows give only their own fields."""
+        """Give a record's whole text for its first row, and only their own fields for the rest."""
         owners, firsts = np.unique(self._owners[rows], return_index=True)
         cells = [_clipped(lazy.take(rows).column()) for lazy in self._fields.values()]
         texts = [dump_record(self.fields, row) for _, *row in zip(rows, *cells, strict=True)]
@@ -97,7 +97,7 @@ class Expanded(Records):
 
 
 def too_large(sizes: np.ndarray, limit: int) -> Mask:
-    """The records that pass the limit and, if together the rest are vast, the largest of those."""
+    """Find the records over the limit, and the largest others if the batch is too large."""
     over = sizes > limit
     if sizes.sum() > BATCH_ALLOWANCE * limit:
         order = np.argsort(sizes, kind="stable")
@@ -106,7 +106,7 @@ def too_large(sizes: np.ndarray, limit: int) -> Mask:
 
 
 def _text_sizes(records: Records, owners: Rows, fields: dict[str, LazyColumn]) -> np.ndarray:
-    """The bytes of text in each record's rows."""
+    """Return the bytes of text in each record's rows."""
     sizes = np.zeros(len(owners))
     for cells, rows in fields.values():
         if not (arrays.is_numeric(cells.type) or pa.types.is_temporal(cells.type)):

@@ -1,4 +1,4 @@
-"""Following many paths through many documents at once, with a row for each innermost item."""
+"""This module flattens JSON documents into a row for each innermost item that the paths reach."""
 
 from collections import defaultdict
 from itertools import chain
@@ -14,11 +14,11 @@ from qtf_stream.claims.records.paths import Path, Wildcard, expands
 
 UNPAIRED = Missing("its paths expand arrays that are side by side, and whose items do not pair up")
 
-Expansion: TypeAlias = tuple[Path, Wildcard]  # the way to something that is expanded
+Expansion: TypeAlias = tuple[Path, Wildcard]  # a wildcard, and the path that leads to it
 
 
 class PathValues(NamedTuple):
-    cells: list[Any]  # values, or gaps
+    cells: list[Any]  # values, or `Missing`
     rows: Rows  # the cell of each row
 
 
@@ -29,7 +29,7 @@ class Flattened(NamedTuple):
 
 
 def flatten(documents: list[Any], paths: list[Path]) -> Flattened:
-    """It goes down a level of arrays at a time. Outer values carry down to the inner rows."""
+    """Expand one level of arrays at a time, and repeat outer values in the inner rows."""
     cells, owners = documents, np.arange(len(documents))
     rests, found, refused = {path: path for path in paths}, dict[Path, PathValues](), set[int]()
     while True:
@@ -63,7 +63,7 @@ def flatten(documents: list[Any], paths: list[Path]) -> Flattened:
 
 
 def _items_of(cells: list[Any], expansion: Expansion, labelled: bool) -> list[Any]:
-    """Each cell's items: as a list or, if they have to be paired, by place or by name."""
+    """Return each cell's items as a list or, if they must be paired, by index or by key."""
     path, each = expansion
     if each.pattern:
         named = [members(cell, path, each) for cell in cells]
@@ -73,7 +73,7 @@ def _items_of(cells: list[Any], expansion: Expansion, labelled: bool) -> list[An
 
 
 def _pair_up(*groups: dict[Any, Any]) -> list[Any]:
-    """Items pair with those of the same label, and a lone item with all."""
+    """Pair the items that have the same label. A lone item pairs with all of them."""
     labels = max(groups, key=len).keys()
     if any(len(group) > 1 and group.keys() != labels for group in groups):
         return [UNPAIRED]

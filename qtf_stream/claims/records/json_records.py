@@ -1,4 +1,4 @@
-"""JSON texts as records."""
+"""This module decodes JSON texts into records."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -47,7 +47,7 @@ class JsonRecords(Records):
         return [self._raw(self._texts[row], self._objects[row]) for row in rows]
 
     def lookup(self, names: Sequence[str]) -> pa.Array | None:
-        """Each record may spell a field its own way, and must not decide for the others."""
+        """Match the names in each record separately, as each may spell a field its own way."""
         fields = [field for name in names for field in matching_fields(name, self.fields)]
         if len(fields) < 2:
             return self.column(fields[0]) if fields else super().lookup(names)
@@ -61,6 +61,7 @@ class JsonRecords(Records):
         return readable(text[:START_SHOWN] + b"..." if len(text) > limits.LONGEST_RECORD else text)
 
     def _split_arrays(self) -> None:
+        """Make a record of each object in an array, and note a fault for any other non-object."""
         rows: list[tuple[int, bytes | None, dict[str, Any]]] = []
         document: Any
         for at, text, document in zip(self.positions, self._texts, self._objects, strict=True):

@@ -1,4 +1,4 @@
-"""Which of a record's fields mean what, and how they are written."""
+"""A mapping says which fields hold a claim's parts, and how their values are written."""
 
 import re
 from collections.abc import Sequence
@@ -66,11 +66,11 @@ class Mapping:
 
     @property
     def across(self) -> str | None:
-        """The role of a wide table's column names."""
+        """Return the role, task or worker, that a wide table's column names have."""
         return ("task" if self.worker else "worker") if self.wide else None
 
     def names(self, role: str) -> tuple[str, ...]:
-        """The fields that may hold the task, worker, value or time, best first."""
+        """Return the fields that may hold the task, worker, value or time, best first."""
         if self.wide and role in (self.across, "value"):
             return ()
         given: str | None = getattr(self, role)
@@ -79,12 +79,12 @@ class Mapping:
         return ("value", "label") if role == "value" else (role,)
 
     def meaning(self) -> dict[str, object]:
-        """The flags that say what a claim is, as against which rows to take or how to read them."""
+        """Return the flags that define a claim, without those that only filter or parse rows."""
         roles = {role: (self.names(role) or [""])[0] for role in ROLES}
         return {"wide": self.wide or None, **roles, "id": list(self.id), "timezone": self.timezone}
 
     def used(self) -> Needed:
-        """Each flag that has a field, with that field's possible names."""
+        """List each flag that has a field, with that field's possible names."""
         return [
             *((role, self.names(role)) for role in ROLES if self.names(role)),
             *(("id", (field,)) for field in self.id),
@@ -93,7 +93,7 @@ class Mapping:
         ]
 
     def required(self, has_columns: bool) -> Needed:
-        """Those that the input must have. A wide table's task can be its first column."""
+        """List the fields that the input must have. A wide table's first column can be its task."""
         optional = {"time": not self.time, "task": self.wide and not self.task and has_columns}
         return [(flag, names) for flag, names in self.used() if not optional.get(flag)]
 
@@ -102,14 +102,14 @@ class Mapping:
 
 
 def matching_fields(name: str, fields: Sequence[str]) -> list[str]:
-    """The fields that are this name apart from case and padding, exact ones first."""
+    """List the fields that are this name apart from case and padding, exact ones first."""
     folded = fold(name)
     found = [field for field in fields if fold(field) == folded]
     return sorted(found, key=lambda field: field != name)
 
 
 def find_field(names: Sequence[str], fields: Sequence[str], source: str) -> str | None:
-    """The one field that best matches one of these names."""
+    """Return the one field that best matches one of these names, or None."""
     for name in names:
         found = matching_fields(name, fields)
         if len(found) > 1 and (found[0] == name) == (found[1] == name):

@@ -1,4 +1,4 @@
-"""Paths to a record's fields, such as `data[].peopleCount.value`."""
+"""This module parses paths to a record's fields, such as `data[].peopleCount.value`."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ LENGTH = "$length"
 
 @dataclass(frozen=True)
 class Wildcard:
-    """Every item of an array or, given a pattern with one `*`, every key that matches it."""
+    """A step to every item of an array or, given a pattern with one `*`, every matching key."""
 
     pattern: str | None = None
 
@@ -30,7 +30,7 @@ _BRACKETS = re.compile(rf"\[(?:\*?|(?P<index>-?[0-9]{{1,9}})|{_QUOTED.format('qu
 
 
 def parse(spelling: str) -> tuple[Path, ...]:
-    """The paths that a spelling offers, best first: `a.b|c` offers two."""
+    """Return the alternative paths in a spelling, best first: `a.b|c` has two."""
     paths: list[list[Step]] = [[]]
     at, joiner = 0, "|"
     while True:
@@ -63,7 +63,7 @@ def _step(token: re.Match[str]) -> Step:
 
 @lru_cache(1024)
 def paths_of(name: str) -> tuple[Path, ...]:
-    """As `parse`, where what is not a path can still be a column's name."""
+    """Parse a name as `parse` does, but take an invalid path as a plain column name."""
     with suppress(InputError):
         return parse(name)
     return ((name,),)
@@ -74,7 +74,7 @@ def expands(path: Path) -> bool:
 
 
 def quote_key(key: str) -> str:
-    """A key as a path must have it. Dots need no quotes, as keys are joined to find a match."""
+    """Quote a key for use in a path. Dots need no quotes, as keys are joined to find a match."""
     if re.search(r'["\[\]|*]|^\.|\.\.|\.$|^$', key):
         return '"' + re.sub(r'(["\\])', r"\\\1", key) + '"'
     return key
@@ -82,7 +82,7 @@ def quote_key(key: str) -> str:
 
 @lru_cache(4096)
 def fold(name: str) -> str:
-    """What is left of a name without its letter case, its padding and its way with accents."""
+    """Normalise a name's letter case, white space and Unicode form, for comparing."""
     return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
@@ -91,7 +91,7 @@ def leading_keys(path: Path) -> list[str]:
 
 
 def match_wildcard(pattern: str, key: str) -> str | None:
-    """What the pattern's `*` stands for in this key, if the key matches."""
+    """Return what the pattern's `*` stands for in this key, or None if it does not match."""
     start, _, end = fold(pattern).partition("*")
     rest = fold(key).removeprefix(start)
     matches = fold(key).startswith(start) and rest.endswith(end)
@@ -99,7 +99,7 @@ def match_wildcard(pattern: str, key: str) -> str | None:
 
 
 def starts_at(name: str, field: str) -> bool:
-    """Whether a name is this field, or a path that leads into it."""
+    """Tell whether a name is this field, or a path that leads into it."""
     for path in paths_of(name):
         keys = leading_keys(path)
         if any(fold(".".join(keys[: n + 1])) == fold(field) for n in range(len(keys))):

@@ -1,4 +1,4 @@
-"""Records of any shape, as rows that hold one claim each."""
+"""This module reshapes nested and wide records into rows that hold one claim each."""
 
 from typing import Any
 
@@ -22,14 +22,14 @@ CONDITIONS = ("where", "retract-when")
 
 
 def shape(records: Records, mapping: Mapping) -> tuple[Records, Mapping]:
-    """The rows, and the mapping that reads them. Flat records are their own rows."""
+    """Return the rows, and the mapping that reads them. Flat records are their own rows."""
     nested = [name for name in dict.fromkeys(mapping.fields()) if is_nested(name, records)]
     rows = _resolve_paths(records, mapping, nested) if nested else records
     return melt(records, rows, mapping) if mapping.wide else (rows, mapping)
 
 
 def is_nested(name: str, records: Records) -> bool:
-    """A column that has the very name is never taken for a path."""
+    """Tell whether a name is a path. A column that has that very name takes precedence."""
     if paths_of(name) == ((name,),):
         return False
     literal = matching_fields(name, records.names)
@@ -51,6 +51,7 @@ def holds(condition: Condition, column: pa.Array) -> Mask:
 
 
 def _resolve_paths(records: Records, mapping: Mapping, nested: list[str]) -> Records:
+    """Expand records into rows with a column for each mapped field, nested or not."""
     described = {name for flag, names in mapping.used() if flag not in CONDITIONS for name in names}
     before_paths = {
         name: before
@@ -90,7 +91,7 @@ def _resolve_paths(records: Records, mapping: Mapping, nested: list[str]) -> Rec
 
 
 def _before_path(path: Path) -> Path | None:
-    """A change log's delete has no `after`. What it knows of the row is under `before`."""
+    """Return the path under `before`, where a change log keeps the fields of a deleted row."""
     if "after" not in path or expands(path):
         return None
     at = path.index("after")
@@ -98,7 +99,7 @@ def _before_path(path: Path) -> Path | None:
 
 
 def _to_column(found: PathValues, is_name: bool, faults: dict[int, str]) -> LazyColumn | None:
-    """None if the path led nowhere in every record."""
+    """Build a column, and add to `faults`. Return None if no record has the path."""
     cells: list[Any] = found.cells
     kinds = set(map(type, cells))
     if Missing in kinds:
@@ -114,7 +115,7 @@ def _to_column(found: PathValues, is_name: bool, faults: dict[int, str]) -> Lazy
 
 
 def _coalesce(first: LazyColumn, second: LazyColumn, where: Mask | bool = True) -> LazyColumn:
-    """The first column, with its blanks filled from the second."""
+    """Return the first column, with its blanks filled from the second."""
     blank = arrays.is_blank(first.cells)[first.rows] & where
     rows = np.where(blank, second.rows + len(first.cells), first.rows)
     return LazyColumn(arrays.stack([first.cells, second.cells]), rows)

@@ -1,4 +1,4 @@
-"""Tables with a column for each worker, or for each task."""
+"""This module unpivots wide tables, which have a column for each worker or for each task."""
 
 from collections import Counter
 from dataclasses import replace
@@ -15,12 +15,12 @@ from qtf_stream.claims.records.mapping import Mapping, listed, missing_field
 from qtf_stream.claims.records.paths import fold, match_wildcard, starts_at
 
 HEADING, CELL = "$column", "$cell"
-UNNAMED = "$unnamed "  # and its number: what a sheet's column with no heading is called
+UNNAMED = "$unnamed "  # with its number, the name of a sheet's column that has no heading
 NO_ANSWER = ("NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "-", ".")
 
 
 def melt(records: Records, rows: Records, mapping: Mapping) -> tuple[Records, Mapping]:
-    """A row for each cell that is not blank. `rows` has each record's mapped fields."""
+    """Make a row for each cell that is not blank. `rows` has each record's mapped fields."""
     found = {names[0]: rows.lookup(names) for _, names in mapping.used()}
     taken = mapping.fields()
     if records.has_schema and not (mapping.task or mapping.worker) and found["task"] is None:
@@ -35,7 +35,7 @@ def melt(records: Records, rows: Records, mapping: Mapping) -> tuple[Records, Ma
         cells.append(column.take(filled))
         owners.append(filled)
         which.append(np.full(len(filled), k))
-    # These have no cells, and must still be heard of.
+    # Faulty records and tombstones have no cells, but each needs a row to be reported.
     unparsed = np.array([*rows.faults, *rows.tombstones], np.int64)
     cells.append(pa.nulls(len(unparsed), cells[0].type if cells else TEXT))
     owner = np.concatenate([*owners, unparsed])
@@ -73,7 +73,7 @@ def melt(records: Records, rows: Records, mapping: Mapping) -> tuple[Records, Ma
 
 
 def _headings(records: Records, mapping: Mapping, taken: list[str]) -> list[str]:
-    """The columns of claims: those that no flag names, and that match `--value` if it is given."""
+    """List the columns of claims: those that no flag names, and that match any `--value`."""
     headings = [
         field
         for field in records.fields
