@@ -10,7 +10,14 @@ import pyarrow as pa
 
 from qtf_stream.claims.cells import conventions
 from qtf_stream.claims.cells.arrays import Mask, is_numeric, text
-from qtf_stream.claims.cells.conventions import DAY_FIRST, DOTTED, POINT, UNSHOWN, Choose, consensus
+from qtf_stream.claims.cells.conventions import (
+    DAY_FIRST,
+    DOTTED,
+    POINT,
+    UNSHOWN,
+    GetConvention,
+    consensus,
+)
 from qtf_stream.claims.cells.numbers import mark_votes
 from qtf_stream.claims.cells.times import order_votes
 from qtf_stream.claims.errors import InputError
@@ -25,7 +32,7 @@ CONTRADICTIONS = {
     "value": "decimal commas (after numbers like 1.234 were read with decimal points)",
     "time": "dates with the month first (after dates like 03.04.2024 were read day first)",
 }
-DOUBTS = {
+AMBIGUITIES = {
     "value": (
         "value could have a decimal mark or a thousands separator",
         "pass --decimal . or --decimal ,",
@@ -37,7 +44,7 @@ DOUBTS = {
 }
 
 
-def chooser(role: str, column: pa.Array, records: Records, mapping: Mapping) -> Choose:
+def convention_of(role: str, column: pa.Array, records: Records, mapping: Mapping) -> GetConvention:
     """Return a function that gives the convention of `column`, the value or time of `records`.
 
     A file is judged as a whole, so neither a batch's size nor a restart changes the answer.
@@ -52,10 +59,10 @@ def chooser(role: str, column: pa.Array, records: Records, mapping: Mapping) -> 
         assumed = role in scope.applied and consensus(scope.votes[role]) == UNSHOWN
         scope.votes[role] += VOTES[role](column)
         if assumed and consensus(scope.votes[role]) not in (CUSTOMARY[role], UNSHOWN, None):
-            raise InputError(f"{records.source} has {CONTRADICTIONS[role]}; {DOUBTS[role][1]}")
+            raise InputError(f"{records.source} has {CONTRADICTIONS[role]}; {AMBIGUITIES[role][1]}")
 
     @cache
-    def choose() -> str | None:
+    def convention() -> str | None:
         if scope.reread and role not in scope.votes:
             _count_file(role, scope.reread(), scope.votes[role], mapping)
         votes = scope.votes[role]
@@ -67,7 +74,7 @@ def chooser(role: str, column: pa.Array, records: Records, mapping: Mapping) -> 
         applied = CUSTOMARY[role] if choice == UNSHOWN and votes[DOTTED] else choice
         return None if applied and scope.applied.setdefault(role, applied) != applied else choice
 
-    return choose
+    return convention
 
 
 def _count_file(role: str, parts: Iterable[Records], votes: Counter[str], mapping: Mapping) -> None:
@@ -84,11 +91,11 @@ def _is_conclusive(votes: Counter[str]) -> bool:
     return votes[POINT] >= CONCLUSIVE and consensus(votes) == POINT
 
 
-def refusal(role: str, column: pa.Array, doubtful: Mask, rows: Records) -> str | None:
+def ambiguity_error(role: str, column: pa.Array, doubtful: Mask, rows: Records) -> str | None:
     """Return the error message for the first cell that stayed ambiguous, if there is one."""
     if not doubtful.any():
         return None
     first = np.flatnonzero(doubtful)[:1]
     (origin,), (cell,) = rows.origins(first), text(column.take(first))[0].to_pylist()
-    doubt, fix = DOUBTS[role]
+    doubt, fix = AMBIGUITIES[role]
     return f"{origin}: the {doubt} ({cell!r}), and the rest of its column does not settle it; {fix}"

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.cells import arrays
-from qtf_stream.claims.cells.conventions import Choose
+from qtf_stream.claims.cells.conventions import GetConvention
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
 from qtf_stream.claims.cells.times import read_times
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.inference import chooser, refusal
+from qtf_stream.claims.inference import ambiguity_error, convention_of
 from qtf_stream.claims.limits import LARGEST_VALUE
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.records.mapping import Mapping, listed
@@ -62,17 +62,17 @@ def _read(records: Records, mapping: Mapping, cli: bool) -> Iterable[tuple[str, 
     if mapping.time is None and records.lookup(["window_start"]) is not None:
         mapping = replace(mapping, time="window_start")
 
-    def choose(role: str, column: pa.Array, flag: str | None) -> Choose:
+    def convention(role: str, column: pa.Array, flag: str | None) -> GetConvention:
         # The flags were given for the claims, so they yield to what this table shows.
-        shown = chooser(role, column, records, mapping)
+        shown = convention_of(role, column, records, mapping)
         return lambda: shown() or flag or shown()
 
     (task, bad_task), raw_time = arrays.text(raw_task), column_of(mapping.names("time"), records)
-    truth, bad, doubtful = read_numbers(raw_truth, choose("value", raw_truth, mapping.decimal))
-    order = choose("time", raw_time, mapping.date_order)
+    truth, bad, doubtful = read_numbers(raw_truth, convention("value", raw_truth, mapping.decimal))
+    order = convention("time", raw_time, mapping.date_order)
     time = read_times(raw_time, to_zone(mapping.timezone), order)
     for role, column, rows in (("value", raw_truth, doubtful), ("time", raw_time, time.doubtful)):
-        if message := refusal(role, column, rows, records):
+        if message := ambiguity_error(role, column, rows, records):
             raise InputError(message if cli else message.partition("; pass --")[0])
     no_task = ~np.isnan(truth) & (bad_task | arrays.is_empty(task))
     for fault, rows in {

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch
 from qtf_stream.claims.cells import arrays, columns
 from qtf_stream.claims.cells.arrays import Floats, Mask
-from qtf_stream.claims.cells.conventions import Choose
+from qtf_stream.claims.cells.conventions import GetConvention
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
 from qtf_stream.claims.cells.times import Times, are_day_numbers, read_times
 from qtf_stream.claims.errors import say_once
-from qtf_stream.claims.inference import DOUBTS, chooser, refusal
+from qtf_stream.claims.inference import AMBIGUITIES, ambiguity_error, convention_of
 from qtf_stream.claims.limits import LARGEST_VALUE, LONGEST_NAME
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.records.mapping import Mapping
@@ -38,8 +38,8 @@ def validate(records: Records, given: Mapping, retracting: bool) -> ValidationRe
     rows, mapping = shape(records, given)
     size = len(rows)
 
-    def choose(role: str, flag: str | None, column: pa.Array) -> Choose:
-        return (lambda: flag) if flag else chooser(role, column, records, given)
+    def choose(role: str, flag: str | None, column: pa.Array) -> GetConvention:
+        return (lambda: flag) if flag else convention_of(role, column, records, given)
 
     task, bad_task = arrays.text(column_of(mapping.names("task"), rows))
     worker, bad_worker = arrays.text(column_of(mapping.names("worker"), rows))
@@ -74,12 +74,12 @@ def validate(records: Records, given: Mapping, retracting: bool) -> ValidationRe
         "a total or an average, not a claim": (
             _are_totals(task, worker, given.wide) if rows.is_sheet else none
         ),
-        "; ".join(DOUBTS["value"]): doubtful_value & upsert,
+        "; ".join(AMBIGUITIES["value"]): doubtful_value & upsert,
         "value is not a number": bad_value & upsert,
         "value is missing": np.isnan(value) & upsert,
         "value is infinite": np.isinf(value) & upsert,
         "value is beyond 1e100 in size": (np.abs(value) > LARGEST_VALUE) & upsert,
-        "; ".join(DOUBTS["time"]): time.doubtful & upsert,
+        "; ".join(AMBIGUITIES["time"]): time.doubtful & upsert,
         SHIFTED: time.shifted & upsert,
         BAD_TIME: time.bad & upsert,
     }
@@ -93,7 +93,7 @@ def validate(records: Records, given: Mapping, retracting: bool) -> ValidationRe
     if mapping.missing:
         wanted &= retract | ~_is_one_of(mapping.missing, raw_value, value)
     counted = wanted & upsert
-    doubt = refusal("value", raw_value, doubtful_value & counted, rows) or refusal(
+    doubt = ambiguity_error("value", raw_value, doubtful_value & counted, rows) or ambiguity_error(
         "time", raw_time, time.doubtful & counted, rows
     )
     claims = ClaimBatch(task, worker, value, time.micros, retract, claim_id, rows.partitions)

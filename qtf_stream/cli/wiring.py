@@ -30,7 +30,7 @@ from qtf_stream.pipeline.sources import Sources
 from qtf_stream.state.journal import Journal
 
 if TYPE_CHECKING:
-    from qtf_connectors.kafka.link import Link
+    from qtf_connectors.kafka.connection import Connection
 
 STDIO = "-"
 RESULTS = ("truths", "abilities", "rejects")
@@ -110,7 +110,7 @@ def open_sinks(
         elif is_url(place):
             from qtf_connectors.kafka.sink import KafkaSink
 
-            sinks[name] = KafkaSink(_link(place, flags, context), tables)
+            sinks[name] = KafkaSink(_connection(place, flags, context), tables)
         else:
             rejects = journal.rejects(name) if journal else ()
             sinks[name] = FolderSink(folder, flags["format"], live, rejects)
@@ -165,19 +165,19 @@ def _source(flags: Flags, context: RunContext) -> Source:
                 continue
             from qtf_connectors.kafka.source import KafkaSource
 
-            link = _link(place, flags, context)
-            if link.address.topic in topics:
-                raise InputError(f"two sources are topics called {link.address.topic}; give one")
-            topics.append(link.address.topic)
+            conn = _connection(place, flags, context)
+            if conn.address.topic in topics:
+                raise InputError(f"two sources are topics called {conn.address.topic}; give one")
+            topics.append(conn.address.topic)
             # A run that only looks at a topic must not move the service's group.
             service = flags.get("state") or context.follow
-            group = link.settings.get("group_id", GROUP if service else None)
-            sources.append(KafkaSource(link, group, flags.get("skip_lost", False)))
+            group = conn.settings.get("group_id", GROUP if service else None)
+            sources.append(KafkaSource(conn, group, flags.get("skip_lost", False)))
     return Sources(sources, context.follow)
 
 
-def _link(url: str, flags: Flags, context: RunContext) -> "Link":
-    from qtf_connectors.kafka.link import Link
+def _connection(url: str, flags: Flags, context: RunContext) -> "Connection":
+    from qtf_connectors.kafka.connection import Connection
     from qtf_connectors.kafka.settings import Address, client_settings
 
-    return Link(Address.parse(url), client_settings(flags["kafka"]), context)
+    return Connection(Address.parse(url), client_settings(flags["kafka"]), context)

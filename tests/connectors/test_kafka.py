@@ -162,8 +162,8 @@ def test_fault_4_lost_offsets_stop_the_run_until_told_to_go_on(broker, tmp_path,
 def test_fault_4_a_topic_recreated_under_a_running_service(broker, tmp_path, skip):
     topic = new_topic(broker)
     produce(broker, topic, [claim("a")])
-    no_surveys = assign, {"qtf_connectors.kafka.source.SURVEY_SECONDS": 3600}
-    run = follow(broker, topic, tmp_path, *["--skip-lost"] * skip, rig=no_surveys)
+    no_refresh = assign, {"qtf_connectors.kafka.source.METADATA_SECONDS": 3600}
+    run = follow(broker, topic, tmp_path, *["--skip-lost"] * skip, rig=no_refresh)
     expect(run, "a")
     os.kill(run.pid, signal.SIGSTOP)  # so that its next fetch finds offset 1 in the new topic
     with closing(broker.admin()) as admin:

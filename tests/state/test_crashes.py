@@ -35,7 +35,7 @@ STEPS = {
     "inside a compaction": ("qtf_stream.state.database.Database.drop", 1, "after"),
     "compacted": ("qtf_stream.state.database.Database.shrink", 1, "before"),
     "settled": ("qtf_stream.engine.estimator.Estimator.settle", 1, "after"),
-    "results half written": ("qtf_connectors.files.sink.Drafts.write_table", 1, "after"),
+    "results half written": ("qtf_connectors.files.sink.AtomicWriter.write_table", 1, "after"),
 }
 
 
@@ -111,7 +111,7 @@ def test_killed_at_each_step(job, tmp_path, step):
     source, broker, _, _ = job
     target, number, when = STEPS[step]
     if "kafka" in target and not broker:  # the folder is the only sink, so use its last step
-        target, number = "qtf_connectors.files.sink.Drafts.commit", 1
+        target, number = "qtf_connectors.files.sink.AtomicWriter.commit", 1
         when = "before" if step == "half sent" else "after"
     rig = (at_call, target, number, when, "die", HURRY)
     start(source, broker, tmp_path, rig).wait(-signal.SIGKILL)

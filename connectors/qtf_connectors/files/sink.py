@@ -38,8 +38,8 @@ class FolderSink:
         self._folder, self._format, self._live = folder, file_format, live
         self._created = not folder.exists()
         make_folder(folder)
-        self._drafts = Drafts()
-        self._rejects = self._drafts.open(folder / "rejects.jsonl")
+        self._writer = AtomicWriter()
+        self._rejects = self._writer.open(folder / "rejects.jsonl")
         self._updates: dict[str, list[pa.Table]] = defaultdict(list)
         self._stale = True
         for table in rejects:
@@ -62,15 +62,15 @@ class FolderSink:
             return
         self._write_updates()
         for name, table in results().items():
-            self._drafts.write_table(self._folder / f"{name}.{self._format}", table)
+            self._writer.write_table(self._folder / f"{name}.{self._format}", table)
         text = json.dumps(summary, indent=2) + "\n"
-        self._drafts.open(self._folder / "summary.json").write(text.encode())
-        self._drafts.commit()
+        self._writer.open(self._folder / "summary.json").write(text.encode())
+        self._writer.commit()
         self._rejects.close()
         self._rejects, self._stale = (self._folder / "rejects.jsonl").open("ab"), False
 
     def close(self) -> None:
-        self._drafts.discard()
+        self._writer.discard()
         with suppress(OSError):
             self._rejects.close()
             if self._created:
@@ -95,7 +95,7 @@ class FolderSink:
                     part.unlink(missing_ok=True)
 
 
-class Drafts:
+class AtomicWriter:
     """Writes files under hidden names, and renames them only when all are complete."""
 
     def __init__(self) -> None:
@@ -111,9 +111,9 @@ class Drafts:
             for number, rows in enumerate(groups):
                 write_csv(rows, file, header=not number)
             return
-        with pq.ParquetWriter(file, table.schema, write_page_checksum=True) as writer:
+        with pq.ParquetWriter(file, table.schema, write_page_checksum=True) as parquet:
             for rows in groups:
-                writer.write_table(rows)
+                parquet.write_table(rows)
 
     def commit(self) -> None:
         for file in self._files.values():
@@ -158,10 +158,10 @@ def make_folder(folder: Path) -> None:
 def write_tables(folder: Path, tables: Mapping[str, pa.Table]) -> None:
     """Write tables by file name, all or none."""
     make_folder(folder)
-    drafts = Drafts()
+    writer = AtomicWriter()
     try:
         for name, table in tables.items():
-            drafts.write_table(folder / name, table)
-        drafts.commit()
+            writer.write_table(folder / name, table)
+        writer.commit()
     finally:
-        drafts.discard()
+        writer.discard()

@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 from kafka import KafkaAdminClient, KafkaProducer, errors
 
-from qtf_connectors.kafka.link import Link
+from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
 from qtf_stream.claims.batch import KEYS, Tables, key_of
 from qtf_stream.pipeline.stopping import StoppedError
@@ -23,11 +23,11 @@ Message = tuple[str, bytes, bytes | None]  # topic, key and value
 class KafkaSink:
     """Claims go to the address's topic, and each other table to TOPIC.TABLE."""
 
-    def __init__(self, link: Link, tables: Sequence[str]) -> None:
-        self._link, topic = link, link.address.topic
+    def __init__(self, conn: Connection, tables: Sequence[str]) -> None:
+        self._conn, topic = conn, conn.address.topic
         self._topics = {name: topic if name == "claims" else f"{topic}.{name}" for name in tables}
         self._producer: Any = None
-        link.context.probes.append(BrokerProbe(link))
+        conn.context.probes.append(BrokerProbe(conn))
         self._deliver([])  # so that a wrong address shows before anything is read
 
     def publish(self, changes: Tables) -> None:
@@ -47,48 +47,48 @@ class KafkaSink:
         """Everything has been acknowledged already."""
 
     def close(self) -> None:
-        self._link.close()
+        self._conn.close()
 
     def _deliver(self, messages: list[Message]) -> None:
         """Send messages, and resend them all on failure so that each key's last one stays last."""
         try:
             while True:
                 try:
-                    self._link.call(partial(self._send, messages))
+                    self._conn.call(partial(self._send, messages))
                 except errors.MessageSizeTooLargeError as error:
                     raise OSError(
-                        f"Kafka refused a message for {self._link.address.topic} as too large; "
+                        f"Kafka refused a message for {self._conn.address.topic} as too large; "
                         "raise the topic's max.message.bytes and run again"
                     ) from error
                 except errors.KafkaError as error:
                     self._producer = None
-                    self._link.record_failure(error)
+                    self._conn.record_failure(error)
                 else:
-                    return self._link.record_success()
+                    return self._conn.record_success()
         except StoppedError:
             raise ConnectionError(
                 "stopped while Kafka was unreachable; with --state, the next run sends what is owed"
             ) from None
 
     def _send(self, messages: list[Message]) -> None:
-        link = self._link
+        conn = self._conn
         if self._producer is None:
             self._create_topics()
-            self._producer = link.client(
+            self._producer = conn.client(
                 KafkaProducer,
                 linger_ms=50,  # the flush cuts it short
                 batch_size=1 << 17,
-                max_block_ms=link.request_ms,
-                delivery_timeout_ms=2 * link.request_ms,
+                max_block_ms=conn.request_ms,
+                delivery_timeout_ms=2 * conn.request_ms,
             )
         sends = [self._producer.send(topic, value, key) for topic, key, value in messages]
-        self._producer.flush(2 * link.request_ms / 1000)
+        self._producer.flush(2 * conn.request_ms / 1000)
         for send in sends:  # a flush ends just the same when they have failed
             if not send.succeeded():
-                send.get(link.request_ms / 1000)
+                send.get(conn.request_ms / 1000)
 
     def _create_topics(self) -> None:
-        admin = self._link.client(KafkaAdminClient)
+        admin = self._conn.client(KafkaAdminClient)
         existing = admin.list_topics()
         for name, topic in self._topics.items():
             if topic not in existing:

@@ -9,22 +9,22 @@ from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicParti
 
 from qtf_connectors.formats.messages import KafkaRecords
 from qtf_connectors.kafka.backlog import Backlog
-from qtf_connectors.kafka.link import Link
+from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
 from qtf_stream.claims.errors import InputError
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 from qtf_stream.pipeline.stopping import StoppedError
 
 POLL_MS = 100
-SURVEY_SECONDS = 2.0  # between metadata requests, as polling a dead broker does not fail
+METADATA_SECONDS = 2.0  # between metadata requests, as polling a dead broker does not fail
 CODEC_PACKAGES = {"snappy": "python-snappy", "lz4": "lz4", "zstd": "zstandard"}
 
 log = logging.getLogger("qtf")
 
 
 class KafkaSource:
-    def __init__(self, link: Link, group: str | None, skip_lost: bool) -> None:
-        self._link, self._topic = link, link.address.topic
+    def __init__(self, conn: Connection, group: str | None, skip_lost: bool) -> None:
+        self._conn, self._topic = conn, conn.address.topic
         self._group, self._skip_lost = group, skip_lost
         self._key = f"kafka:{self._topic}"  # not the brokers, which may move
         self._consumer: Any = None
@@ -37,7 +37,7 @@ class KafkaSource:
         self._backlog = Backlog()
         self._refresh_due = 0.0
         self._said: set[str] = set()
-        link.context.probes.append(BrokerProbe(link, lambda: self._offsets | self._committed))
+        conn.context.probes.append(BrokerProbe(conn, lambda: self._offsets | self._committed))
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         saved = positions.get(self._key, {"id": None, "offsets": {}})
@@ -45,7 +45,7 @@ class KafkaSource:
         self._offsets = {int(partition): at for partition, at in saved["offsets"].items()}
         self._committed = dict(self._offsets)
         try:
-            while self._link.context.follow or self.progress() != 1:
+            while self._conn.context.follow or self.progress() != 1:
                 messages = self._fetch(size)
                 offsets = {str(partition): at for partition, at in self._offsets.items()}
                 position = {"id": self._topic_id, "offsets": offsets}
@@ -54,18 +54,18 @@ class KafkaSource:
                 try:
                     yield Delivery(records, moved, self._backlog.partitions)
                 except GeneratorExit:
-                    if self._link.context.stop.requested:  # and so this delivery was committed
+                    if self._conn.context.stop.requested:  # and so this delivery was committed
                         self._committed = dict(self._offsets)
                     raise
                 self._committed = dict(self._offsets)
         finally:
             if self._admin:
                 with suppress(OSError, StoppedError):
-                    self._link.call(self._commit_to_group)
-            self._link.close()
+                    self._conn.call(self._commit_to_group)
+            self._conn.close()
 
     def progress(self) -> float | None:
-        if self._ranges is None or self._link.context.follow:
+        if self._ranges is None or self._conn.context.follow:
             return None
         left = sum(max(end - self._offsets[p], 0) for p, (_, end) in self._ranges.items())
         return 1 - left / sum(end - start for start, end in self._ranges.values()) if left else 1
@@ -73,7 +73,7 @@ class KafkaSource:
     def _fetch(self, size: int) -> list[Any]:
         self._backlog.partitions = tuple(self._offsets)  # until the broker says otherwise
         try:
-            messages, offsets = self._link.call(lambda: self._poll(size))
+            messages, offsets = self._conn.call(lambda: self._poll(size))
         except (OSError, StoppedError):
             self._admin = None
             raise
@@ -83,21 +83,21 @@ class KafkaSource:
         except errors.KafkaError as error:
             # After an error in unpacking, polling the same consumer would spin for ever.
             self._admin = None
-            self._link.record_failure(error)
+            self._conn.record_failure(error)
             return []
-        self._link.record_success()
+        self._conn.record_success()
         self._offsets |= offsets
         return messages
 
     def _poll(self, size: int) -> tuple[list[Any], dict[int, int]]:
         """Return the next messages, and the offsets that follow them."""
         if self._admin is None:
-            self._admin, self._consumer = self._link.client(KafkaAdminClient), None
+            self._admin, self._consumer = self._conn.client(KafkaAdminClient), None
             self._refresh_due = 0.0
         if time.monotonic() >= self._refresh_due:
             self._refresh_metadata()
             self._commit_to_group()
-            self._refresh_due = time.monotonic() + SURVEY_SECONDS
+            self._refresh_due = time.monotonic() + METADATA_SECONDS
         if (consumer := self._consumer) is None:
             time.sleep(POLL_MS / 1000)
             return [], {}
@@ -112,7 +112,7 @@ class KafkaSource:
             self._refresh_metadata()
             if self._consumer is not consumer:
                 return [], {}
-        if self._link.context.windowed:
+        if self._conn.context.windowed:
             self._backlog.measure(self._admin, self._topic, self._offsets | offsets)
         return [message for batch in batches.values() for message in batch], offsets
 
@@ -120,7 +120,7 @@ class KafkaSource:
         """Check that the topic is still the same one, and take on any new partitions."""
         (topic,) = self._admin.describe_topics([self._topic])
         if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
-            if not self._link.context.follow:
+            if not self._conn.context.follow:
                 raise InputError(f"there is no topic {self._topic}; check its name")
             self._say_once(f"Waiting for the topic {self._topic} to be created.")
             self._release()
@@ -140,7 +140,7 @@ class KafkaSource:
 
     def _assign(self, parts: list[Any]) -> None:
         self._release()  # its metadata would be too old to find the new partitions
-        self._consumer = self._link.client(
+        self._consumer = self._conn.client(
             KafkaConsumer,
             enable_auto_commit=False,
             auto_offset_reset="none",
@@ -166,7 +166,7 @@ class KafkaSource:
 
     def _release(self) -> None:
         if self._consumer:
-            self._link.release(self._consumer)
+            self._conn.release(self._consumer)
             self._consumer = None
 
     def _report_loss(self, what: str) -> None:

@@ -21,7 +21,7 @@ ENOUGH_VOTES = 10  # for any number of ambiguous cells
 
 # Gives the column's convention, or None if it cannot be known. It may have to read a whole file,
 # so it is called only for an ambiguous cell.
-Choose: TypeAlias = Callable[[], str | None]
+GetConvention: TypeAlias = Callable[[], str | None]
 
 
 def consensus(votes: Counter[str]) -> str | None:

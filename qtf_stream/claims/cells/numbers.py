@@ -16,7 +16,7 @@ from qtf_stream.claims.cells.conventions import (
     POINT,
     UNDOTTED,
     UNSHOWN,
-    Choose,
+    GetConvention,
 )
 
 PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -25,7 +25,7 @@ MINUS = "\N{MINUS SIGN}"
 OTHER = {POINT: COMMA, COMMA: POINT}
 
 
-def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
+def read_numbers(column: pa.Array, convention: GetConvention) -> tuple[Floats, Mask, Mask]:
     """Return the values (NaN for none), a mask of bad cells, and one of the ambiguous ones."""
     column, none = arrays.plain(column), np.zeros(len(column), bool)
     if arrays.is_numeric(column.type):
@@ -38,20 +38,23 @@ def read_numbers(column: pa.Array, choose: Choose) -> tuple[Floats, Mask, Mask]:
         values = plain_numbers(cells)
     given, doubtful = ~arrays.is_empty(cells), none.copy()
     unread = given & np.isnan(values)
-    if (like_thousands := _has_three_decimals(cells)).any() and choose() not in (POINT, UNSHOWN):
+    if (like_thousands := _has_three_decimals(cells)).any() and convention() not in (
+        POINT,
+        UNSHOWN,
+    ):
         unread |= like_thousands
     if unread.any():
         values = values.copy()
-        values[unread], doubtful[unread] = _parse_text(cells.filter(unread), choose)
+        values[unread], doubtful[unread] = _parse_text(cells.filter(unread), convention)
     bad = given & np.isnan(values)
     return values if typed is None else np.where(given, values, typed), bad, doubtful
 
 
-def _parse_text(cells: pa.LargeStringArray, choose: Choose) -> tuple[Floats, Mask]:
+def _parse_text(cells: pa.LargeStringArray, convention: GetConvention) -> tuple[Floats, Mask]:
     """Parse cells that may have separators. Return their values, and which stay ambiguous."""
     point, comma = _fits(cells, POINT), _fits(cells, COMMA)
     ambiguous = point & comma & _has_mark(cells)
-    mark = choose() if ambiguous.any() else POINT
+    mark = convention() if ambiguous.any() else POINT
     doubtful = ambiguous & (mark not in (POINT, COMMA))
     if mark == UNSHOWN:
         doubtful &= np.asarray(pc.match_substring(cells, COMMA))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from qtf_stream.claims.batch import NO_TIME, TIME
 from qtf_stream.claims.cells import arrays, conventions, dates, numbers
 from qtf_stream.claims.cells.arrays import Mask
-from qtf_stream.claims.cells.conventions import DAY_FIRST, MONTH_FIRST, UNSHOWN, Choose
+from qtf_stream.claims.cells.conventions import DAY_FIRST, MONTH_FIRST, UNSHOWN, GetConvention
 
 Micros = NDArray[np.int64]
 
@@ -42,7 +42,7 @@ class Times(NamedTuple):
         return cls(np.where(valid, micros, NO_TIME), given & ~valid, none, none)
 
 
-def read_times(column: pa.Array, zone: tzinfo, choose: Choose) -> Times:
+def read_times(column: pa.Array, zone: tzinfo, convention: GetConvention) -> Times:
     """Read a column as times. A time that names no zone is in `zone`.
 
     A number is an epoch time, whose size shows its unit, unless it is a compact date.
@@ -68,9 +68,9 @@ def read_times(column: pa.Array, zone: tzinfo, choose: Choose) -> Times:
             filled.drop_null()[:1].cast(uniform)  # failing on every cell is slow
             typed = filled.cast(uniform)
             if uniform != pa.float64() or not _may_be_compact(arrays.floats(typed)).any():
-                times = read_times(typed, zone, choose)
+                times = read_times(typed, zone, convention)
                 return times._replace(bad=given & (times.micros == NO_TIME))
-    return _parse_text(cells, zone, choose)
+    return _parse_text(cells, zone, convention)
 
 
 def order_votes(column: pa.Array) -> Counter[str]:
@@ -101,7 +101,7 @@ def _may_be_compact(ticks: NDArray[np.float64]) -> Mask:
     return ((ticks > 19e6) & (ticks < 21e6)) | ((ticks > 19e12) & (ticks < 21e12))
 
 
-def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Times:
+def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, convention: GetConvention) -> Times:
     """Parse times that Arrow cannot, taking each distinct spelling once."""
     distinct = cells.dictionary_encode()
     spellings = pc.replace_substring_regex(distinct.dictionary, COMPACT, r"\1T\2")
@@ -114,7 +114,7 @@ def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, choose: Choose) -> Tim
         )
         time = day_first or month_first
         if day_first and month_first and day_first != month_first:
-            order = choose()
+            order = convention()
             if order == UNSHOWN and DOTTED_DATE.match(cell):
                 order = DAY_FIRST
             time = {DAY_FIRST: day_first, MONTH_FIRST: month_first}.get(order or "")

@@ -46,7 +46,7 @@ _bootstrap_errors = _BootstrapErrorLog(logging.WARNING)
 logging.getLogger("kafka").addHandler(_bootstrap_errors)
 
 
-class Link:
+class Connection:
     def __init__(self, address: Address, settings: dict[str, Any], context: RunContext) -> None:
         self.address, self.context = address, context
         self.request_ms = int(context.timeout * 1000 / 3)
