@@ -19,6 +19,6 @@ def printable(text: str) -> str:
 
 
 @lru_cache(1024)
-def say_once(message: str) -> None:
-    """Log a warning only once, although its file comes in many batches and may be read again."""
-    logging.getLogger("qtf").warning("%s", message)
+def say_once(message: str, level: int = logging.WARNING) -> None:
+    """Log a message only once, although its cause recurs with every batch or poll."""
+    logging.getLogger("qtf").log(level, "%s", message)

@@ -163,7 +163,7 @@ class FileSource:
     def _resume(
         self, path: Path, file: BoundedFile, options: ReadOptions, saved: dict[str, Any] | None
     ) -> tuple[ReadOptions, Scope]:
-        """Return the options and the scope that carry on from an entry's `resume`, if it can be."""
+        """Return the options and the scope that carry on from an entry's `resume`, if possible."""
         reread = partial(_records, path, file.length)
         whole = self._options(path, INFERENCE_ROWS)
         scope = Scope(partial(reread, whole), self._first_records)

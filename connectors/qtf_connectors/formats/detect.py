@@ -10,16 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from qtf_connectors.formats import streams
+from qtf_connectors.formats import names, streams
 from qtf_connectors.formats.delimited import read_delimited
 from qtf_connectors.formats.json_text import read_json
-from qtf_connectors.formats.names import (
-    JSON_SUFFIXES,
-    SUFFIXES,
-    has_suffix,
-    is_temporary,
-    partition_of,
-)
 from qtf_connectors.formats.options import ReadOptions
 from qtf_connectors.formats.parquet import read_parquet
 from qtf_connectors.formats.streams import CHUNK, Stream, prepend
@@ -35,7 +28,7 @@ def read_records(
     stream: Stream, options: ReadOptions, scope: Scope | None = None
 ) -> Iterator[Records]:
     """Yield a stream's records in batches. Its first bytes decide the format."""
-    scope, partition = scope or Scope(), partition_of(options.name)
+    scope, partition = scope or Scope(), names.partition_of(options.name)
     try:
         for records in _read(stream, options, packed=False):
             records.scope, records.constants = scope, partition
@@ -79,7 +72,7 @@ def _read_text(stream: Stream, options: ReadOptions, mark: bytes, form: str) -> 
     while not start.strip() and len(head) < CHUNK and (more := stream.read1(CHUNK)):
         head += more
         start = head.decode(flag or form, "ignore")
-    is_json = has_suffix(options.name, JSON_SUFFIXES) or bool(JSON_START.match(start))
+    is_json = names.has_suffix(options.name, names.JSON_SUFFIXES) or bool(JSON_START.match(start))
     if not is_json or (flag and options.may_be_utf8):
         head += stream.read(CHUNK)
     start = head[:1000].decode(flag or form, "replace")
@@ -126,10 +119,8 @@ def _read_zip(file: Any, options: ReadOptions, packed: bool) -> Iterator[Records
                 return
             _refuse_nested_archive(options, packed)
             with archive.open(_only_member(archive, options)) as member:
-                stream: Any = member  # seeking in it would unpack it again
-                yield from _read(
-                    streams.from_chunks(streams.chunks_of(stream)), options, packed=True
-                )
+                chunks = iter(lambda: member.read(CHUNK), b"")  # seeking would unpack it again
+                yield from _read(streams.from_chunks(chunks), options, packed=True)
     except NotImplementedError as error:
         raise InputError(f"{options.name} cannot be unpacked: {error}; unpack it first") from error
 
@@ -138,8 +129,8 @@ def _only_member(archive: zipfile.ZipFile, options: ReadOptions) -> zipfile.ZipI
     members = [
         member
         for member in archive.infolist()
-        if member.filename.lower().endswith(SUFFIXES)
-        and not any(map(is_temporary, PurePosixPath(member.filename).parts))
+        if member.filename.lower().endswith(names.SUFFIXES)
+        and not any(map(names.is_temporary, PurePosixPath(member.filename).parts))
     ]
     if len(members) != 1:
         raise InputError(

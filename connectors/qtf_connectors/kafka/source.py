@@ -11,7 +11,7 @@ from qtf_connectors.formats.messages import KafkaRecords
 from qtf_connectors.kafka.backlog import Backlog
 from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.errors import InputError, say_once
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 from qtf_stream.pipeline.stopping import StoppedError
 
@@ -36,7 +36,6 @@ class KafkaSource:
         self._ranges: dict[int, tuple[int, int]] | None = None  # the offsets unread at the start
         self._backlog = Backlog()
         self._refresh_due = 0.0
-        self._said: set[str] = set()
         conn.context.probes.append(BrokerProbe(conn, lambda: self._offsets | self._committed))
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
@@ -122,7 +121,7 @@ class KafkaSource:
         if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
             if not self._conn.context.follow:
                 raise InputError(f"there is no topic {self._topic}; check its name")
-            self._say_once(f"Waiting for the topic {self._topic} to be created.")
+            say_once(f"Waiting for the topic {self._topic} to be created.", logging.INFO)
             self._release()
             return
         if topic["error_code"]:
@@ -190,11 +189,5 @@ class KafkaSource:
         except errors.KafkaError as error:
             if error.retriable:  # as while the broker creates its topic for offsets
                 return
-            self._say_once(
-                f"Offsets are not reaching the group {self._group}: {type(error).__name__}."
-            )
-
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            log.info("%s", message)
+            cause = type(error).__name__
+            say_once(f"Offsets are not reaching the group {self._group}: {cause}.", logging.INFO)
