@@ -8,11 +8,10 @@ import pytest
 
 from qtf_stream.claims.batch import NO_TIME, REJECTS, schema_of
 from qtf_stream.service.http.routes import ROUTES
+from qtf_stream.service.http.routing import read_query
 from qtf_stream.service.queries import cache as boards
 from qtf_stream.service.queries import events, executor, paging, views
-from qtf_stream.service.queries.cache import Board, Commit
-from qtf_stream.service.queries.parameters import read_query
-from qtf_stream.service.queries.recent import Recent
+from qtf_stream.service.queries.cache import Board, Commit, Recent
 
 SECOND = 1_000_000
 

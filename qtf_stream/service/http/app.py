@@ -13,17 +13,17 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from qtf_stream.service.encoding import to_json
-from qtf_stream.service.errors import busy
 from qtf_stream.service.http.auth import refusal
 from qtf_stream.service.http.openapi import description
 from qtf_stream.service.http.routes import EVENTS, JSON, ROUTES
+from qtf_stream.service.http.routing import read_query
 from qtf_stream.service.monitoring.metrics import registry_of
 from qtf_stream.service.monitoring.monitor import Monitor
 from qtf_stream.service.monitoring.status import readiness, status
 from qtf_stream.service.queries import views
-from qtf_stream.service.queries.executor import Desk, View
-from qtf_stream.service.queries.parameters import Query, read_query
+from qtf_stream.service.queries.encoding import to_json
+from qtf_stream.service.queries.executor import Desk, View, busy
+from qtf_stream.service.queries.views import Query
 
 DASHBOARD = Path(__file__).parents[1] / "dashboard"
 MOST_LISTENERS = 100

@@ -10,8 +10,8 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from qtf_stream.service.encoding import to_json
 from qtf_stream.service.http.routes import JSON, needs_token
+from qtf_stream.service.queries.encoding import to_json
 
 POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 HEADERS = [

@@ -3,8 +3,8 @@
 from importlib.metadata import version
 
 from qtf_stream.service.http.routes import JSON, ROUTES, Route, needs_token
+from qtf_stream.service.http.routing import Parameter
 from qtf_stream.service.http.schemas import SCHEMAS, Schema, ref
-from qtf_stream.service.queries.parameters import Parameter
 
 MEANINGS = {
     200: "The answer.",

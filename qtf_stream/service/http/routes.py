@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from qtf_stream.service.queries.parameters import BOOLEAN, MOMENT, WORDS, Parameter, one_of, whole
+from qtf_stream.service.http.routing import BOOLEAN, MOMENT, WORDS, Parameter, one_of, whole
 from qtf_stream.service.queries.rows import LABELS
 
 MOST_ROWS = 10_000

@@ -13,9 +13,8 @@ from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.protocols import Explainer, RunContext
 from qtf_stream.service.monitoring.broker import Lookout
-from qtf_stream.service.queries.allowance import Allowance
 from qtf_stream.service.queries.cache import Board, Commit
-from qtf_stream.service.queries.executor import Desk
+from qtf_stream.service.queries.executor import Allowance, Desk
 from qtf_stream.state.header import Header
 
 RATE_SECONDS = 10  # the claims a second are a mean over this long

@@ -5,8 +5,8 @@ import time
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine.durations import now
 from qtf_stream.pipeline.runner import OUTCOMES
-from qtf_stream.service.encoding import to_iso
 from qtf_stream.service.monitoring.monitor import Monitor
+from qtf_stream.service.queries.encoding import to_iso
 from qtf_stream.service.queries.views import Answer
 
 OPTIONS = ("window", "grace", "bounds", "level", "target_width")

@@ -1,5 +1,6 @@
 """What readers see: the last published rows, with a bounded history. One thread has it."""
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,13 @@ import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import KEYS, NO_TIME, TIME, Tables
 from qtf_stream.service.queries.events import Events
-from qtf_stream.service.queries.recent import Recent
 from qtf_stream.service.queries.rows import Rows
 
 FINAL_ROWS = 500_000  # kept, besides each place's newest
 CLAIM_BYTES = 64 << 20  # of final windows
 REJECT_BYTES = 1 << 20
 REJECTS_A_COMMIT, RECORD_CHARACTERS = 1000, 1000
+PARTS = 16  # the oldest rows go in about this many steps
 SLACK = 1000  # rows; a table is tidied when it has grown by this and a half
 
 
@@ -23,6 +24,25 @@ class Commit(NamedTuple):
     time: int
     changes: Tables
     final_claims: list[pa.Table]
+
+
+class Recent:
+    def __init__(self, most_bytes: int) -> None:
+        self._most = most_bytes
+        self.parts: deque[pa.Table] = deque()  # oldest first
+
+    def add(self, rows: pa.Table) -> None:
+        parts = self.parts
+        if rows.nbytes > self._most:
+            parts.clear()
+            first = len(rows) - max(len(rows) * self._most // rows.nbytes, 1)
+            rows = rows.take(np.arange(first, len(rows)))  # a slice would hold on to it all
+        # Parts of like size are joined, so that there are few, and a row is seldom copied.
+        while parts and parts[-1].nbytes < min(2 * rows.nbytes, self._most // PARTS):
+            rows = pa.concat_tables([parts.pop(), rows]).combine_chunks()
+        parts.append(rows)
+        while len(parts) > 1 and sum(part.nbytes for part in parts) > self._most:
+            parts.popleft()
 
 
 class Board:

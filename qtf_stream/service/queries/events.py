@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from qtf_stream.claims.batch import KEYS, Tables
-from qtf_stream.service.encoding import to_json
+from qtf_stream.service.queries.encoding import to_json
 
 COMMITS = 128  # kept for clients that are behind
 MOST_ROWS, MOST_BYTES = 1000, 1 << 17  # in a commit that is sent

@@ -3,20 +3,19 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from queue import Full, Queue
 from typing import NamedTuple
 
 import pyarrow as pa
+from starlette.exceptions import HTTPException
 
-from qtf_stream.service.encoding import to_json
-from qtf_stream.service.errors import busy
-from qtf_stream.service.queries.allowance import Allowance
 from qtf_stream.service.queries.cache import Board
-from qtf_stream.service.queries.parameters import Query
-from qtf_stream.service.queries.views import Answer
+from qtf_stream.service.queries.encoding import to_json
+from qtf_stream.service.queries.views import Answer, Query
 
 View = Callable[..., Answer]
 
@@ -26,7 +25,29 @@ REMEMBERED, REMEMBERED_BYTES = 128, 1 << 19  # answers, and the size of each
 QUESTIONS = 64  # waiting for the engine
 ENGINE_SHARE = 0.03  # of the pipeline's time goes to them, at most
 PATIENCE_SECONDS = 5.0
+SAVINGS_SECONDS = 1.0  # what was not spent in this long may be spent at once
 ENDING = "the run is ending"
+
+
+def busy(why: str) -> HTTPException:
+    return HTTPException(503, f"{why}; try again shortly", {"Retry-After": "1"})
+
+
+class Allowance:
+    def __init__(self, share: float) -> None:
+        self._share, self._repaid_at = share, 0.0
+
+    @property
+    def available(self) -> bool:
+        return time.monotonic() >= self._repaid_at
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        started = time.thread_time()
+        yield
+        earliest = time.monotonic() - SAVINGS_SECONDS
+        cost = time.thread_time() - started
+        self._repaid_at = max(self._repaid_at, earliest) + cost / self._share
 
 
 class Reply(NamedTuple):

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from starlette.exceptions import HTTPException
 
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints
-from qtf_stream.service.encoding import Objects, to_objects
-from qtf_stream.service.errors import bad_request
+from qtf_stream.service.queries.encoding import Objects, to_objects
 from qtf_stream.service.queries.rows import Rows
 
 STRIDE = 199  # one row in so many is sampled, to rule most of them out of an early page
@@ -24,7 +24,9 @@ class Order(NamedTuple):
     def parse(cls, sort: str, columns: list[str]) -> "Order":
         if (column := sort.removeprefix("-")) not in columns:
             names = ", ".join(columns)
-            raise bad_request(f"sort is {sort!r}; give one of {names}, with - before it to descend")
+            raise HTTPException(
+                400, f"sort is {sort!r}; give one of {names}, with - before it to descend"
+            )
         return cls(column, column != sort)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qtf_stream.claims.batch import TEXT, TIME
 from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.model.numeric.arrays import Bools, Ints
-from qtf_stream.service.encoding import Objects, by_row, to_iso
+from qtf_stream.service.queries.encoding import Objects, by_row, to_iso
 
 # Text other than names is held as its place here. The order is the alphabet's, for sorting.
 LABELS = {"scale": ("additive", "multiplicative"), "flag": ("inverted", "noisy", "stuck")}

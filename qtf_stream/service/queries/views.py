@@ -1,5 +1,6 @@
 """Answers to queries, from the board."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,13 +10,12 @@ from starlette.exceptions import HTTPException
 
 from qtf_stream.claims.batch import TEXT, TIME
 from qtf_stream.model.numeric.arrays import Ints
-from qtf_stream.service.encoding import Objects, to_objects
-from qtf_stream.service.errors import bad_request
 from qtf_stream.service.queries.cache import Board
+from qtf_stream.service.queries.encoding import Objects, to_objects
 from qtf_stream.service.queries.paging import page_of_rows, page_of_table
-from qtf_stream.service.queries.parameters import Query
 from qtf_stream.service.queries.rows import LABELS, Rows
 
+Query: TypeAlias = Mapping[str, Any]
 Answer: TypeAlias = dict[str, Any]
 
 # The parameters that filter on a column: that column, and how it compares with the value.
@@ -110,7 +110,7 @@ def _filtered(rows: Rows, slots: Ints, query: Query) -> Ints:
             continue
         if column not in rows.types:
             flag = "--target-width" if column == "done" else "--window"
-            raise bad_request(f"{name} needs a run with {flag}; leave it out")
+            raise HTTPException(400, f"{name} needs a run with {flag}; leave it out")
         slots = slots[compare(rows[column][slots], query[name])]
     return slots
 

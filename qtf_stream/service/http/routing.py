@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from qtf_stream.service.errors import bad_request
+from starlette.exceptions import HTTPException
 
-Query: TypeAlias = Mapping[str, Any]
+from qtf_stream.service.queries.views import Query
 
 
 class Kind(NamedTuple):
@@ -58,15 +58,15 @@ def read_query(given: Sequence[tuple[str, str]], parameters: Mapping[str, Parame
     for name, text in given:
         if name not in parameters:
             fix = f"use {', '.join(parameters)}" if parameters else "this route takes none"
-            raise bad_request(f"unknown parameter {name!r}; {fix}")
+            raise HTTPException(400, f"unknown parameter {name!r}; {fix}")
         if name in found:
-            raise bad_request(f"{name} is given twice; give it once")
+            raise HTTPException(400, f"{name} is given twice; give it once")
         kind = parameters[name].kind
         try:
             found[name] = kind.parse(text)
         except (ValueError, KeyError):
-            raise bad_request(f"{name} is {text!r}; give {kind.wanted}") from None
+            raise HTTPException(400, f"{name} is {text!r}; give {kind.wanted}") from None
     for name, parameter in parameters.items():
         if parameter.required and name not in found:
-            raise bad_request(f"{name} is missing; add ?{name}=NAME")
+            raise HTTPException(400, f"{name} is missing; add ?{name}=NAME")
     return {name: found.get(name, parameter.default) for name, parameter in parameters.items()}
