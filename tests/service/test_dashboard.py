@@ -249,7 +249,7 @@ def test_numbers_and_workers_in_plain_words(page, follow):
         "1.235e100": (1.23456e100, 5e97),
         "0.3": (0.1 + 0.2, 0),
     }
-    check("format.js", "number", numbers)
+    check("lib/format.js", "number", numbers)
     habits = {
         "counts 12% high, give or take 8%": ("multiplicative", 0.113, 0.077),
         "counts 20% low, give or take 0.5%": ("multiplicative", -0.223, 0.005),
@@ -263,4 +263,4 @@ def test_numbers_and_workers_in_plain_words(page, follow):
         words: [{"scale": scale, "bias": bias, "precision": noise**-2}]
         for words, (scale, bias, noise) in habits.items()
     }
-    check("wording.js", "habit", workers)
+    check("lib/wording.js", "habit", workers)

@@ -1,13 +1,13 @@
 // Asks for the status once a second, and has each panel bring itself up to date.
 
-import { getStatus } from "./api.js";
-import { showConnection, showFailure } from "./connection.js";
-import { refreshDetail } from "./detail.js";
-import { byId } from "./dom.js";
-import { showFigures } from "./figures.js";
-import { refreshRejects } from "./rejects.js";
-import { refreshTasks } from "./tasks.js";
-import { refreshWorkers } from "./workers.js";
+import { getStatus } from "./lib/api.js";
+import { byId } from "./lib/dom.js";
+import { showConnection, showFailure } from "./panels/connection.js";
+import { refreshDetail } from "./panels/detail.js";
+import { refreshRejects } from "./panels/rejects.js";
+import { refreshTasks } from "./panels/tasks.js";
+import { showFigures } from "./panels/totals.js";
+import { refreshWorkers } from "./panels/workers.js";
 
 const PERIOD = 1000; // ms
 let status;

@@ -1,8 +1,8 @@
 // The last few rows that could not be used, and why.
 
-import { get } from "./api.js";
-import { byId, html, show, span } from "./dom.js";
-import { ago } from "./format.js";
+import { get } from "../lib/api.js";
+import { byId, html, show, span } from "../lib/dom.js";
+import { ago } from "../lib/format.js";
 
 const SHOWN = 5;
 const CHARACTERS = 500; // a record may run to megabytes

@@ -1,11 +1,11 @@
 // The places, or the tasks if there are no windows, each with its current value.
 
-import { byId, html, show, span } from "./dom.js";
-import { ago, estimate, interval, percent, plural } from "./format.js";
-import { Listing } from "./listing.js";
-import { bar, dot, strip, verdict } from "./marks.js";
-import { across, extent } from "./scales.js";
-import { linkTo, selection, suggest } from "./selection.js";
+import { bar, dot, strip, verdict } from "../charts/marks.js";
+import { across, extent } from "../charts/scales.js";
+import { byId, html, show, span } from "../lib/dom.js";
+import { ago, estimate, interval, percent, plural } from "../lib/format.js";
+import { Listing } from "../lib/listing.js";
+import { linkTo, selection, suggest } from "../lib/selection.js";
 
 const listing = new Listing(byId("tasks"), "truths", 10);
 let page = { rows: [] };

@@ -1,9 +1,9 @@
 // A place's history: its raw claims, and the estimate with its band.
 
-import { svg } from "./dom.js";
-import { clock, day, estimate, interval, number } from "./format.js";
+import { svg } from "../lib/dom.js";
+import { clock, day, estimate, interval, number } from "../lib/format.js";
+import { linkTo } from "../lib/selection.js";
 import { extent, linear, multiples, roundStep } from "./scales.js";
-import { linkTo } from "./selection.js";
 
 const [HEIGHT, TOP, BOTTOM, RIGHT, LETTER] = [240, 8, 24, 6, 7]; // px
 const LONGEST_GAP = 6; // windows with no claims that the line still crosses

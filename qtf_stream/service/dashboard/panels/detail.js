@@ -1,12 +1,12 @@
 // The chosen place or task: its value, its history, and the claims behind it.
 
-import { get } from "./api.js";
-import { chart, period, startOf } from "./chart.js";
-import { byId, html, show, span } from "./dom.js";
-import { explanation, MOST_CLAIMS } from "./explanation.js";
-import { count, estimate, interval, number, percent, plural, spreadOf } from "./format.js";
-import { bar, dot, strip, verdict } from "./marks.js";
-import { linkTo, selection } from "./selection.js";
+import { explanation, MOST_CLAIMS } from "../charts/explanation.js";
+import { chart, period, startOf } from "../charts/history.js";
+import { bar, dot, strip, verdict } from "../charts/marks.js";
+import { get } from "../lib/api.js";
+import { byId, html, show, span } from "../lib/dom.js";
+import { count, estimate, interval, number, percent, plural, spreadOf } from "../lib/format.js";
+import { linkTo, selection } from "../lib/selection.js";
 import { amend } from "./tasks.js";
 
 const [WINDOWS, DOTS] = [60, 1000];

@@ -1,11 +1,11 @@
 // Who can be relied on.
 
-import { byId, html, span } from "./dom.js";
-import { plural } from "./format.js";
-import { Listing } from "./listing.js";
-import { bar, dot, rule, strip } from "./marks.js";
-import { across } from "./scales.js";
-import { FLAGS, habit, noiseOf } from "./wording.js";
+import { bar, dot, rule, strip } from "../charts/marks.js";
+import { across } from "../charts/scales.js";
+import { byId, html, span } from "../lib/dom.js";
+import { plural } from "../lib/format.js";
+import { Listing } from "../lib/listing.js";
+import { FLAGS, habit, noiseOf } from "../lib/wording.js";
 
 const listing = new Listing(byId("workers"), "abilities", 10);
 

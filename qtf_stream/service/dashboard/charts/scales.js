@@ -1,6 +1,6 @@
 // From values to positions.
 
-import { clamp } from "./format.js";
+import { clamp } from "../lib/format.js";
 
 /** The range of `core`, widened toward `others` but only so far, lest a wild one flatten it. */
 export function extent(core, others = [], reach = 0) {

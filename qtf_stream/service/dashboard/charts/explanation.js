@@ -1,7 +1,7 @@
 // How a value follows from its claims: what each said, less its worker's bias, and its weight.
 
-import { html } from "./dom.js";
-import { count, number, percent, spreadOf } from "./format.js";
+import { html } from "../lib/dom.js";
+import { count, number, percent, spreadOf } from "../lib/format.js";
 import { bar, dot, rule, strip } from "./marks.js";
 import { across, extent } from "./scales.js";
 

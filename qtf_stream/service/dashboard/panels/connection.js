@@ -1,7 +1,7 @@
 // Whether what is shown is live, and the token if one is wanted.
 
-import { setToken, token } from "./api.js";
-import { byId, show } from "./dom.js";
+import { setToken, token } from "../lib/api.js";
+import { byId, show } from "../lib/dom.js";
 
 const main = document.querySelector("main");
 

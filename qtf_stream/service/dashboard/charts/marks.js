@@ -1,6 +1,6 @@
 // The small marks inside rows.
 
-import { span, svg } from "./dom.js";
+import { span, svg } from "../lib/dom.js";
 
 // A drawing repeats the numbers beside it, so it is not read aloud.
 export const strip = (...marks) => svg("svg", { class: "strip", "aria-hidden": true }, marks);

@@ -1,7 +1,7 @@
 // The run's totals, along the top.
 
-import { byId, html, show } from "./dom.js";
-import { ago, count, duration, number } from "./format.js";
+import { byId, html, show } from "../lib/dom.js";
+import { ago, count, duration, number } from "../lib/format.js";
 
 export function showFigures(status) {
   const { counts, tasks, claims_per_second: rate, seconds_since_last_claim: silence } = status;
