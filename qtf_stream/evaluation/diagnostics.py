@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, smirnov
 
-from qtf_stream.evaluation.held_out import median_of_others
 from qtf_stream.evaluation.protocol import Pool
 from qtf_stream.model.numeric.arrays import Floats
 
@@ -28,6 +27,16 @@ def residuals(pool: Pool) -> pd.DataFrame:
     value, truth = claims["value"], claims["truth"]
     ratio = (value / truth).where((value > 0) & (truth > 0)).replace([0, np.inf], np.nan)
     return claims[["worker", "truth"]].assign(error=value - truth, ratio=ratio)
+
+
+def median_of_others(claims: pd.DataFrame) -> "pd.Series[float]":
+    """For each claim that is not alone in its task, the median of the task's other claims."""
+    claims = claims[claims.duplicated("task", keep=False)].sort_values(["task", "value"])
+    by_task = claims.groupby("task", sort=False)["value"]
+    rank, others = by_task.cumcount().to_numpy(), by_task.transform("size").to_numpy() - 1
+    middles = np.array([(others - 1) // 2, others // 2])
+    rows = np.arange(len(claims)) - rank + middles + (middles >= rank)
+    return pd.Series(claims["value"].to_numpy()[rows].mean(axis=0), claims.index, dtype=float)
 
 
 def busiest(residuals: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:

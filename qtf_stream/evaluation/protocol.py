@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.side_tables import Answers
-from qtf_stream.evaluation.held_out import hold_out
+
+ONE_IN = 5
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,14 @@ class Pool:
             if protocol.claims_per_task is not None:
                 claims = claims.groupby("task", sort=False).head(protocol.claims_per_task)
             yield Draw(claims.sort_index(), targets)
+
+
+def hold_out(shuffled: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The claims to fit, and the targets. Every task keeps a claim, so a lone one is no target."""
+    by_task = shuffled.groupby("task", sort=False)["value"]
+    size = by_task.transform("size")
+    held = (size > 1) & (by_task.cumcount() < (size // ONE_IN).clip(lower=1))
+    return shuffled[~held], shuffled[held].rename(columns={"value": "truth"})[["task", "truth"]]
 
 
 def _filter(claims: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:

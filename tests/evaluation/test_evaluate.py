@@ -13,7 +13,6 @@ import pytest
 import qtf_stream as qtf
 from qtf_stream.engine.options import BASELINES, METHODS
 from qtf_stream.evaluation import diagnostics, metrics
-from qtf_stream.evaluation.held_out import median_of_others
 from qtf_stream.evaluation.protocol import Pool, Protocol
 from qtf_stream.evaluation.simulation import simulator
 from tests.support import frame, simulated
@@ -189,7 +188,8 @@ def test_held_out_claims_are_unseen():
 
 def test_the_median_of_the_other_claims():
     claims = claims_of(a=[9, 1, 4, 2], lone=[3], b=[5, 7, 20])
-    assert median_of_others(claims).sort_index().tolist() == [2, 4, 2, 4, 13.5, 12.5, 6]
+    medians = diagnostics.median_of_others(claims)
+    assert medians.sort_index().tolist() == [2, 4, 2, 4, 13.5, 12.5, 6]
 
 
 def test_diagnostics_tell_additive_from_multiplicative():

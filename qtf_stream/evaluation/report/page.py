@@ -12,7 +12,7 @@ import pandas as pd
 from qtf_stream.evaluation import diagnostics
 from qtf_stream.evaluation.comparison import REFERENCE, Comparison, OnFit
 from qtf_stream.evaluation.metrics import ERRORS
-from qtf_stream.evaluation.report import exhibits, plots, wording
+from qtf_stream.evaluation.report import figures, plots, wording
 from qtf_stream.evaluation.trial import MethodError, attempt, to_batch
 
 
@@ -29,16 +29,16 @@ def write_report(
     with plots.style():
         try:
             auto = attempt(to_batch(pool.claims), comparison.plan.options_for("auto"))
-            workers = list(exhibits.workers(auto))
+            workers = list(figures.workers(auto))
             scale.insert(0, f"On all the claims, auto picks {auto.method} because {auto.why}.")
         except MethodError as error:
             workers = []
             scale.insert(0, f"On all the claims, auto failed: {error}.")
         accuracy = _figures(
-            exhibits.error_by_claims(comparison, on_fit), workers, exhibits.estimates(comparison)
+            figures.error_by_claims(comparison, on_fit), workers, figures.estimates(comparison)
         )
-        growth = _figures(exhibits.error_by_truth(residuals, reference))
-        boxes = _figures(exhibits.worker_errors(residuals))
+        growth = _figures(figures.error_by_truth(residuals, reference))
+        boxes = _figures(figures.worker_errors(residuals))
 
     lead, *verdict = wording.verdict(comparison)
     page = Template((files(__package__) / "report.html").read_text("utf-8")).substitute(
@@ -81,7 +81,7 @@ def _tests(results: pd.DataFrame) -> str:
     return "".join(rows)
 
 
-def _figures(*groups: Iterable[exhibits.Exhibit]) -> str:
+def _figures(*groups: Iterable[figures.Exhibit]) -> str:
     return "\n".join(
         f"<figure><h3>{escape(title)}</h3>{plots.to_svg(figure, title)}"
         f"<figcaption>{escape(caption)}</figcaption></figure>"

@@ -3,11 +3,17 @@
 import math
 from collections.abc import Iterable
 
-from qtf_stream.evaluation import held_out
 from qtf_stream.evaluation.comparison import REFERENCE, Comparison
 from qtf_stream.evaluation.metrics import CONFIDENCE, ERRORS, FEWEST_TASKS
 
 NONE = "-"
+CAVEAT = (
+    "There are no truths, so each method is scored against claims that were held out: a fifth "
+    "of each task's, and at least one. That measures agreement with the crowd, not accuracy. "
+    "It cannot see a bias that the whole crowd shares, or workers who copy each other, and it "
+    "cannot check intervals. The held-out claims' own noise is in every score, so the methods "
+    "look closer than they are. A few known truths are a better test."
+)
 
 
 def verdict(comparison: Comparison) -> list[str]:
@@ -56,7 +62,7 @@ def notes(comparison: Comparison) -> list[str]:
     """What was scored, and what the figures leave out."""
     pool, table, protocol = comparison.pool, comparison.table, comparison.plan.protocol
     draws = f"Means over {protocol.draws:,} draws, each with" if protocol.draws > 1 else "Fitted"
-    lines = [held_out.CAVEAT] if pool.truth is None else []
+    lines = [CAVEAT] if pool.truth is None else []
     lines.append(
         f"{draws} {_count(round(comparison.claims_per_draw), 'claim')} on "
         f"{_count(round(comparison.tasks_per_draw), 'task')}; "
