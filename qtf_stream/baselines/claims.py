@@ -26,7 +26,7 @@ class Claims:
         self.task, self.worker, self.value = task[order], worker[order], value[order]
         self.m, self.n = np.bincount(task), np.bincount(worker)
         self.starts = np.concatenate(([0], np.cumsum(self.m)))
-        self.median = self.middle(self.value)
+        self.median = self.sorted_median(self.value)
         self.deviation = self.value - self.median[self.task]
 
     def task_sum(self, x: Floats | Bools) -> Floats:
@@ -39,12 +39,12 @@ class Claims:
         """0 for a task that has no weight."""
         if weight is None:
             return self.task_sum(x) / self.m
-        return ratio(self.task_sum(weight * x), self.task_sum(weight))
+        return divide(self.task_sum(weight * x), self.task_sum(weight))
 
     def worker_mean(self, x: Floats) -> Floats:
         return self.worker_sum(x) / self.n
 
-    def middle(self, x: Floats) -> Floats:
+    def sorted_median(self, x: Floats) -> Floats:
         """Each task's median of x, which is sorted within each task."""
         first = self.starts[:-1]
         return (x[first + (self.m - 1) // 2] + x[first + self.m // 2]) / 2
@@ -63,7 +63,7 @@ class Claims:
         """Of all the claims about their medians, or 1 if that is 0."""
         return float(np.mean(self.deviation**2)) or 1.0
 
-    def at_rest(self, before: Floats, after: Floats) -> bool:
+    def has_converged(self, before: Floats, after: Floats) -> bool:
         """The stop rule, for methods that have none of their own: no truth moved noticeably."""
         return bool(np.abs(after - before).max() <= TOLERANCE * np.sqrt(self.variance))
 
@@ -72,6 +72,8 @@ def group_sum(group: Ints, x: Floats | Bools) -> Floats:
     return np.asarray(np.bincount(group, x), np.float64)
 
 
-def ratio(above: Floats, below: Floats) -> Floats:
-    """0 where `below` is."""
-    return np.asarray(np.divide(above, below, out=np.zeros(len(above)), where=below != 0))
+def divide(numerator: Floats, denominator: Floats) -> Floats:
+    """0 where `denominator` is."""
+    return np.asarray(
+        np.divide(numerator, denominator, out=np.zeros(len(numerator)), where=denominator != 0)
+    )

@@ -13,9 +13,9 @@ from qtf_stream.model.numeric.arrays import Floats, Ints
 from qtf_stream.model.numeric.jit import helper, kernel
 
 TERMS = 24
-REACH = 7.0  # a box further off than this adds less than 1e-18
+CUTOFF = 7.0  # a box further off than this adds less than 1e-18
 TOLERANCE = 1e-8  # of a step of the mean shift
-MOST_STEPS = 500
+MAX_STEPS = 500
 
 
 class Densities:
@@ -60,7 +60,7 @@ def _modes(
         explored = -math.inf
         for c in range(starts[j], starts[j + 1]):
             t, density = x[c], 0.0
-            for _ in range(MOST_STEPS):
+            for _ in range(MAX_STEPS):
                 if t <= explored:
                     break
                 density, slope = _evaluate(boxes, count, t)
@@ -99,11 +99,11 @@ def _evaluate(boxes: Floats, count: int, t: float) -> tuple[float, float]:
     first, high = 0, count
     while first < high:  # bisect for the first box within reach
         middle = (first + high) // 2
-        first, high = (middle + 1, high) if t - boxes[middle, 0] > REACH else (first, middle)
+        first, high = (middle + 1, high) if t - boxes[middle, 0] > CUTOFF else (first, middle)
     density = slope = 0.0
     for b in range(first, count):
         s = t - boxes[b, 0]
-        if s < -REACH:
+        if s < -CUTOFF:
             break
         polynomial = derivative = 0.0
         for n in range(TERMS, 0, -1):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from qtf_stream.model.numeric.arrays import Floats
 
-LIMIT = 100
+MAX_SWEEPS = 100
 
 
 class Estimate(NamedTuple):
@@ -35,7 +35,7 @@ class Sweeps:
             if self._on_sweep:
                 self._on_sweep(self.count)
 
-    def until_converged(self, limit: int = LIMIT) -> Iterator[None]:
+    def until_converged(self, limit: int = MAX_SWEEPS) -> Iterator[None]:
         for _ in self.exactly(limit):
             if self.converged:
                 return

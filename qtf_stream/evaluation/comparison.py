@@ -59,10 +59,10 @@ class Comparison:
 
 
 @dataclass
-class _Record:
+class _MethodResults:
     """What one method has done, draw by draw."""
 
-    tallies: list[Floats] = field(default_factory=list)
+    losses: list[Floats] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     picks: Counter[str] = field(default_factory=Counter)
     unconverged: int = 0
@@ -75,8 +75,8 @@ class _Record:
 
 def compare(pool: Pool, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparison:
     protocol = plan.protocol
-    records = {method: _Record() for method in (*plan.methods, REFERENCE)}
-    blocks = min(len(pool.scorable), metrics.MOST_BLOCKS)
+    records = {method: _MethodResults() for method in (*plan.methods, REFERENCE)}
+    blocks = min(len(pool.scorable), metrics.MAX_BLOCKS)
     block_of = np.random.default_rng(protocol.seed).permutation(len(pool.scorable)) % blocks
 
     targets, sizes = [], []
@@ -93,13 +93,13 @@ def compare(pool: Pool, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparis
                 trial = attempt(batch, plan.options_for(method))
                 found = trial.estimates(draw.targets.task)
             except MethodError as error:  # its other draws go too, as they would not be paired
-                records[method] = _Record(error=str(error))
+                records[method] = _MethodResults(error=str(error))
                 continue
             if protocol.round:
                 found["truth"] = metrics.round_half_away(found["truth"].to_numpy())
             if pool.truth is None:  # an interval is for a truth, and claims scatter more widely
                 found["lower"] = math.nan
-            record.tallies.append(metrics.tally(found, target, block, blocks))
+            record.losses.append(metrics.block_losses(found, target, block, blocks))
             record.seconds.append(trial.cpu_seconds)
             record.picks[trial.method] += 1
             record.unconverged += not trial.converged
@@ -113,8 +113,8 @@ def compare(pool: Pool, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparis
     return Comparison(plan, pool, table, seen, *np.mean(sizes, axis=0))
 
 
-def _rank(records: dict[str, _Record], bootstrap: Bootstrap, plan: Plan) -> pd.DataFrame:
-    scores = {method: bootstrap.scores(record.tallies) for method, record in records.items()}
+def _rank(records: dict[str, _MethodResults], bootstrap: Bootstrap, plan: Plan) -> pd.DataFrame:
+    scores = {method: bootstrap.scores(record.losses) for method, record in records.items()}
     ranked = {method: scores[method][plan.rank_by] for method in records}
     order = sorted(plan.methods, key=lambda method: method != REFERENCE)  # it wins exact ties
     order.sort(key=lambda method: np.nan_to_num(ranked[method][0], nan=np.inf))
@@ -130,8 +130,8 @@ def _rank(records: dict[str, _Record], bootstrap: Bootstrap, plan: Plan) -> pd.D
             row[f"{metric}_ratio_low"], row[f"{metric}_ratio_high"] = bootstrap.interval(ratio)
         row["cpu_ratio"] = record.cpu_seconds / (records[REFERENCE].cpu_seconds or math.nan)
         row["coverage_low"], row["coverage_high"] = bootstrap.interval(ours["coverage"])
-        row["vs_median"] = bootstrap.standing(ranked[method], ranked[REFERENCE])
-        row["vs_best"] = bootstrap.standing(ranked[method], ranked[order[0]])
+        row["vs_median"] = bootstrap.compare(ranked[method], ranked[REFERENCE])
+        row["vs_best"] = bootstrap.compare(ranked[method], ranked[order[0]])
         picks = [pick for pick, _ in record.picks.most_common() if pick != method]
         row["picked"] = ", ".join(picks) or None
         rows.append(row | {"unconverged": record.unconverged, "error": record.error})

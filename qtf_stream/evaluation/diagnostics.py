@@ -8,10 +8,10 @@ from qtf_stream.evaluation.protocol import Pool
 from qtf_stream.model.numeric.arrays import Floats
 
 SIGNIFICANCE = 0.05
-FEWEST_CLAIMS = 10
-MOST_WORKERS = 200
+MIN_CLAIMS = 10
+MAX_WORKERS = 200
 BINS = 12
-WILD = 0.01  # of a bin's errors are left out, or one mistyped claim would be the whole picture
+TRIMMED = 0.01  # of a bin's errors are left out, or one mistyped claim would be the whole picture
 
 
 def residuals(pool: Pool) -> pd.DataFrame:
@@ -50,7 +50,7 @@ def error_by_truth(residuals: pd.DataFrame) -> pd.DataFrame:
     """Figure 3: the mean truth and mean absolute error of claims, in bins of about equal size."""
     bins = np.ceil(residuals.truth.rank(pct=True) * BINS)
     sizes = residuals[["truth"]].assign(error=residuals.error.abs())
-    ceiling = sizes.error.groupby(bins).transform("quantile", 1 - WILD, interpolation="higher")
+    ceiling = sizes.error.groupby(bins).transform("quantile", 1 - TRIMMED, interpolation="higher")
     return sizes[sizes.error <= ceiling].groupby(bins).mean()
 
 
@@ -59,7 +59,7 @@ def goodness_of_fit(residuals: pd.DataFrame) -> pd.DataFrame:
 
     As in the paper, a distribution is fitted to the sample that tests it, which is lenient.
     """
-    workers = busiest(residuals, MOST_WORKERS).values()
+    workers = busiest(residuals, MAX_WORKERS).values()
     errors = [rows.error.to_numpy() for rows in workers]
     ratios = [rows.ratio.dropna().to_numpy() for rows in workers]
     tests = {
@@ -70,7 +70,7 @@ def goodness_of_fit(residuals: pd.DataFrame) -> pd.DataFrame:
     }
     rows = []
     for name, (samples, biased) in tests.items():
-        passes = [_passes(sample, biased) for sample in samples if len(sample) >= FEWEST_CLAIMS]
+        passes = [_passes(sample, biased) for sample in samples if len(sample) >= MIN_CLAIMS]
         rows.append({"hypothesis": name, "tested": len(passes), "passed": sum(passes)})
     return pd.DataFrame(rows)
 

@@ -17,9 +17,9 @@ ERRORS = ("rmse", "mae", "mape")
 METRICS = (*ERRORS, "coverage")
 CONFIDENCE = 0.95
 RESAMPLES = 2000
-MOST_BLOCKS = 1000
-FEWEST_TASKS = 10  # with fewer, a bootstrap is far too sure of itself
-ROUNDING = 1e-9  # relative differences below this are ties
+MAX_BLOCKS = 1000
+MIN_TASKS = 10  # with fewer, a bootstrap is far too sure of itself
+TIE_TOLERANCE = 1e-9  # relative differences below this are ties
 
 
 def round_half_away(x: Floats) -> Floats:
@@ -28,7 +28,7 @@ def round_half_away(x: Floats) -> Floats:
     return np.asarray(whole + np.sign(x) * (np.abs(x - whole) >= 0.5))
 
 
-def tally(found: pd.DataFrame, target: Floats, block: Ints, blocks: int) -> Floats:
+def block_losses(found: pd.DataFrame, target: Floats, block: Ints, blocks: int) -> Floats:
     """Each metric's total loss and number of targets, by block: (2, metrics, blocks).
 
     `found` has truth, lower and upper for each target. MAPE leaves out targets of 0.
@@ -53,17 +53,17 @@ class Bootstrap:
         """`used` lists the blocks that have a target in some draw."""
         n = len(used)
         self._used, self._weights, self._tail = used, np.ones((1, n)), math.nan
-        if n >= FEWEST_TASKS:
+        if n >= MIN_TASKS:
             resamples = np.random.default_rng(seed).multinomial(n, np.full(n, 1 / n), RESAMPLES)
             self._weights = np.vstack((self._weights, resamples))
             # Plain percentiles are too narrow for few tasks, by the factor between t and normal.
             self._tail = float(ndtr(math.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 - CONFIDENCE) / 2)))
 
-    def scores(self, tallies: list[Floats]) -> dict[str, Floats]:
+    def scores(self, losses: list[Floats]) -> dict[str, Floats]:
         """Each metric in each resample, as a mean over the draws that have it."""
         total, draws = np.zeros((2, len(METRICS), len(self._weights)))
         with np.errstate(invalid="ignore", over="ignore"):
-            for one in tallies:
+            for one in losses:
                 loss, count = one[..., self._used] @ self._weights.T
                 score = loss / count
                 score[METRICS.index("rmse")] **= 0.5
@@ -78,13 +78,15 @@ class Bootstrap:
         low, high = np.quantile(resampled, [self._tail, 1 - self._tail], method="nearest")
         return float(low), float(high)
 
-    def standing(self, scores: Floats, reference: Floats) -> str | None:
+    def compare(self, scores: Floats, reference: Floats) -> str | None:
         """Better or worse, only where the interval of their ratio leaves out 1."""
         ratio = relative(scores, reference)
         if np.isnan(ratio[0]):
             return None
         low, high = self.interval(ratio)
-        return "better" if high < 1 - ROUNDING else "worse" if low > 1 + ROUNDING else "tied"
+        return (
+            "better" if high < 1 - TIE_TOLERANCE else "worse" if low > 1 + TIE_TOLERANCE else "tied"
+        )
 
 
 def relative(scores: Floats, reference: Floats) -> Floats:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.side_tables import Answers
 
-ONE_IN = 5
+HOLD_OUT_ONE_IN = 5
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def hold_out(shuffled: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The claims to fit, and the targets. Every task keeps a claim, so a lone one is no target."""
     by_task = shuffled.groupby("task", sort=False)["value"]
     size = by_task.transform("size")
-    held = (size > 1) & (by_task.cumcount() < (size // ONE_IN).clip(lower=1))
+    held = (size > 1) & (by_task.cumcount() < (size // HOLD_OUT_ONE_IN).clip(lower=1))
     return shuffled[~held], shuffled[held].rename(columns={"value": "truth"})[["task", "truth"]]
 
 

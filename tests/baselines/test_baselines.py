@@ -78,14 +78,16 @@ def test_tbp_against_the_twin(name, levels):
     result = qtf.fit(claims, "tbp", repeats="all")
     expected, objective = twins.tbp(twins.Crowd(claims), levels, result.iterations)
     assert truths(result) == pytest.approx(expected, rel=1e-6, abs=1e-6)
-    *_, (_, ours) = islice(tbp.ascend(arrays(claims), levels), result.iterations)
+    *_, (_, ours) = islice(tbp.em_steps(arrays(claims), levels), result.iterations)
     assert ours - len(claims) * math.log(math.tau) / 2 == pytest.approx(objective)
 
 
 @crowds
 @pytest.mark.parametrize("levels", [1, 2, 3])
 def test_the_objective_of_tbp_never_falls(claims, levels):
-    gains = np.diff([objective for _, objective in islice(tbp.ascend(arrays(claims), levels), 100)])
+    gains = np.diff(
+        [objective for _, objective in islice(tbp.em_steps(arrays(claims), levels), 100)]
+    )
     assert gains[0] > 0 and gains.min() > -1e-9
 
 

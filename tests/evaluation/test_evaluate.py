@@ -107,14 +107,14 @@ def test_noise_is_seldom_read_as_a_win_and_a_paired_gain_always_is():
 
     def mae(errors):
         found = pd.DataFrame({"truth": errors, "lower": np.nan, "upper": np.nan})
-        return bootstrap.scores([metrics.tally(found, np.zeros(30), tasks, 30)])["mae"]
+        return bootstrap.scores([metrics.block_losses(found, np.zeros(30), tasks, 30)])["mae"]
 
-    standings = [bootstrap.standing(*map(mae, rng.normal(size=(2, 30)))) for _ in range(200)]
-    assert 180 <= standings.count("tied") < 200
+    outcomes = [bootstrap.compare(*map(mae, rng.normal(size=(2, 30)))) for _ in range(200)]
+    assert 180 <= outcomes.count("tied") < 200
     errors = rng.lognormal(0, 2, 30)
-    assert bootstrap.standing(mae(0.99 * errors), mae(errors)) == "better"
-    assert bootstrap.standing(mae(errors), mae(0 * errors)) == "worse"
-    assert bootstrap.standing(mae(0 * errors), mae(0 * errors)) == "tied"
+    assert bootstrap.compare(mae(0.99 * errors), mae(errors)) == "better"
+    assert bootstrap.compare(mae(errors), mae(0 * errors)) == "worse"
+    assert bootstrap.compare(mae(0 * errors), mae(0 * errors)) == "tied"
 
 
 def test_draws_of_the_same_claims_add_no_certainty():

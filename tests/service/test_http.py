@@ -147,7 +147,7 @@ def test_work_that_is_not_committed_is_not_shown(tmp_path):
     serve(tmp_path, *STATE).until_read(1).run.stop()
     drop(tmp_path, frame([("a", "v", 9.0), ("b", "w", 2.0)]))
     rigged = {"qtf_stream.state.journal.Journal.commit": _hang}
-    rigged["qtf_stream.service.queries.executor.PATIENCE_SECONDS"] = 0.5
+    rigged["qtf_stream.service.queries.executor.TIMEOUT_SECONDS"] = 0.5
     client = serve(tmp_path, *STATE, rig=(assign, rigged))
     client.run.until("hanging")
     assert client.column("truths", "claims") == [1]

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 from openapi_spec_validator import validate
 
-from qtf_stream.service.http.app import application
+from qtf_stream.service.http.app import create_app
 from qtf_stream.service.monitoring.monitor import Monitor
 from tests.support import ROOT, frame, simulated
 from tests.support.processes import assign, at_call, qtf_command
@@ -19,7 +19,7 @@ OPEN = ["/healthz", "/readyz", "/openapi.json"]
 
 def test_the_description_is_valid_and_has_every_route():
     validate(DESCRIPTION)
-    *routes, _ = application(Monitor(None, simulated=False)).routes
+    *routes, _ = create_app(Monitor(None, simulated=False)).routes
     assert [route.path for route in routes] == list(DESCRIPTION["paths"])
     manual = (ROOT / "docs/http.md").read_text()
     for path, item in DESCRIPTION["paths"].items():
@@ -110,7 +110,7 @@ def test_metrics_count_what_happened_and_are_all_in_the_manual(tmp_path):
     at = "2025-01-01T00:00:00Z"
     rows = [("a", "w", 1.0, at), ("a", "v", 2.0, at), ("", "w", 1.0, at), ("a", "w", None, at)]
     drop(tmp_path, frame(rows, "time"))
-    rig = assign, {"qtf_stream.service.monitoring.metrics.MOST_REASONS": 1}
+    rig = assign, {"qtf_stream.service.monitoring.metrics.MAX_REASONS": 1}
     client = serve(tmp_path, "--state", "state", "--window", "1h", rig=rig).until_read(4)
     client.run.until(lambda: client.metrics()["qtf_tasks"] == 1)
     metrics = client.metrics()
@@ -160,7 +160,7 @@ def test_events_carry_changes_resume_and_say_when_to_refetch(tmp_path):
 def test_clients_that_never_read_hold_up_neither_ingestion_nor_the_exit(tmp_path):
     claims = simulated(tasks=12_000, claims_per_task=1)[0]
     claims["task"] += "." * 500  # more than the sockets' buffers can hold, in all
-    rig = assign, {"qtf_stream.service.http.app.MOST_LISTENERS": 1}
+    rig = assign, {"qtf_stream.service.http.app.MAX_EVENT_STREAMS": 1}
     client = serve(tmp_path, "--batch-size", 150, rig=rig).until_ready()
     with ExitStack() as stack:
         stack.enter_context(client.open("/api/events"))

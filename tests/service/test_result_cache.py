@@ -8,47 +8,49 @@ import pytest
 
 from qtf_stream.claims.batch import NO_TIME, REJECTS, schema_of
 from qtf_stream.service.http.routes import ROUTES
-from qtf_stream.service.http.routing import read_query
-from qtf_stream.service.queries import cache as boards
+from qtf_stream.service.http.routing import parse_query
+from qtf_stream.service.queries import cache as cache_module
 from qtf_stream.service.queries import events, executor, paging, views
-from qtf_stream.service.queries.cache import Board, Commit, Recent
+from qtf_stream.service.queries.cache import Commit, ResultCache, TableBuffer
 
 SECOND = 1_000_000
 
 
-def empty_board():
+def empty_cache():
     schemas = {name: schema_of(name, windowed=True) for name in ("truths", "abilities")}
-    return Board(1, 0, {n: s.empty_table().drop_columns("deleted") for n, s in schemas.items()})
+    return ResultCache(
+        1, 0, {n: s.empty_table().drop_columns("deleted") for n, s in schemas.items()}
+    )
 
 
-def publish(board, tasks, windows, truth=0.0, final=True, deleted=False, time=1):
+def publish(cache, tasks, windows, truth=0.0, final=True, deleted=False, time=1):
     tasks, starts, truth = np.broadcast_arrays(tasks, np.multiply(windows, SECOND), truth)
     numbers = dict.fromkeys(("truth", "lower", "upper"), pa.array(truth, from_pandas=True))
     same = {"claims": 1, "final": final, "deleted": deleted}
     columns = {"task": tasks.tolist(), "window_start": starts, "window_end": starts + SECOND}
     columns |= numbers | {name: [value] * len(tasks) for name, value in same.items()}
     truths = pa.table(columns, schema=schema_of("truths", windowed=True))
-    board.apply(Commit(board.revision + 1, time, {"truths": truths}, []))
+    cache.apply(Commit(cache.revision + 1, time, {"truths": truths}, []))
 
 
 def query(**given):
-    return read_query([(k, str(v)) for k, v in given.items()], ROUTES["/api/truths"].parameters)
+    return parse_query([(k, str(v)) for k, v in given.items()], ROUTES["/api/truths"].parameters)
 
 
-def rows(board, **given):
-    return views.truths(board, query(**given))["rows"]
+def rows(cache, **given):
+    return views.truths(cache, query(**given))["rows"]
 
 
 @pytest.mark.parametrize("nulls", [0.1, 0.99])
 @pytest.mark.parametrize("column", ["task", "truth", "claims", "updated", "final"])
 def test_every_page_is_a_slice_of_the_sorted_rows(monkeypatch, column, nulls):
-    monkeypatch.setattr(paging, "STRIDE", 7)
-    rng, board = np.random.default_rng(0), empty_board()
+    monkeypatch.setattr(paging, "SAMPLE_STRIDE", 7)
+    rng, cache = np.random.default_rng(0), empty_cache()
     for window in rng.permutation(30):
         truth = np.where(rng.random(20) < nulls, np.nan, rng.integers(-5, 5, 20))
         time = NO_TIME if rng.random() < nulls else int(rng.integers(5)) * SECOND
-        publish(board, rng.choice(list("aAbéz01"), 20) + "x", window, truth, window < 20, time=time)
-    everything = board.tables["truths"].take(np.arange(len(board.tables["truths"])))
+        publish(cache, rng.choice(list("aAbéz01"), 20) + "x", window, truth, window < 20, time=time)
+    everything = cache.tables["truths"].take(np.arange(len(cache.tables["truths"])))
     if column == "task":
         everything.sort(key=lambda row: row["window_start"])
 
@@ -62,56 +64,56 @@ def test_every_page_is_a_slice_of_the_sorted_rows(monkeypatch, column, nulls):
         wanted = sorted(filter(known, everything), key=lambda r: r[column], reverse=bool(sign))
         wanted = keys(wanted + [row for row in everything if not known(row)])
         for offset, limit in [(0, 1), (0, 10), (3, 7), (100, 50), (190, 100), (0, 1000)]:
-            page = rows(board, sort=sign + column, offset=offset, limit=limit)
+            page = rows(cache, sort=sign + column, offset=offset, limit=limit)
             assert keys(page) == wanted[offset : offset + limit]
 
 
 def test_history_is_bounded_and_each_place_keeps_its_newest(monkeypatch):
-    monkeypatch.setattr(boards, "FINAL_ROWS", 100)
-    monkeypatch.setattr(boards, "SLACK", 10)
-    board = empty_board()
-    publish(board, ["withdrawn", "quiet"], 0)
-    publish(board, ["withdrawn"], 0, deleted=True)
-    publish(board, ["quiet"], 1, final=False)
+    monkeypatch.setattr(cache_module, "MAX_FINAL_ROWS", 100)
+    monkeypatch.setattr(cache_module, "SLACK", 10)
+    cache = empty_cache()
+    publish(cache, ["withdrawn", "quiet"], 0)
+    publish(cache, ["withdrawn"], 0, deleted=True)
+    publish(cache, ["quiet"], 1, final=False)
     for window in range(300):
-        publish(board, ["a", "b", "c"], window, truth=float(window))
-        assert len(board.tables["truths"]) < 175
-    assert board.tables["truths"].names.to_pylist() == ["quiet", "a", "b", "c"]
-    history = [row["truth"] for row in rows(board, task="b")]
+        publish(cache, ["a", "b", "c"], window, truth=float(window))
+        assert len(cache.tables["truths"]) < 175
+    assert cache.tables["truths"].names.to_pylist() == ["quiet", "a", "b", "c"]
+    history = [row["truth"] for row in rows(cache, task="b")]
     assert len(history) > 33 and history == list(range(300 - len(history), 300))
-    publish(board, ["quiet"], 1, deleted=True)
-    newest = {row["task"]: row["window_start"][-6:] for row in rows(board, latest="true")}
+    publish(cache, ["quiet"], 1, deleted=True)
+    newest = {row["task"]: row["window_start"][-6:] for row in rows(cache, latest="true")}
     assert newest == {"a": "04:59Z", "b": "04:59Z", "c": "04:59Z", "quiet": "00:00Z"}
 
 
 def test_recent_rows_are_the_newest_that_fit():
-    recent, count = Recent(8000), 0
+    recent, count = TableBuffer(8000), 0
     for size in [1] * 1500 + [5000, 3, 700]:
         recent.add(pa.table({"n": np.arange(count, count := count + size)}))
-        assert sum(part.get_total_buffer_size() for part in recent.parts) <= 8200
-        assert len(recent.parts) < 25
-    kept = pa.concat_tables(recent.parts)["n"].to_pylist()
+        assert sum(chunk.get_total_buffer_size() for chunk in recent.chunks) <= 8200
+        assert len(recent.chunks) < 25
+    kept = pa.concat_tables(recent.chunks)["n"].to_pylist()
     assert len(kept) >= 700 and kept == list(range(count - len(kept), count))
 
 
 def test_a_flood_of_long_rejects_is_cut_down():
-    board, cells = (
-        empty_board(),
+    cache, cells = (
+        empty_cache(),
         [[str(k) for k in range(3000)], ["why"] * 3000, ["é" * 5000] * 3000],
     )
-    board.apply(Commit(1, 1, {"rejects": pa.table(cells, schema=REJECTS)}, []))
-    answer = views.rejects(board, {"offset": 0, "limit": 1})
+    cache.apply(Commit(1, 1, {"rejects": pa.table(cells, schema=REJECTS)}, []))
+    answer = views.rejects(cache, {"offset": 0, "limit": 1})
     assert answer["total"] <= 1000
     assert [(row["origin"], len(row["record"])) for row in answer["rows"]] == [("2999", 1000)]
 
 
 def test_a_listener_who_falls_behind_is_told_to_refetch():
-    board = empty_board()
-    for window in range(events.COMMITS + 1):
-        publish(board, ["a"], window)
+    cache = empty_cache()
+    for window in range(events.MAX_EVENTS + 1):
+        publish(cache, ["a"], window)
 
     async def first_after(revision):
-        stream = board.events.stream(f"1-{revision}")
+        stream = cache.events.stream(f"1-{revision}")
         return [await anext(stream), await anext(stream)][1]
 
     assert asyncio.run(first_after(0)).startswith(b"id: 1-129\nevent: refetch")
@@ -121,13 +123,13 @@ def test_a_listener_who_falls_behind_is_told_to_refetch():
 @pytest.mark.parametrize(("cheap", "revision"), [(1000, 1), (-1000, 0)])
 def test_only_a_costly_answer_outlives_its_revision(monkeypatch, cheap, revision):
     monkeypatch.setattr(executor, "CHEAP_SECONDS", cheap)
-    monkeypatch.setattr(executor, "STALEST_SECONDS", 1000)
-    reader = executor.Desk(empty_board())
+    monkeypatch.setattr(executor, "MAX_TTL_SECONDS", 1000)
+    reader = executor.QueryExecutor(empty_cache())
 
     async def read_twice():
-        await reader.read(views.truths, query())
-        reader.post(lambda: publish(reader.board, ["a"], 0))
-        return await reader.read(views.truths, query())
+        await reader.query(views.truths, query())
+        reader.update(lambda: publish(reader.cache, ["a"], 0))
+        return await reader.query(views.truths, query())
 
     assert f'"revision":{revision},"total":{revision}'.encode() in asyncio.run(read_twice())
     reader.close()

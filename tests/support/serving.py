@@ -102,7 +102,7 @@ def serve(folder, *flags, token=None, rig=(assign, {}), **options):
 
 def _fresh(rig, *arguments):
     """On a slow machine, any answer might cost enough to be used again when it is stale."""
-    assign({"qtf_stream.service.queries.executor.REUSE": 0})
+    assign({"qtf_stream.service.queries.executor.TTL_FACTOR": 0})
     rig(*arguments)
 
 

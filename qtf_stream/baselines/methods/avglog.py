@@ -25,5 +25,5 @@ def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
         belief = candidates.support(trust)
         belief /= belief.max()
         before, truth = truth, candidates.best(belief)
-        sweeps.converged = claims.at_rest(before, truth)
+        sweeps.converged = claims.has_converged(before, truth)
     return Estimate(truth)

@@ -13,7 +13,7 @@ from qtf_stream.baselines.claims import Claims
 from qtf_stream.baselines.fitting import Estimate, Sweeps
 
 ALPHA = 0.05
-LEAST_ERROR = 1e-9  # of the claims' variance
+MIN_ERROR = 1e-9  # of the claims' variance
 
 
 def fit(claims: Claims, sweeps: Sweeps, count: int = 1) -> Estimate:
@@ -22,7 +22,7 @@ def fit(claims: Claims, sweeps: Sweeps, count: int = 1) -> Estimate:
     shift = np.zeros(len(claims.m))
     for _ in sweeps.exactly(count):
         error = claims.worker_sum(claims.residual(shift) ** 2) / claims.variance
-        weight = quantile / np.maximum(error, LEAST_ERROR)
+        weight = quantile / np.maximum(error, MIN_ERROR)
         before, shift = shift, claims.task_mean(claims.deviation, weight[claims.worker])
-        sweeps.converged = claims.at_rest(before, shift)
+        sweeps.converged = claims.has_converged(before, shift)
     return Estimate(claims.median + shift)

@@ -8,18 +8,18 @@ the two floors; and the stop rule.
 
 import numpy as np
 
-from qtf_stream.baselines.claims import Claims, ratio
+from qtf_stream.baselines.claims import Claims, divide
 from qtf_stream.baselines.fitting import Estimate, Sweeps
 
-LEAST_LOSS = 1e-12
-LEAST_WEIGHT = 1e-7  # for a worker that has all the loss
+MIN_LOSS = 1e-12
+MIN_WEIGHT = 1e-7  # for a worker that has all the loss
 
 
 def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
     sd, shift = claims.sd()[claims.task], np.zeros(len(claims.m))
     for _ in sweeps.until_converged():
-        loss = np.maximum(claims.worker_mean(ratio(claims.residual(shift) ** 2, sd)), LEAST_LOSS)
-        weight = LEAST_WEIGHT - np.log(loss / loss.sum())
+        loss = np.maximum(claims.worker_mean(divide(claims.residual(shift) ** 2, sd)), MIN_LOSS)
+        weight = MIN_WEIGHT - np.log(loss / loss.sum())
         before, shift = shift, claims.task_mean(claims.deviation, weight[claims.worker])
-        sweeps.converged = claims.at_rest(before, shift)
+        sweeps.converged = claims.has_converged(before, shift)
     return Estimate(claims.median + shift)

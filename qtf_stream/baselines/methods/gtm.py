@@ -10,7 +10,7 @@ spread keeps its median and says nothing of its workers, and the stop rule.
 
 import numpy as np
 
-from qtf_stream.baselines.claims import Claims, ratio
+from qtf_stream.baselines.claims import Claims, divide
 from qtf_stream.baselines.fitting import Estimate, Sweeps
 from qtf_stream.model.numeric.arrays import Bools
 
@@ -22,14 +22,14 @@ def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
     kept = _inliers(claims)
     sd = claims.sd(kept)
     kept &= sd[claims.task] > 0
-    y, n = ratio(kept * claims.deviation, sd[claims.task]), claims.worker_sum(kept)
+    y, n = divide(kept * claims.deviation, sd[claims.task]), claims.worker_sum(kept)
     u = np.zeros(len(sd))
     for _ in sweeps.until_converged():
         error = claims.worker_sum(kept * (y - u[claims.task]) ** 2)
         variance = (2 * BETA + error) / (2 * (ALPHA + 1) + n)
         weight = kept / variance[claims.worker]
         before, u = u, claims.task_sum(weight * y) / (1 + claims.task_sum(weight))
-        sweeps.converged = claims.at_rest(sd * before, sd * u)
+        sweeps.converged = claims.has_converged(sd * before, sd * u)
     return Estimate(claims.median + sd * u)
 
 

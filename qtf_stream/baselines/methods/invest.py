@@ -31,5 +31,5 @@ def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
         staked = candidates.support(stake)
         belief = (staked / staked.max()) ** GROWTH
         before, truth = truth, candidates.best(belief)
-        sweeps.converged = claims.at_rest(before, truth)
+        sweeps.converged = claims.has_converged(before, truth)
     return Estimate(truth)

@@ -10,24 +10,24 @@ keeps its weight. Chosen here: the floor on a worker's loss, and the tolerance o
 import numpy as np
 
 from qtf_stream.baselines.candidates import Candidates
-from qtf_stream.baselines.claims import Claims, group_sum, ratio
+from qtf_stream.baselines.claims import Claims, divide, group_sum
 from qtf_stream.baselines.densities import Densities
 from qtf_stream.baselines.fitting import Estimate, Sweeps
 
-LEAST_BANDWIDTH = 1e-10  # of the task's standard deviation
-LEAST_LOSS = 1e-12  # of all the loss
+MIN_BANDWIDTH = 1e-10  # of the task's standard deviation
+MIN_LOSS = 1e-12  # of all the loss
 TOLERANCE = 1e-5  # of the loss, relatively
-LIMIT = 99
+MAX_SWEEPS = 99
 
 
 def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
     candidates, distance = Candidates(claims), np.abs(claims.deviation)
-    bandwidth = claims.middle(distance[np.lexsort((distance, claims.task))])
-    bandwidth += LEAST_BANDWIDTH * claims.sd()
-    position = ratio(candidates.value - claims.median[candidates.task], bandwidth[candidates.task])
+    bandwidth = claims.sorted_median(distance[np.lexsort((distance, claims.task))])
+    bandwidth += MIN_BANDWIDTH * claims.sd()
+    position = divide(candidates.value - claims.median[candidates.task], bandwidth[candidates.task])
     densities = Densities(position, candidates.starts)
     weight, total = candidates.shares(candidates.votes), 0.0
-    for _ in sweeps.until_converged(LIMIT):
+    for _ in sweeps.until_converged(MAX_SWEEPS):
         density = densities.at_points(weight)
         norm = group_sum(candidates.task, weight * density)[candidates.task]
         misfit = np.maximum(1 - 2 * density + norm, 0)  # a squared distance in the kernel's space
@@ -35,7 +35,7 @@ def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
         before, total = total, float(np.sum(loss * claims.n))
         sweeps.converged = abs(total - before) <= TOLERANCE * before
         if total:
-            reliability = -np.log(np.maximum(loss / total, LEAST_LOSS / claims.n))
+            reliability = -np.log(np.maximum(loss / total, MIN_LOSS / claims.n))
             weight = candidates.shares(candidates.support(reliability))
     mode, height = densities.modes(weight)
     return Estimate(claims.median + bandwidth * candidates.best(height, mode))

@@ -13,7 +13,7 @@ from qtf_stream.baselines.candidates import Candidates
 from qtf_stream.baselines.claims import Claims
 from qtf_stream.baselines.fitting import Estimate, Sweeps
 
-FIRST_HONESTY = 0.8
+INITIAL_HONESTY = 0.8
 MARGIN = 1e-6
 TOLERANCE = 1e-6
 
@@ -22,7 +22,7 @@ def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
     candidates = Candidates(claims)
     rivals = np.maximum(np.diff(candidates.starts) - 1, 1)  # a lone value wins at any score
     coincidence = candidates.votes * np.log(rivals)[candidates.task]
-    honesty = np.full(len(claims.n), FIRST_HONESTY)
+    honesty = np.full(len(claims.n), INITIAL_HONESTY)
     for _ in sweeps.until_converged():
         score = candidates.support(logit(honesty)) + coincidence
         belief = candidates.shares(np.exp(score - candidates.highest(score)))

@@ -11,18 +11,18 @@ import numpy as np
 from qtf_stream.baselines.claims import Claims
 from qtf_stream.baselines.fitting import Estimate, Sweeps
 
-LEAST_VARIANCE = 1e-8
+MIN_VARIANCE = 1e-8
 TOLERANCE = 1e-8  # of the Euclidean change in the truths
-LIMIT = 1000
+MAX_SWEEPS = 1000
 
 
 def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
     shift = claims.task_mean(claims.deviation)
     residual = claims.residual(shift)
     bias = claims.worker_mean(residual)
-    for _ in sweeps.until_converged(LIMIT):
+    for _ in sweeps.until_converged(MAX_SWEEPS):
         own_bias = bias[claims.worker]
-        precision = 1 / (claims.worker_mean((residual - own_bias) ** 2) + LEAST_VARIANCE)
+        precision = 1 / (claims.worker_mean((residual - own_bias) ** 2) + MIN_VARIANCE)
         weight = precision[claims.worker]
         before, shift = shift, claims.task_mean(claims.deviation - own_bias, weight)
         residual = claims.residual(shift)

@@ -13,30 +13,30 @@ from collections.abc import Iterator
 import numpy as np
 
 from qtf_stream.baselines.candidates import TIE
-from qtf_stream.baselines.claims import Claims, ratio
+from qtf_stream.baselines.claims import Claims, divide
 from qtf_stream.baselines.fitting import Estimate, Sweeps
 from qtf_stream.model.hyperparameters import Sample, select
 from qtf_stream.model.numeric.arrays import Floats
 
 SHAPE, RATE = 1 + 1e-4, 1e-4  # of the prior for lam
-LEAST_SPREAD = 1e-3
-LEAST_EVIDENCE = 1e-12  # in claims; with less, a bias is 0
-DOUBT = 0.1  # about a task's starting level
+MIN_SPREAD = 1e-3
+MIN_EVIDENCE = 1e-12  # in claims; with less, a bias is 0
+INITIAL_UNCERTAINTY = 0.1  # about a task's starting level
 TOLERANCE = 1e-4  # of the objective
 
 
 def fit(claims: Claims, sweeps: Sweeps, levels: int | None = None) -> Estimate:
-    steps, before = ascend(claims, levels or _levels(claims)), -np.inf
+    steps, before = em_steps(claims, levels or _levels(claims)), -np.inf
     for _ in sweeps.until_converged():
         truth, objective = next(steps)
         sweeps.converged, before = abs(objective - before) < TOLERANCE, objective
     return Estimate(truth)
 
 
-def ascend(claims: Claims, levels: int) -> Iterator[tuple[Floats, float]]:
+def em_steps(claims: Claims, levels: int) -> Iterator[tuple[Floats, float]]:
     """The truths after each sweep, and the log posterior less a constant, which never falls."""
     spread = claims.task_mean(claims.deviation**2)
-    nu = claims.m / (spread + LEAST_SPREAD)
+    nu = claims.m / (spread + MIN_SPREAD)
     g, residual = _start(spread, levels), claims.deviation
     while True:
         pi = (g.sum(axis=1) + 1) / (len(nu) + levels)
@@ -50,7 +50,7 @@ def ascend(claims: Claims, levels: int) -> Iterator[tuple[Floats, float]]:
         shift = pull / precision
         residual = claims.residual(shift)
 
-        joint = np.log(pi)[:, None] + [_likelihood(claims, residual, *one) for one in abilities]
+        joint = np.log(pi)[:, None] + [_log_likelihood(claims, residual, *one) for one in abilities]
         peak = joint.max(axis=0)
         g = np.exp(joint - peak)
         total = g.sum(axis=0)
@@ -72,18 +72,21 @@ def _start(spread: Floats, levels: int) -> Floats:
     below = np.searchsorted(ordered, spread * (1 - TIE), "left")
     not_above = np.searchsorted(ordered, spread * (1 + TIE), "right")
     level = levels * (below + not_above) // (2 * len(spread))
-    return np.asarray(DOUBT / levels + (1 - DOUBT) * (level == np.arange(levels)[:, None]))
+    return np.asarray(
+        INITIAL_UNCERTAINTY / levels
+        + (1 - INITIAL_UNCERTAINTY) * (level == np.arange(levels)[:, None])
+    )
 
 
 def _abilities(claims: Claims, residual: Floats, g: Floats) -> tuple[Floats, Floats]:
     """h and lam at one level, where g is each claim's probability of being at it."""
     evidence = claims.worker_sum(g)
-    h = ratio(claims.worker_sum(g * residual), evidence * (evidence >= LEAST_EVIDENCE))
+    h = divide(claims.worker_sum(g * residual), evidence * (evidence >= MIN_EVIDENCE))
     error = claims.worker_sum(g * (residual - h[claims.worker]) ** 2)
     return h, (evidence / 2 + SHAPE - 1) / (error / 2 + RATE)
 
 
-def _likelihood(claims: Claims, residual: Floats, h: Floats, lam: Floats) -> Floats:
+def _log_likelihood(claims: Claims, residual: Floats, h: Floats, lam: Floats) -> Floats:
     """The logarithm for each task, were it at this level."""
     error = lam[claims.worker] * (residual - h[claims.worker]) ** 2
     return claims.task_sum(np.log(lam)[claims.worker] - error) / 2

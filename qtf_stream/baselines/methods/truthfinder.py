@@ -16,7 +16,7 @@ from qtf_stream.model.numeric.arrays import Floats
 from qtf_stream.model.numeric.jit import kernel
 
 REACH = 20.0  # in the claims' units: values this far apart imply each other by 1 / e
-FIRST_TRUST, MOST_TRUST = 0.8, 1 - 1e-10
+INITIAL_TRUST, MAX_TRUST = 0.8, 1 - 1e-10
 DAMPING = 0.3
 TOLERANCE = 1e-4  # of 1 - cosine, between one sweep's trusts and the next's
 
@@ -26,11 +26,11 @@ def fit(claims: Claims, sweeps: Sweeps, reach: float = REACH) -> Estimate:
     gap = np.diff(candidates.value, prepend=0.0)
     gap[candidates.starts[:-1]] = np.inf  # nothing carries over from another task
     decay, score = np.exp(-gap / reach), np.empty(len(gap))
-    trust = np.full(len(claims.n), FIRST_TRUST)
+    trust = np.full(len(claims.n), INITIAL_TRUST)
     for _ in sweeps.until_converged():
         _add_implications(candidates.support(-np.log1p(-trust)), decay, score)
         confidence = expit(DAMPING * score)
-        before, trust = trust, np.minimum(candidates.worker_mean(confidence), MOST_TRUST)
+        before, trust = trust, np.minimum(candidates.worker_mean(confidence), MAX_TRUST)
         cosine = np.sum(before * trust) / np.sqrt(np.sum(before**2) * np.sum(trust**2))
         sweeps.converged = bool(1 - cosine < TOLERANCE)
     return Estimate(candidates.best(score))

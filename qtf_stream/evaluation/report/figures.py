@@ -12,20 +12,29 @@ from qtf_stream.evaluation.comparison import REFERENCE, Comparison, OnFit, compa
 from qtf_stream.evaluation.report import plots
 from qtf_stream.evaluation.trial import Trial, attempt, to_batch
 
-LADDER = (1, 3, 5, 10, 20, 50, 100, 1000)  # claims a task; at 2, fits can take thousands of sweeps
+CLAIM_LIMITS = (
+    1,
+    3,
+    5,
+    10,
+    20,
+    50,
+    100,
+    1000,
+)  # claims a task; at 2, fits can take thousands of sweeps
 LEADERS = 3
 CURVE_CLAIMS = 100_000  # a small set gets several draws for each point, to steady the curve
 CURVE_DRAWS = 5
 BOXES = 30
 
 
-class Exhibit(NamedTuple):
+class Captioned(NamedTuple):
     title: str
     caption: str
     figure: Figure
 
 
-def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Exhibit]:
+def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Captioned]:
     pool, plan = comparison.pool, comparison.plan
     if comparison.scored.empty:
         return
@@ -34,7 +43,7 @@ def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Exhibit]:
     draws = min(max(CURVE_CLAIMS // len(pool.claims), 1), CURVE_DRAWS)
     whole = next(pool.draws(replace(plan.protocol, claims_per_task=None))).claims
     most = int(whole.groupby("task").size().quantile(0.9))
-    limits = [*(limit for limit in LADDER if 1.25 * limit <= most), most]
+    limits = [*(limit for limit in CLAIM_LIMITS if 1.25 * limit <= most), most]
     errors = {}
     for step, limit in enumerate(limits):
         on_fit(f"{limit:,} a task, for the report", step / len(limits))
@@ -42,7 +51,7 @@ def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Exhibit]:
         table = compare(pool, replace(plan, methods=methods, protocol=protocol)).table
         errors[limit] = table.set_index("method")[plan.rank_by]
     curves = pd.DataFrame(errors).T[list(dict.fromkeys(methods))]
-    yield Exhibit(
+    yield Captioned(
         "Error against claims per task",
         "The leading methods and the median, fitted again on fewer claims"
         + (f", over {draws} draws." if draws > 1 else "."),
@@ -50,7 +59,7 @@ def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Exhibit]:
     )
 
 
-def estimates(comparison: Comparison) -> Iterator[Exhibit]:
+def estimates(comparison: Comparison) -> Iterator[Captioned]:
     pool, plan = comparison.pool, comparison.plan
     draw = next(pool.draws(plan.protocol))
     target = "Held-out claim" if pool.truth is None else "Truth"
@@ -58,17 +67,17 @@ def estimates(comparison: Comparison) -> Iterator[Exhibit]:
     for method in dict.fromkeys((*comparison.scored.method[:1], REFERENCE)):
         trial = attempt(to_batch(draw.claims), plan.options_for(method))
         found = trial.estimates(draw.targets.task)["truth"]
-        yield Exhibit(
+        yield Captioned(
             f"Estimates against {target.lower()}: {method}",
             caption + " From the first draw." * (plan.protocol.draws > 1),
             plots.estimates(draw.targets["truth"], found, target),
         )
 
 
-def workers(auto: Trial) -> Iterator[Exhibit]:
+def workers(auto: Trial) -> Iterator[Captioned]:
     abilities = auto.tables["abilities"].to_pandas()
     if len(abilities):
-        yield Exhibit(
+        yield Captioned(
             "Workers' bias against precision",
             f"A dot is a worker, as {auto.method} sees them from all their claims. Those on the "
             "right claim more than the crowd does; higher is steadier." + _sampled(len(abilities)),
@@ -76,18 +85,18 @@ def workers(auto: Trial) -> Iterator[Exhibit]:
         )
 
 
-def error_by_truth(residuals: pd.DataFrame, label: str) -> Iterator[Exhibit]:
+def error_by_truth(residuals: pd.DataFrame, label: str) -> Iterator[Captioned]:
     bins = diagnostics.error_by_truth(residuals).set_index("truth")
-    wide = bins.index.max() > plots.WIDE * bins.index.min() > 0 and bins.error.min() > 0
-    yield Exhibit(
+    wide = bins.index.max() > plots.LOG_RATIO * bins.index.min() > 0 and bins.error.min() > 0
+    yield Captioned(
         "Claims' error against truth",
         "Flat suggests an additive model, and rising in proportion a multiplicative one "
-        f"(the paper's figure 3). Each point leaves out its worst {diagnostics.WILD:.0%}.",
+        f"(the paper's figure 3). Each point leaves out its worst {diagnostics.TRIMMED:.0%}.",
         plots.curves(bins, label, "Mean absolute error", log="xy" if wide else ""),
     )
 
 
-def worker_errors(residuals: pd.DataFrame) -> Iterator[Exhibit]:
+def worker_errors(residuals: pd.DataFrame) -> Iterator[Captioned]:
     busiest = diagnostics.busiest(residuals, BOXES)
     order = sorted(busiest, key=lambda worker: busiest[worker].error.median())
     for column, label, neutral, model in (
@@ -96,7 +105,7 @@ def worker_errors(residuals: pd.DataFrame) -> Iterator[Exhibit]:
     ):
         samples = {worker: busiest[worker][column].dropna() for worker in order}
         if samples := {worker: sample for worker, sample in samples.items() if len(sample)}:
-            yield Exhibit(
+            yield Captioned(
                 f"The busiest workers' {column}s",
                 f"The {model} view (the paper's figure 1). A box is a worker's middle half, and "
                 "one off the line shows bias. Outliers are not drawn.",
@@ -105,6 +114,4 @@ def worker_errors(residuals: pd.DataFrame) -> Iterator[Exhibit]:
 
 
 def _sampled(points: int) -> str:
-    return f" A random {plots.MOST_POINTS:,} of {points:,} are drawn." * (
-        points > plots.MOST_POINTS
-    )
+    return f" A random {plots.MAX_POINTS:,} of {points:,} are drawn." * (points > plots.MAX_POINTS)

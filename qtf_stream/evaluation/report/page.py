@@ -64,10 +64,10 @@ def _each(tag: str, texts: Iterable[str]) -> str:
 def _scores(comparison: Comparison) -> str:
     heading, *rows = wording.cells(comparison, ERRORS)
     table, lines = comparison.table, []
-    for (method, *cells), standing, picked in zip(
+    for (method, *cells), outcome, picked in zip(
         rows, table.vs_best.fillna(""), table.picked.fillna(""), strict=True
     ):
-        kinds = " ".join(["leading"] * (standing == "tied") + ["reference"] * (method == REFERENCE))
+        kinds = " ".join(["leading"] * (outcome == "tied") + ["reference"] * (method == REFERENCE))
         name = escape(method) + f" <small>{escape(picked)}</small>" * bool(picked)
         lines.append(f'<tr class="{kinds}"><th scope="row">{name}</th>{_each("td", cells)}</tr>')
     return f"<thead><tr>{_each('th', heading)}</tr></thead><tbody>{''.join(lines)}</tbody>"
@@ -81,7 +81,7 @@ def _tests(results: pd.DataFrame) -> str:
     return "".join(rows)
 
 
-def _figures(*groups: Iterable[figures.Exhibit]) -> str:
+def _figures(*groups: Iterable[figures.Captioned]) -> str:
     return "\n".join(
         f"<figure><h3>{escape(title)}</h3>{plots.to_svg(figure, title)}"
         f"<figcaption>{escape(caption)}</figcaption></figure>"

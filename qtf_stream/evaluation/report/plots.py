@@ -14,9 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
-MOST_POINTS = 800
-LONGEST_LABEL = 18
-WIDE = 100  # an axis whose values differ by this factor is logarithmic
+MAX_POINTS = 800
+MAX_LABEL = 18
+LOG_RATIO = 100  # an axis whose values differ by this factor is logarithmic
 GREY = "#6b7280"
 MARKERS = "osD^vP*X<>"
 STYLE: dict[str, Any] = {
@@ -48,7 +48,7 @@ def style() -> Iterator[None]:
 
 def curves(table: pd.DataFrame, x_label: str, y_label: str, log: str = "") -> Figure:
     """A line for each column, against the index. `log` names the logarithmic axes."""
-    figure, axes = _canvas(x_label, y_label)
+    figure, axes = _new_figure(x_label, y_label)
     for number, name in enumerate(table.columns):
         look: dict[str, Any] = {"color": GREY, "linestyle": "--"} if name == "median" else {}
         axes.plot(table[name], marker=MARKERS[number % len(MARKERS)], label=name, **look)
@@ -66,11 +66,11 @@ def curves(table: pd.DataFrame, x_label: str, y_label: str, log: str = "") -> Fi
 
 
 def estimates(truth: "pd.Series[float]", estimate: "pd.Series[float]", label: str) -> Figure:
-    figure, axes = _canvas(label, "Estimate")
+    figure, axes = _new_figure(label, "Estimate")
     points = _scatter(axes, truth, estimate)
     low, high = points.to_numpy().min(), points.to_numpy().max()
     axes.plot([low, high], [low, high], color=GREY, linewidth=1)
-    if low >= 0 and high > WIDE * max(float(points.x.quantile(0.1)), 1):
+    if low >= 0 and high > LOG_RATIO * max(float(points.x.quantile(0.1)), 1):
         axes.set(xscale="symlog", yscale="symlog")  # linear near 0, which counts reach
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -79,17 +79,17 @@ def estimates(truth: "pd.Series[float]", estimate: "pd.Series[float]", label: st
 
 def abilities(table: pd.DataFrame) -> Figure:
     unit = " (log scale)" if table["scale"].iloc[0] == "multiplicative" else ""
-    figure, axes = _canvas(f"Bias{unit}", "Precision")
+    figure, axes = _new_figure(f"Bias{unit}", "Precision")
     _scatter(axes, table["bias"], table["precision"])
     axes.axvline(0, color=GREY, linewidth=1)
-    if table["precision"].max() > WIDE * table["precision"].min() > 0:
+    if table["precision"].max() > LOG_RATIO * table["precision"].min() > 0:
         _logarithmic(axes, "y")
     return figure
 
 
 def boxes(samples: Mapping[str, "pd.Series[float]"], label: str, neutral: float) -> Figure:
     """The paper's figure 1: a box for each worker. Outliers would flatten them, and are hidden."""
-    figure, axes = _canvas(label, "", height=1.0 + 0.17 * len(samples))
+    figure, axes = _new_figure(label, "", height=1.0 + 0.17 * len(samples))
     axes.boxplot(
         [sample.to_numpy() for sample in samples.values()],
         orientation="horizontal",
@@ -119,14 +119,14 @@ def to_svg(figure: Figure, title: str) -> str:
     return f'<svg {box} role="img" aria-label="{escape(title)}">' + re.sub(r"\s*\n\s*", " ", body)
 
 
-def _canvas(x_label: str, y_label: str, height: float = 3.3) -> tuple[Figure, Axes]:
+def _new_figure(x_label: str, y_label: str, height: float = 3.3) -> tuple[Figure, Axes]:
     figure = Figure((4.4, height), layout="constrained")
     return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)
 
 
 def _scatter(axes: Axes, x: "pd.Series[float]", y: "pd.Series[float]") -> pd.DataFrame:
     points = pd.DataFrame({"x": x.to_numpy(), "y": y.to_numpy()})
-    points = points.sample(min(len(points), MOST_POINTS), random_state=0)
+    points = points.sample(min(len(points), MAX_POINTS), random_state=0)
     axes.plot(points.x, points.y, "o", alpha=0.5, markeredgewidth=0)
     return points
 
@@ -142,5 +142,5 @@ def _logarithmic(axes: Axes, name: str) -> None:
 
 def _shorten(name: str) -> str:
     name = "".join(letter if letter.isprintable() else "?" for letter in name)
-    half = LONGEST_LABEL // 2
-    return name if len(name) <= LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"
+    half = MAX_LABEL // 2
+    return name if len(name) <= MAX_LABEL else f"{name[:half]}…{name[1 - half :]}"

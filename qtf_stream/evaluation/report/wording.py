@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 
 from qtf_stream.evaluation.comparison import REFERENCE, Comparison
-from qtf_stream.evaluation.metrics import CONFIDENCE, ERRORS, FEWEST_TASKS
+from qtf_stream.evaluation.metrics import CONFIDENCE, ERRORS, MIN_TASKS
 
 NONE = "-"
-CAVEAT = (
+HELD_OUT_CAVEAT = (
     "There are no truths, so each method is scored against claims that were held out: a fifth "
     "of each task's, and at least one. That measures agreement with the crowd, not accuracy. "
     "It cannot see a bias that the whole crowd shares, or workers who copy each other, and it "
@@ -30,8 +30,8 @@ def verdict(comparison: Comparison) -> list[str]:
         lead += " against held-out claims"
     if best.method != REFERENCE and math.isfinite(ratio := best[f"{metric}_ratio"]):
         lead += f", {ratio:.2f} of the median's"
-    if best.tasks < FEWEST_TASKS:
-        return [f"{lead}.", f"With fewer than {FEWEST_TASKS} tasks, no methods can be told apart."]
+    if best.tasks < MIN_TASKS:
+        return [f"{lead}.", f"With fewer than {MIN_TASKS} tasks, no methods can be told apart."]
 
     lines = [f"{lead}."]
     if len(rivals := scored.iloc[1:]):
@@ -39,13 +39,13 @@ def verdict(comparison: Comparison) -> list[str]:
         clear = "It is clearly ahead of every other method here."
         lines.append(f"Cannot be told apart from it: {tied}." if tied else clear)
     others = scored[scored.method != REFERENCE]
-    for standing, label in (
+    for outcome, label in (
         ("better", "Better than the median"),
         ("tied", "Cannot be told apart from the median"),
         ("worse", "Worse than the median"),
     ):
-        methods = _list(others.method[others.vs_median == standing])
-        if methods or (standing == "better" and len(others)):
+        methods = _list(others.method[others.vs_median == outcome])
+        if methods or (outcome == "better" and len(others)):
             lines.append(f"{label}: {methods or 'none'}.")
     return lines
 
@@ -62,7 +62,7 @@ def notes(comparison: Comparison) -> list[str]:
     """What was scored, and what the figures leave out."""
     pool, table, protocol = comparison.pool, comparison.table, comparison.plan.protocol
     draws = f"Means over {protocol.draws:,} draws, each with" if protocol.draws > 1 else "Fitted"
-    lines = [CAVEAT] if pool.truth is None else []
+    lines = [HELD_OUT_CAVEAT] if pool.truth is None else []
     lines.append(
         f"{draws} {_count(round(comparison.claims_per_draw), 'claim')} on "
         f"{_count(round(comparison.tasks_per_draw), 'task')}; "
@@ -103,7 +103,7 @@ def cells(comparison: Comparison, intervals: Iterable[str]) -> list[list[str]]:
     table = comparison.table
     columns = [["method", *table.method]]
     for metric in dict.fromkeys((comparison.plan.rank_by, *ERRORS)):  # a phone shows the first
-        shown = map(_percent if metric == "mape" else _figure, table[metric])
+        shown = map(_percent if metric == "mape" else _error, table[metric])
         columns += [[metric.upper(), *shown], ["/med", *map(_ratio, table[f"{metric}_ratio"])]]
         if metric in intervals:
             ends = zip(table[f"{metric}_ratio_low"], table[f"{metric}_ratio_high"], strict=True)
@@ -121,7 +121,7 @@ def _format(number: float, spec: str) -> str:
     return NONE if math.isnan(number) else format(number, spec).replace("e+0", "e").replace("+", "")
 
 
-def _figure(number: float) -> str:
+def _error(number: float) -> str:
     if number and not 1e-3 <= number < 1e6:
         return _format(number, ".1e")
     return _format(number, ".0f" if number >= 999 else ".4f" if number < 1 else "#.4g")

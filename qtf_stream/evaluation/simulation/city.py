@@ -55,8 +55,8 @@ def city(crowd: Crowd, windows: int = WINDOWS_A_DAY, events: float = EVENTS_A_DA
 def _occupancy(places: int, windows: int, events: float, rng: np.random.Generator) -> Floats:
     """Percentages: a daily cycle, and crowds that come or go at once for one to three hours."""
     day = np.arange(windows) / WINDOWS_A_DAY
-    level, swing, peak = rng.uniform((40, 15, 0.4), (60, 35, 0.8), (places, 3)).T[:, :, None]
-    truth = level + swing * np.cos(2 * np.pi * (day - peak))
+    level, amplitude, peak = rng.uniform((40, 15, 0.4), (60, 35, 0.8), (places, 3)).T[:, :, None]
+    truth = level + amplitude * np.cos(2 * np.pi * (day - peak))
     for _ in range(rng.poisson(events * places * windows / WINDOWS_A_DAY)):
         row, start = truth[rng.integers(places)], rng.integers(windows)
         row[start : start + rng.integers(12, 37)] += rng.uniform(25, 50) * np.sign(50 - row[start])

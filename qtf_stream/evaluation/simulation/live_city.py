@@ -22,7 +22,7 @@ RATE = 10  # claims a second, in all
 MISTYPED = 0.003  # the share that are ten times too high, and so mostly out of bounds
 HISTORY = 1_200_000_000  # microseconds
 CYCLE_SECONDS = 480, 1200
-NAP_SECONDS = 0.05
+POLL_SECONDS = 0.05
 TICK = 500_000  # microseconds between deliveries
 
 
@@ -41,7 +41,7 @@ class LiveCity:
         reached = self._start - HISTORY
         while True:
             if now() - reached < TICK:
-                time.sleep(NAP_SECONDS)
+                time.sleep(POLL_SECONDS)
                 yield Delivery(None, {}, backlog=())
                 continue
             start, reached = max(reached, now() - HISTORY), now()  # the machine may have slept
@@ -67,6 +67,6 @@ class LiveCity:
         return pa.table(columns)
 
     def _truth(self, place: Ints, times: Ints) -> Floats:
-        level, swing, seconds, phase = self._cycles[place].T
+        level, amplitude, seconds, phase = self._cycles[place].T
         turns = (times - self._start) / 1e6 / seconds + phase
-        return np.asarray(level + swing * np.sin(2 * np.pi * turns))
+        return np.asarray(level + amplitude * np.sin(2 * np.pi * turns))

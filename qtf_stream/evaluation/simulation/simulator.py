@@ -58,12 +58,12 @@ def counts(
         truth = rng.integers(5, max_truth, crowd.tasks, endpoint=True).astype(float)
     # The share takes no random numbers, so one seed gives the same crowd but for those workers.
     good = np.arange(crowd.workers) < round(high_quality * crowd.workers)
-    reach = np.where(good, 0.05, 0.5)
-    bias = rng.uniform(-reach, reach)
+    max_bias = np.where(good, 0.05, 0.5)
+    bias = rng.uniform(-max_bias, max_bias)
     noise = rng.uniform(np.where(good, 30, 3), 35) ** -0.5
-    who = _assign(crowd, rng)
+    who = _assign_workers(crowd, rng)
     value = truth[:, None] * rng.lognormal(bias[who], noise[who])
-    return _simulation(truth, who, _corrupt(value, crowd, rng))
+    return _simulation(truth, who, _add_gross_errors(value, crowd, rng))
 
 
 def percent(crowd: Crowd) -> Simulation:
@@ -71,7 +71,7 @@ def percent(crowd: Crowd) -> Simulation:
     rng = np.random.default_rng(crowd.seed)
     truth = rng.integers(0, 100, crowd.tasks, endpoint=True).astype(float)
     report = percent_reporters(crowd, rng)
-    who = _assign(crowd, rng)
+    who = _assign_workers(crowd, rng)
     return _simulation(truth, who, report(truth[:, None], who))
 
 
@@ -80,11 +80,11 @@ def percent_reporters(crowd: Crowd, rng: np.random.Generator) -> Callable[[Float
     bias = rng.normal(0, 6, crowd.workers)
     noise = rng.uniform(4, 20, crowd.workers)
     return lambda truth, who: np.clip(
-        _corrupt(truth + rng.normal(bias[who], noise[who]), crowd, rng), 0, 100
+        _add_gross_errors(truth + rng.normal(bias[who], noise[who]), crowd, rng), 0, 100
     )
 
 
-def _assign(crowd: Crowd, rng: np.random.Generator) -> Ints:
+def _assign_workers(crowd: Crowd, rng: np.random.Generator) -> Ints:
     """Distinct workers for each task, by Floyd's algorithm run on all tasks at once."""
     if (size := int(crowd.claims_per_task)) != crowd.claims_per_task:
         raise InputError("only the city has a mean number of claims; make --claims-per-task whole")
@@ -95,7 +95,7 @@ def _assign(crowd: Crowd, rng: np.random.Generator) -> Ints:
     return rng.permuted(who, axis=1)
 
 
-def _corrupt(value: Floats, crowd: Crowd, rng: np.random.Generator) -> Floats:
+def _add_gross_errors(value: Floats, crowd: Crowd, rng: np.random.Generator) -> Floats:
     gross = rng.random(value.shape) < crowd.gross_errors
     value[gross] *= rng.choice(GROSS_FACTORS, np.count_nonzero(gross))
     return value

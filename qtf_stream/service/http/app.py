@@ -13,27 +13,27 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from qtf_stream.service.http.auth import refusal
+from qtf_stream.service.http.auth import error_response
 from qtf_stream.service.http.openapi import description
 from qtf_stream.service.http.routes import EVENTS, JSON, ROUTES
-from qtf_stream.service.http.routing import read_query
+from qtf_stream.service.http.routing import parse_query
 from qtf_stream.service.monitoring.metrics import registry_of
 from qtf_stream.service.monitoring.monitor import Monitor
 from qtf_stream.service.monitoring.status import readiness, status
 from qtf_stream.service.queries import views
 from qtf_stream.service.queries.encoding import to_json
-from qtf_stream.service.queries.executor import Desk, View, busy
+from qtf_stream.service.queries.executor import QueryExecutor, View, unavailable
 from qtf_stream.service.queries.views import Query
 
 DASHBOARD = Path(__file__).parents[1] / "dashboard"
-MOST_LISTENERS = 100
+MAX_EVENT_STREAMS = 100
 ADVICE = {
     404: "there is nothing at this path; /openapi.json lists the routes",
     405: "the API is read-only; use GET",
 }
 
 
-def application(monitor: Monitor) -> Starlette:
+def create_app(monitor: Monitor) -> Starlette:
     api = Handlers(monitor)
     handlers: dict[str, Callable[[Request], Awaitable[Response]]] = {
         "/api/truths": partial(api.rows, views.truths),
@@ -53,10 +53,10 @@ def application(monitor: Monitor) -> Starlette:
     return Starlette(routes=routes, exception_handlers={HTTPException: _explain})
 
 
-class Listener(StreamingResponse):
+class EventStream(StreamingResponse):
     """An event stream, which is among the `others` for as long as it is open."""
 
-    def __init__(self, stream: ContentStream, others: set["Listener"]) -> None:
+    def __init__(self, stream: ContentStream, others: set["EventStream"]) -> None:
         super().__init__(stream, media_type=EVENTS, headers={"X-Accel-Buffering": "no"})
         self._others = others
 
@@ -71,15 +71,15 @@ class Listener(StreamingResponse):
 class Handlers:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor, self._registry = monitor, registry_of(monitor)
-        self._listeners: set[Listener] = set()
+        self._streams: set[EventStream] = set()
 
     async def rows(self, view: View, request: Request) -> Response:
         query = _query(request)
-        return Response(await self._desk.read(view, query), media_type=JSON)
+        return Response(await self._executor.query(view, query), media_type=JSON)
 
     async def claims(self, view: View, request: Request) -> Response:
         query = _query(request)
-        return Response(await self._desk.ask(view, query), media_type=JSON)
+        return Response(await self._executor.query_with_claims(view, query), media_type=JSON)
 
     async def status(self, request: Request) -> Response:
         _query(request)
@@ -87,10 +87,10 @@ class Handlers:
 
     async def events(self, request: Request) -> Response:
         _query(request)
-        if len(self._listeners) >= MOST_LISTENERS:
-            raise busy(f"{MOST_LISTENERS} clients are listening already")
-        stream = self._desk.board.events.stream(request.headers.get("last-event-id", ""))
-        return Listener(() if request.method == "HEAD" else stream, self._listeners)
+        if len(self._streams) >= MAX_EVENT_STREAMS:
+            raise unavailable(f"{MAX_EVENT_STREAMS} clients are listening already")
+        stream = self._executor.cache.events.stream(request.headers.get("last-event-id", ""))
+        return EventStream(() if request.method == "HEAD" else stream, self._streams)
 
     async def health(self, _: Request) -> Response:
         return _json({"alive": True})
@@ -108,15 +108,15 @@ class Handlers:
         return _json(description())
 
     @property
-    def _desk(self) -> Desk:
-        if self._monitor.phase or not self._monitor.desk:
-            raise busy(f"the run is {self._monitor.phase}")
-        return self._monitor.desk
+    def _executor(self) -> QueryExecutor:
+        if self._monitor.phase or not self._monitor.executor:
+            raise unavailable(f"the run is {self._monitor.phase}")
+        return self._monitor.executor
 
 
 def _query(request: Request) -> Query:
     parameters = ROUTES[request.scope["path"]].parameters
-    return read_query(request.query_params.multi_items(), parameters)
+    return parse_query(request.query_params.multi_items(), parameters)
 
 
 def _json(answer: object) -> Response:
@@ -126,4 +126,6 @@ def _json(answer: object) -> Response:
 async def _explain(_: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     code, ours = error.status_code, ";" in error.detail
-    return refusal(code, error.detail if ours else ADVICE.get(code, error.detail), error.headers)
+    return error_response(
+        code, error.detail if ours else ADVICE.get(code, error.detail), error.headers
+    )

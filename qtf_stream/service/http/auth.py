@@ -22,7 +22,7 @@ HEADERS = [
 ]
 
 
-def refusal(code: int, why: str, headers: Mapping[str, str] | None = None) -> Response:
+def error_response(code: int, why: str, headers: Mapping[str, str] | None = None) -> Response:
     return Response(to_json({"error": why}), code, headers, JSON)
 
 
@@ -32,7 +32,7 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
-class Guard:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, token: str | None, loopback: bool) -> None:
         self._app, self._token, self._loopback = app, token, loopback
 
@@ -42,19 +42,21 @@ class Guard:
                 message["headers"] = [*message["headers"], *HEADERS]
             await send(message)
 
-        app = self._objection(scope["path"], Headers(scope=scope)) or self._app
+        app = self._rejection(scope["path"], Headers(scope=scope)) or self._app
         await app(scope, receive, send_with_headers)
 
-    def _objection(self, path: str, headers: Headers) -> Response | None:
+    def _rejection(self, path: str, headers: Headers) -> Response | None:
         if self._token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(given.strip().encode(), self._token.encode())
             if needs_token(path) and not (matches and scheme.lower() == "bearer"):
                 why = "the token is missing or wrong; send Authorization: Bearer TOKEN"
-                return refusal(401, why, {"WWW-Authenticate": "Bearer"})
+                return error_response(401, why, {"WWW-Authenticate": "Bearer"})
         elif self._loopback:
             # Any web page can reach loopback, by pointing a name of its own there.
             host = re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")
             if not is_loopback(host):
-                return refusal(403, "the Host header is not localhost; use that, or set a token")
+                return error_response(
+                    403, "the Host header is not localhost; use that, or set a token"
+                )
         return None

@@ -6,7 +6,7 @@ from qtf_stream.service.http.routes import JSON, ROUTES, Route, needs_token
 from qtf_stream.service.http.routing import Parameter
 from qtf_stream.service.http.schemas import SCHEMAS, Schema, ref
 
-MEANINGS = {
+STATUS_DESCRIPTIONS = {
     200: "The answer.",
     400: "A parameter is unknown or unusable.",
     401: "The server has a token, and the request does not.",
@@ -43,7 +43,10 @@ def _operation(path: str, route: Route) -> Schema:
         "security": [{"token": []}, {}] if guarded else [],
         "parameters": [_parameter(*pair) for pair in route.parameters.items()],
         "responses": {
-            str(code): {"description": MEANINGS[code], "content": {media: {"schema": ref(name)}}}
+            str(code): {
+                "description": STATUS_DESCRIPTIONS[code],
+                "content": {media: {"schema": ref(name)}},
+            }
             for code, (media, name) in answers.items()
         },
     }

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from qtf_stream.service.http.routing import BOOLEAN, MOMENT, WORDS, Parameter, one_of, whole
+from qtf_stream.service.http.routing import BOOLEAN, STRING, TIMESTAMP, Parameter, integer, one_of
 from qtf_stream.service.queries.rows import LABELS
 
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 JSON, EVENTS, METRICS = "application/json", "text/event-stream", "text/plain"
 
 
@@ -23,28 +23,28 @@ def needs_token(path: str) -> bool:
 
 
 def _paged(limit: int, sort: str | None = None) -> dict[str, Parameter]:
-    order = Parameter(WORDS, "A column, with - before it to descend. Nulls come last.", sort)
+    order = Parameter(STRING, "A column, with - before it to descend. Nulls come last.", sort)
     return ({"sort": order} if sort else {}) | {
-        "limit": Parameter(whole(1, MOST_ROWS), "The most rows to give.", limit),
-        "offset": Parameter(whole(0, 10**9), "The rows to skip.", 0),
+        "limit": Parameter(integer(1, MAX_ROWS), "The most rows to give.", limit),
+        "offset": Parameter(integer(0, 10**9), "The rows to skip.", 0),
     }
 
 
-_SEARCH = Parameter(WORDS, "Only names that hold this text, in either case.")
-_TASK = Parameter(WORDS, "The task or place.", required=True)
+_SEARCH = Parameter(STRING, "Only names that hold this text, in either case.")
+_TASK = Parameter(STRING, "The task or place.", required=True)
 
 ROUTES = {
     "/api/truths": Route(
         "The last published row of each task and window.",
         "Truths",
         {
-            "task": Parameter(WORDS, "Only this task. With windows, that is a place's history."),
+            "task": Parameter(STRING, "Only this task. With windows, that is a place's history."),
             "search": _SEARCH,
             "latest": Parameter(BOOLEAN, "Each place's newest row, before other filters.", False),
             "done": Parameter(BOOLEAN, "Only rows that are done, or not. Needs --target-width."),
             "final": Parameter(BOOLEAN, "Only final windows, or open ones. Needs --window."),
-            "since": Parameter(MOMENT, "Only windows that start at or after this time."),
-            "until": Parameter(MOMENT, "Only windows that start before this time."),
+            "since": Parameter(TIMESTAMP, "Only windows that start at or after this time."),
+            "until": Parameter(TIMESTAMP, "Only windows that start before this time."),
             **_paged(100, "task"),
         },
     ),
@@ -52,7 +52,7 @@ ROUTES = {
         "The last published row of each worker.",
         "Abilities",
         {
-            "worker": Parameter(WORDS, "Only this worker."),
+            "worker": Parameter(STRING, "Only this worker."),
             "search": _SEARCH,
             "flag": Parameter(one_of(*LABELS["flag"], "any"), "Only workers with this flag."),
             **_paged(100, "worker"),
@@ -64,8 +64,8 @@ ROUTES = {
         "Claims",
         {
             "task": _TASK,
-            "since": Parameter(MOMENT, "Only claims made at or after this time."),
-            "until": Parameter(MOMENT, "Only claims made before this time."),
+            "since": Parameter(TIMESTAMP, "Only claims made at or after this time."),
+            "until": Parameter(TIMESTAMP, "Only claims made before this time."),
             **_paged(1000, "-time"),
         },
     ),
@@ -74,7 +74,7 @@ ROUTES = {
         "Explanation",
         {
             "task": _TASK,
-            "window_start": Parameter(MOMENT, "Which window. By default, the newest."),
+            "window_start": Parameter(TIMESTAMP, "Which window. By default, the newest."),
             **_paged(1000, "-weight"),
         },
         errors=(400, 404, 503),

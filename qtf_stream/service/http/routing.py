@@ -9,32 +9,34 @@ from starlette.exceptions import HTTPException
 from qtf_stream.service.queries.views import Query
 
 
-class Kind(NamedTuple):
+class ParameterType(NamedTuple):
     wanted: str  # in an error, after "give"
     schema: dict[str, Any]
     parse: Callable[[str], object]  # raises ValueError or KeyError
 
 
 class Parameter(NamedTuple):
-    kind: Kind
+    kind: ParameterType
     description: str
     default: object = None
     required: bool = False
 
 
-def whole(low: int, high: int) -> Kind:
+def integer(low: int, high: int) -> ParameterType:
     def parse(text: str) -> int:
         if not low <= int(text) <= high:
             raise ValueError(text)
         return int(text)
 
     schema = {"type": "integer", "minimum": low, "maximum": high}
-    return Kind(f"a whole number from {low} to {high}", schema, parse)
+    return ParameterType(f"a whole number from {low} to {high}", schema, parse)
 
 
-def one_of(*words: str) -> Kind:
+def one_of(*words: str) -> ParameterType:
     schema = {"type": "string", "enum": list(words)}
-    return Kind(f"one of {', '.join(words)}", schema, lambda text: words[words.index(text)])
+    return ParameterType(
+        f"one of {', '.join(words)}", schema, lambda text: words[words.index(text)]
+    )
 
 
 def _to_micros(text: str) -> int:
@@ -43,16 +45,18 @@ def _to_micros(text: str) -> int:
     return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
-WORDS = Kind("any text", {"type": "string"}, str)
-BOOLEAN = Kind("true or false", {"type": "boolean"}, {"true": True, "false": False}.__getitem__)
-MOMENT = Kind(
+STRING = ParameterType("any text", {"type": "string"}, str)
+BOOLEAN = ParameterType(
+    "true or false", {"type": "boolean"}, {"true": True, "false": False}.__getitem__
+)
+TIMESTAMP = ParameterType(
     "a time such as 2025-01-31T09:00:00Z, with any + written as %2B",
     {"type": "string", "format": "date-time"},
     _to_micros,
 )
 
 
-def read_query(given: Sequence[tuple[str, str]], parameters: Mapping[str, Parameter]) -> Query:
+def parse_query(given: Sequence[tuple[str, str]], parameters: Mapping[str, Parameter]) -> Query:
     """Every parameter's value, in their own order."""
     found: dict[str, object] = {}
     for name, text in given:

@@ -12,16 +12,24 @@ from qtf_stream.service.queries.rows import LABELS
 Schema: TypeAlias = dict[str, Any]
 
 STRING, NUMBER, INTEGER, BOOLEAN = ({"type": t} for t in ("string", "number", "integer", "boolean"))
-MOMENT = STRING | {"format": "date-time"}
-TYPES = {TEXT: STRING, TIME: MOMENT, pa.float64(): NUMBER, pa.int64(): INTEGER, pa.bool_(): BOOLEAN}
-SOMETIMES = (*WINDOW_COLUMNS, "done")  # these come with --window and --target-width
+TIMESTAMP = STRING | {"format": "date-time"}
+TYPES = {
+    TEXT: STRING,
+    TIME: TIMESTAMP,
+    pa.float64(): NUMBER,
+    pa.int64(): INTEGER,
+    pa.bool_(): BOOLEAN,
+}
+OPTIONAL_COLUMNS = (*WINDOW_COLUMNS, "done")  # these come with --window and --target-width
 
 
 def ref(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
 
-def _object(properties: Mapping[str, Schema], optional: Collection[str] = SOMETIMES) -> Schema:
+def _object(
+    properties: Mapping[str, Schema], optional: Collection[str] = OPTIONAL_COLUMNS
+) -> Schema:
     return {
         "type": "object",
         "properties": properties,
@@ -34,18 +42,18 @@ def _list(items: Schema) -> Schema:
     return {"type": "array", "items": items}
 
 
-def _maybe(schema: Schema, description: str = "") -> Schema:
-    return _noted(schema | {"type": [schema["type"], "null"]}, description)
+def _nullable(schema: Schema, description: str = "") -> Schema:
+    return _described(schema | {"type": [schema["type"], "null"]}, description)
 
 
-def _noted(schema: Schema, description: str) -> Schema:
+def _described(schema: Schema, description: str) -> Schema:
     return schema | {"description": description} if description else schema
 
 
 def _columns(schema: pa.Schema) -> dict[str, Schema]:
     """Its fractions may be null, as they are in a deletion."""
     kinds = {field.name: TYPES[field.type] for field in schema if field.name != "deleted"}
-    return {name: _maybe(kind) if kind is NUMBER else kind for name, kind in kinds.items()}
+    return {name: _nullable(kind) if kind is NUMBER else kind for name, kind in kinds.items()}
 
 
 def _page(row: str) -> Schema:
@@ -53,12 +61,14 @@ def _page(row: str) -> Schema:
 
 
 _VERSION = {
-    "epoch": _noted(INTEGER, "When the state was created, in milliseconds."),
-    "revision": _noted(INTEGER, "The commit that this answer is as of."),
+    "epoch": _described(INTEGER, "When the state was created, in milliseconds."),
+    "revision": _described(INTEGER, "The commit that this answer is as of."),
 }
-_TOTAL = _noted(INTEGER, "How many match, on all pages.")
+_TOTAL = _described(INTEGER, "How many match, on all pages.")
 _COUNTS: Schema = {"type": "object", "additionalProperties": INTEGER}
-_UPDATED = {"updated": _maybe(MOMENT, "When it was published; null if before this process began.")}
+_UPDATED = {
+    "updated": _nullable(TIMESTAMP, "When it was published; null if before this process began.")
+}
 _DELETED = {"deleted": BOOLEAN}
 _TRUTH = _columns(pa.schema([*CHANGES["truths"], *WINDOW_COLUMNS.items()])) | {"done": BOOLEAN}
 _ABILITY: Schema = _columns(CHANGES["abilities"]) | {
@@ -74,12 +84,14 @@ SCHEMAS = {
     "Claim": _object(
         {
             "task": STRING,
-            "window_start": MOMENT,
-            "worker": _maybe(STRING, "Null if anonymous."),
+            "window_start": TIMESTAMP,
+            "worker": _nullable(STRING, "Null if anonymous."),
             "value": NUMBER,
-            "time": _maybe(MOMENT),
-            "corrected": _maybe(NUMBER, "The value without its worker's bias."),
-            "weight": _maybe(NUMBER, "Its share of the estimate. Earlier windows have the rest."),
+            "time": _nullable(TIMESTAMP),
+            "corrected": _nullable(NUMBER, "The value without its worker's bias."),
+            "weight": _nullable(
+                NUMBER, "Its share of the estimate. Earlier windows have the rest."
+            ),
         }
     ),
     "Truths": _page("Truth"),
@@ -89,10 +101,12 @@ SCHEMAS = {
     "Explanation": _object(
         _VERSION
         | {"row": ref("Truth")}
-        | {"total": _noted(INTEGER, "The claims still held. An old window may have none.")}
+        | {"total": _described(INTEGER, "The claims still held. An old window may have none.")}
         | {"claims": _list(ref("Claim"))}
     ),
-    "Event": _noted(STRING, "The data of `changes` is a Changes, and that of `refetch` a Refetch."),
+    "Event": _described(
+        STRING, "The data of `changes` is a Changes, and that of `refetch` a Refetch."
+    ),
     "Changes": _object(
         _VERSION
         | {"truths": _list(_object(_TRUTH | _DELETED))}
@@ -102,37 +116,37 @@ SCHEMAS = {
     "Refetch": _object(_VERSION),
     "Status": _object(
         {
-            **{name: _maybe(schema) for name, schema in _VERSION.items()},
+            **{name: _nullable(schema) for name, schema in _VERSION.items()},
             **_READINESS,
-            "simulated": _noted(BOOLEAN, "True in the demo."),
-            "method": _maybe(STRING, "The one in force."),
-            "claims": _maybe(INTEGER, "Those that count."),
-            "tasks": _maybe(INTEGER, "Each window counts as one."),
-            "workers": _maybe(INTEGER),
+            "simulated": _described(BOOLEAN, "True in the demo."),
+            "method": _nullable(STRING, "The one in force."),
+            "claims": _nullable(INTEGER, "Those that count."),
+            "tasks": _nullable(INTEGER, "Each window counts as one."),
+            "workers": _nullable(INTEGER),
             "options": _object(
                 {
-                    "window": _maybe(STRING, "Such as 5min."),
-                    "grace": _maybe(STRING, "Null means one window."),
-                    "bounds": _maybe(_list(_maybe(NUMBER)), "An infinite one is null."),
-                    "level": _maybe(NUMBER),
-                    "target_width": _maybe(NUMBER),
+                    "window": _nullable(STRING, "Such as 5min."),
+                    "grace": _nullable(STRING, "Null means one window."),
+                    "bounds": _nullable(_list(_nullable(NUMBER)), "An infinite one is null."),
+                    "level": _nullable(NUMBER),
+                    "target_width": _nullable(NUMBER),
                 }
             ),
             "counts": _object(dict.fromkeys(("read", *OUTCOMES), INTEGER)),
-            "reasons": _noted(_COUNTS, "Rejects, by reason."),
-            "flagged": _noted(_COUNTS, "Workers, by flag."),
-            "claims_per_second": _noted(NUMBER, "Over the last 10 seconds."),
-            "lag": _maybe(INTEGER, "Kafka messages not yet committed; null for other sources."),
-            "watermark": _maybe(MOMENT, "Null without windows."),
-            "watermark_age_seconds": _maybe(NUMBER),
-            "queued_work": _noted(INTEGER, "Workers and tasks waiting for idle time."),
-            "seconds_since_last_claim": _maybe(NUMBER, "Null if this process has had none."),
-            "now": _noted(MOMENT, "The server's clock."),
+            "reasons": _described(_COUNTS, "Rejects, by reason."),
+            "flagged": _described(_COUNTS, "Workers, by flag."),
+            "claims_per_second": _described(NUMBER, "Over the last 10 seconds."),
+            "lag": _nullable(INTEGER, "Kafka messages not yet committed; null for other sources."),
+            "watermark": _nullable(TIMESTAMP, "Null without windows."),
+            "watermark_age_seconds": _nullable(NUMBER),
+            "queued_work": _described(INTEGER, "Workers and tasks waiting for idle time."),
+            "seconds_since_last_claim": _nullable(NUMBER, "Null if this process has had none."),
+            "now": _described(TIMESTAMP, "The server's clock."),
         }
     ),
     "Health": _object({"alive": BOOLEAN}),
     "Readiness": _object(_READINESS),
-    "Error": _object({"error": _noted(STRING, "The cause, and what to do.")}),
+    "Error": _object({"error": _described(STRING, "The cause, and what to do.")}),
     "Text": STRING,
     "Description": {"type": "object"},
 }

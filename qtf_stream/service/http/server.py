@@ -11,13 +11,13 @@ from contextlib import closing, contextmanager
 import uvicorn
 
 from qtf_stream.claims.errors import InputError
-from qtf_stream.service.http.app import application
-from qtf_stream.service.http.auth import Guard, is_loopback
+from qtf_stream.service.http.app import create_app
+from qtf_stream.service.http.auth import AuthMiddleware, is_loopback
 from qtf_stream.service.monitoring.monitor import Monitor
 
 ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?(\d{1,5})", re.ASCII)
 LOOPBACK = "127.0.0.1"
-CLOSING_SECONDS = 5.0
+SHUTDOWN_SECONDS = 5.0
 
 log = logging.getLogger("qtf")
 
@@ -39,7 +39,7 @@ def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) ->
             "QTF_TOKEN or --token-file, or pass --no-auth"
         )
     config = uvicorn.Config(
-        Guard(application(monitor), token, is_loopback(host)),
+        AuthMiddleware(create_app(monitor), token, is_loopback(host)),
         loop="asyncio",
         http="h11",  # the faster parser sets no limit on the size of headers
         ws="none",
@@ -60,10 +60,10 @@ def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) ->
             log.info("Serving at %s", url)
             yield
         finally:
-            if monitor.desk:
-                monitor.desk.dismiss()
+            if monitor.executor:
+                monitor.executor.stop_accepting()
             server.should_exit = True
-            thread.join(CLOSING_SECONDS)
+            thread.join(SHUTDOWN_SECONDS)
 
 
 def _parse(address: str) -> tuple[str, int]:

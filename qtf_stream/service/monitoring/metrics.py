@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.monitoring.monitor import Monitor
 
-MOST_REASONS, REASON_CHARACTERS = 30, 80  # further reasons count as "other"
+MAX_REASONS, MAX_REASON_LENGTH = 30, 80  # further reasons count as "other"
 
 GAUGES = {
     "qtf_ready": "1 if /readyz passes, else 0.",
@@ -52,9 +52,9 @@ class Metrics(Collector):
         for name, value in self._gauges().items():
             if value is not None:
                 yield GaugeMetricFamily(name, GAUGES[name], value)
-        if not monitor.desk:  # or the saved counts would come as a jump from 0
+        if not monitor.executor:  # or the saved counts would come as a jump from 0
             return
-        flagged = monitor.desk.board.tables["abilities"].count("flag")
+        flagged = monitor.executor.cache.tables["abilities"].count("flag")
         yield _labelled(GaugeMetricFamily, *FLAGGED, flagged)
         outcomes = {name: monitor.counts.get(name, 0) for name in OUTCOMES}
         yield _labelled(CounterMetricFamily, *ROWS, outcomes)
@@ -66,8 +66,8 @@ class Metrics(Collector):
         size, free = _disk(monitor.state) if monitor.state else (None, None)
         last_claim = monitor.last_claim or monitor.started
         return {
-            "qtf_ready": not monitor.troubles,
-            "qtf_revision": monitor.revision if monitor.desk else None,
+            "qtf_ready": not monitor.why_not_ready,
+            "qtf_revision": monitor.revision if monitor.executor else None,
             "qtf_source_lag_messages": monitor.lag,
             "qtf_watermark_age_seconds": monitor.watermark_age,
             "qtf_queued_work": monitor.queued,
@@ -82,8 +82,8 @@ class Metrics(Collector):
         """A reason may quote the input, so there could be any number of them."""
         counts = Counter(other=0)
         for reason, count in self._monitor.reasons.items():
-            label = reason.partition(";")[0][:REASON_CHARACTERS]
-            if len(self._labels) < MOST_REASONS:
+            label = reason.partition(";")[0][:MAX_REASON_LENGTH]
+            if len(self._labels) < MAX_REASONS:
                 self._labels.add(label)
             counts[label if label in self._labels else "other"] += count
         return counts

@@ -12,9 +12,9 @@ from qtf_stream.claims.batch import EXPLAINED, NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.protocols import Explainer, RunContext
-from qtf_stream.service.monitoring.broker import Lookout
-from qtf_stream.service.queries.cache import Board, Commit
-from qtf_stream.service.queries.executor import Allowance, Desk
+from qtf_stream.service.monitoring.broker import BrokerMonitor
+from qtf_stream.service.queries.cache import Commit, ResultCache
+from qtf_stream.service.queries.executor import CpuBudget, QueryExecutor
 from qtf_stream.state.header import Header
 
 RATE_SECONDS = 10  # the claims a second are a mean over this long
@@ -31,7 +31,7 @@ class Monitor:
     def __init__(self, state: Path | None, simulated: bool) -> None:
         self.state, self.simulated, self.started = state, simulated, time.monotonic()
         self.phase = "loading the state" if state else "starting"  # empty once it is under way
-        self.desk: Desk | None = None
+        self.executor: QueryExecutor | None = None
         self.options: Options | None = None
         self.summary: dict[str, Any] = {}
         self.counts: dict[str, int] = {}
@@ -46,10 +46,10 @@ class Monitor:
             buckets=BUCKETS,
             registry=None,
         )
-        self._lookouts: list[Lookout] = []
+        self._brokers: list[BrokerMonitor] = []
         self._arrivals: deque[tuple[int, int]] = deque(maxlen=RATE_SECONDS + 1)  # second, claims
-        self._summarising = Allowance(SUMMARY_SHARE)
-        self._summarised, self._timed, self._horizon = 0, 0, NO_TIME
+        self._summary_budget = CpuBudget(SUMMARY_SHARE)
+        self._summary_revision, self._timed_revision, self._horizon = 0, 0, NO_TIME
 
     def follow(self, engine: Explainer, context: RunContext) -> None:
         self._engine, self._context, self.options = engine, context, engine.store.options
@@ -58,21 +58,30 @@ class Monitor:
 
     def begin(self, header: Header, results: Tables, horizon: int) -> None:
         self.phase = "indexing the results"
-        self._lookouts = [Lookout(probe, self._context.timeout) for probe in self._context.probes]
-        board = Board(header.epoch, header.revision, results)
-        board.expire(horizon)
-        self._note(header)
+        self._brokers = [
+            BrokerMonitor(probe, self._context.timeout) for probe in self._context.probes
+        ]
+        cache = ResultCache(header.epoch, header.revision, results)
+        cache.expire(horizon)
+        self._read_header(header)
         self.summary = self._engine.describe()
-        self._summarised, self._timed, self._horizon = header.revision, header.revision, horizon
-        self.desk, self.phase = Desk(board), "making up some history" if self.simulated else ""
+        self._summary_revision, self._timed_revision, self._horizon = (
+            header.revision,
+            header.revision,
+            horizon,
+        )
+        self.executor, self.phase = (
+            QueryExecutor(cache),
+            "making up some history" if self.simulated else "",
+        )
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
-        assert self.desk
+        assert self.executor
         changes = dict(changes)
         explained = [changes.pop(EXPLAINED)] if EXPLAINED in changes else []
         commit = Commit(header.revision, now(), changes, explained)
-        self.desk.post(partial(self.desk.board.apply, commit))
-        self._note(header)
+        self.executor.update(partial(self.executor.cache.apply, commit))
+        self._read_header(header)
         self.published.update({name: len(rows) for name, rows in changes.items()})
         if self.phase:  # the demo's history is in, and is no part of the rate
             self.phase = ""
@@ -84,39 +93,39 @@ class Monitor:
             arrivals[-1] = second, arrivals[-1][1] + len(batch)
 
     def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
-        assert self.desk
-        if self._timed != self.revision:
-            self._timed = self.revision
+        assert self.executor
+        if self._timed_revision != self.revision:
+            self._timed_revision = self.revision
             self.commit_seconds.observe(seconds)
         if self.options and self.options.window and (watermark or NO_TIME) > NO_TIME // 2:
             self.watermark = watermark
         if horizon != self._horizon:
             self._horizon = horizon
-            self.desk.post(partial(self.desk.board.expire, horizon))
+            self.executor.update(partial(self.executor.cache.expire, horizon))
         self.queued = self._engine.queued
-        if self._summarised != self.revision and self._summarising.available:
-            with self._summarising.spending():
-                self.summary, self._summarised = self._engine.describe(), self.revision
-        self.desk.answer_questions(self._engine.explain)
+        if self._summary_revision != self.revision and self._summary_budget.available:
+            with self._summary_budget.charge():
+                self.summary, self._summary_revision = self._engine.describe(), self.revision
+        self.executor.serve_claims_requests(self._engine.explain)
 
     def close(self) -> None:
-        for lookout in self._lookouts:
-            lookout.close()
-        if self.desk:
-            self.desk.close()
+        for broker in self._brokers:
+            broker.close()
+        if self.executor:
+            self.executor.close()
 
     @property
-    def troubles(self) -> list[str]:
+    def why_not_ready(self) -> list[str]:
         """Why the service is not ready."""
         if self.phase:
             return [self.phase]
         if self._context.stop.requested:
             return ["stopping"]
-        return [trouble for lookout in self._lookouts if (trouble := lookout.trouble)]
+        return [outage for broker in self._brokers if (outage := broker.outage)]
 
     @property
     def lag(self) -> int | None:
-        lags = [lag for lookout in self._lookouts if (lag := lookout.lag) is not None]
+        lags = [lag for broker in self._brokers if (lag := broker.lag) is not None]
         return sum(lags) if lags else None
 
     @property
@@ -131,5 +140,5 @@ class Monitor:
     def watermark_age(self) -> float | None:
         return None if self.watermark is None else (now() - self.watermark) / 1e6
 
-    def _note(self, header: Header) -> None:
+    def _read_header(self, header: Header) -> None:
         self.revision, self.counts, self.reasons = header.revision, header.counts, header.reasons

@@ -10,20 +10,20 @@ from numpy.typing import ArrayLike
 
 from qtf_stream.claims.batch import TIME
 
-Objects: TypeAlias = list[dict[str, Any]]
+JsonRows: TypeAlias = list[dict[str, Any]]
 
 
 def to_json(answer: object) -> bytes:
     """NaN and infinity become null."""
-    return msgspec.json.encode(answer, enc_hook=to_objects)
+    return msgspec.json.encode(answer, enc_hook=to_rows)
 
 
-def to_objects(table: pa.Table) -> Objects:
+def to_rows(table: pa.Table) -> JsonRows:
     cells = (to_iso(c) if c.type == TIME else c.to_pylist() for c in table.columns)
-    return by_row(dict(zip(table.column_names, cells, strict=True)))
+    return transpose(dict(zip(table.column_names, cells, strict=True)))
 
 
-def by_row(columns: Mapping[str, list[Any]]) -> Objects:
+def transpose(columns: Mapping[str, list[Any]]) -> JsonRows:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

@@ -9,9 +9,9 @@ from functools import cached_property
 from qtf_stream.claims.batch import KEYS, Tables
 from qtf_stream.service.queries.encoding import to_json
 
-COMMITS = 128  # kept for clients that are behind
-MOST_ROWS, MOST_BYTES = 1000, 1 << 17  # in a commit that is sent
-LOOK_SECONDS, HEARTBEAT_SECONDS = 0.1, 10.0
+MAX_EVENTS = 128  # kept for clients that are behind
+MAX_ROWS, MAX_BYTES = 1000, 1 << 17  # in a commit that is sent
+POLL_SECONDS, HEARTBEAT_SECONDS = 0.1, 10.0
 
 
 @dataclass
@@ -30,32 +30,32 @@ class Event:
         return head.encode() + to_json(data) + b"\n\n"
 
 
-class Events:
+class EventLog:
     def __init__(self, epoch: int, revision: int) -> None:
         # Replaced whole, so that another thread can read it. Its revisions are consecutive.
         self._recent: tuple[Event, ...] = (Event(epoch, revision),)
 
     def add(self, revision: int, changes: Tables) -> None:
         tables = changes.values()
-        small = sum(map(len, tables)) <= MOST_ROWS and sum(t.nbytes for t in tables) <= MOST_BYTES
+        small = sum(map(len, tables)) <= MAX_ROWS and sum(t.nbytes for t in tables) <= MAX_BYTES
         event = Event(self._recent[-1].epoch, revision, changes if small else None)
-        self._recent = (*self._recent[1 - COMMITS :], event)
+        self._recent = (*self._recent[1 - MAX_EVENTS :], event)
 
     async def stream(self, last_id: str) -> AsyncIterator[bytes]:
         """The events after this one, for ever."""
         epoch, _, revision = last_id.partition("-")
         known = epoch == str(self._recent[-1].epoch) and revision.isdecimal() and len(revision) < 20
-        seen, heard = int(revision) if known else None, time.monotonic()
+        seen, last_sent = int(revision) if known else None, time.monotonic()
         yield b"retry: 1000\n\n"
         while True:
             seen, events = self._after(seen)
             for event in events:
                 yield event.text
-                heard = time.monotonic()
-            if time.monotonic() - heard >= HEARTBEAT_SECONDS:
+                last_sent = time.monotonic()
+            if time.monotonic() - last_sent >= HEARTBEAT_SECONDS:
                 yield b": heartbeat\n\n"
-                heard = time.monotonic()
-            await asyncio.sleep(LOOK_SECONDS)
+                last_sent = time.monotonic()
+            await asyncio.sleep(POLL_SECONDS)
 
     def _after(self, seen: int | None) -> tuple[int, list[Event]]:
         recent = self._recent

@@ -13,121 +13,123 @@ from typing import NamedTuple
 import pyarrow as pa
 from starlette.exceptions import HTTPException
 
-from qtf_stream.service.queries.cache import Board
+from qtf_stream.service.queries.cache import ResultCache
 from qtf_stream.service.queries.encoding import to_json
-from qtf_stream.service.queries.views import Answer, Query
+from qtf_stream.service.queries.views import Body, Query
 
-View = Callable[..., Answer]
+View = Callable[..., Body]
 
 CHEAP_SECONDS = 0.003  # an answer that costs more than this outlives its revision,
-REUSE, STALEST_SECONDS = 120, 3.0  # by this many times the excess, up to this long
-REMEMBERED, REMEMBERED_BYTES = 128, 1 << 19  # answers, and the size of each
-QUESTIONS = 64  # waiting for the engine
+TTL_FACTOR, MAX_TTL_SECONDS = 120, 3.0  # by this many times the excess, up to this long
+MAX_RESULTS, MAX_RESULT_BYTES = 128, 1 << 19  # answers, and the size of each
+MAX_REQUESTS = 64  # waiting for the engine
 ENGINE_SHARE = 0.03  # of the pipeline's time goes to them, at most
-PATIENCE_SECONDS = 5.0
-SAVINGS_SECONDS = 1.0  # what was not spent in this long may be spent at once
-ENDING = "the run is ending"
+TIMEOUT_SECONDS = 5.0
+BURST_SECONDS = 1.0  # what was not spent in this long may be spent at once
+SHUTTING_DOWN = "the run is ending"
 
 
-def busy(why: str) -> HTTPException:
+def unavailable(why: str) -> HTTPException:
     return HTTPException(503, f"{why}; try again shortly", {"Retry-After": "1"})
 
 
-class Allowance:
+class CpuBudget:
     def __init__(self, share: float) -> None:
-        self._share, self._repaid_at = share, 0.0
+        self._share, self._available_at = share, 0.0
 
     @property
     def available(self) -> bool:
-        return time.monotonic() >= self._repaid_at
+        return time.monotonic() >= self._available_at
 
     @contextmanager
-    def spending(self) -> Iterator[None]:
+    def charge(self) -> Iterator[None]:
         started = time.thread_time()
         yield
-        earliest = time.monotonic() - SAVINGS_SECONDS
+        earliest = time.monotonic() - BURST_SECONDS
         cost = time.thread_time() - started
-        self._repaid_at = max(self._repaid_at, earliest) + cost / self._share
+        self._available_at = max(self._available_at, earliest) + cost / self._share
 
 
-class Reply(NamedTuple):
+class Result(NamedTuple):
     body: bytes
     version: int  # the changes that the board had taken
-    stale_at: float
+    expires_at: float
 
 
-class Question(NamedTuple):
+class ClaimsRequest(NamedTuple):
     task: str
-    compose: Callable[[pa.Table], Reply]
-    handed_over: Future[Future[Reply]]
+    compute: Callable[[pa.Table], Result]
+    accepted: Future[Future[Result]]
 
 
-class Desk:
-    def __init__(self, board: Board) -> None:
-        self.board = board
-        self._thread = ThreadPoolExecutor(1, "desk")
-        self._turn = asyncio.Lock()  # so that commits never queue behind more than one query
-        self._replies: OrderedDict[Hashable, Reply] = OrderedDict()
-        self._questions: Queue[Question] = Queue(QUESTIONS)
-        self._allowance = Allowance(ENGINE_SHARE)
+class QueryExecutor:
+    def __init__(self, cache: ResultCache) -> None:
+        self.cache = cache
+        self._thread = ThreadPoolExecutor(1, "queries")
+        self._query_lock = asyncio.Lock()  # so that commits never queue behind more than one query
+        self._results: OrderedDict[Hashable, Result] = OrderedDict()
+        self._requests: Queue[ClaimsRequest] = Queue(MAX_REQUESTS)
+        self._budget = CpuBudget(ENGINE_SHARE)
         self._failure: Exception | None = None
-        self._dismissed = False
-        self._posted = self._applied = 0
+        self._stopping = False
+        self._submitted = self._applied = 0
 
-    def dismiss(self) -> None:
+    def stop_accepting(self) -> None:
         """The pipeline has ended, so nobody is to wait for it."""
-        self._dismissed = True
-        while not self._questions.empty():
-            if (waiting := self._questions.get().handed_over).set_running_or_notify_cancel():
-                waiting.set_exception(busy(ENDING))
+        self._stopping = True
+        while not self._requests.empty():
+            if (waiting := self._requests.get().accepted).set_running_or_notify_cancel():
+                waiting.set_exception(unavailable(SHUTTING_DOWN))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def post(self, change: Callable[[], None]) -> None:
+    def update(self, change: Callable[[], None]) -> None:
         """Have the board changed, without waiting. If it missed a change, the run ends."""
         if self._failure:
             raise self._failure
-        self._posted += 1
+        self._submitted += 1
         self._thread.submit(self._apply, change)
 
-    def answer_questions(self, explain: Callable[[str], pa.Table]) -> None:
+    def serve_claims_requests(self, explain: Callable[[str], pa.Table]) -> None:
         """For the pipeline's thread, between commits. It takes only those that were waiting."""
-        for _ in range(self._questions.qsize()):
-            if not self._allowance.available:
+        for _ in range(self._requests.qsize()):
+            if not self._budget.available:
                 return
-            task, compose, handed_over = self._questions.get()
-            if handed_over.set_running_or_notify_cancel():
-                with self._allowance.spending():
+            task, compute, accepted = self._requests.get()
+            if accepted.set_running_or_notify_cancel():
+                with self._budget.charge():
                     claims = explain(task)
                 # Next in line after the last commit, so the board will match the engine.
-                handed_over.set_result(self._thread.submit(compose, claims))
+                accepted.set_result(self._thread.submit(compute, claims))
 
-    async def read(self, view: View, query: Query) -> bytes:
+    async def query(self, view: View, query: Query) -> bytes:
         key = view, *query.values()
-        if body := self._recall(key):
+        if body := self._cached(key):
             return body
-        async with self._turn:
-            if body := self._recall(key):  # someone ahead in the queue wanted the same
+        async with self._query_lock:
+            if body := self._cached(key):  # someone ahead in the queue wanted the same
                 return body
-            reply = await asyncio.wrap_future(self._thread.submit(self._compose, view, query))
-            return self._remember(key, reply)
+            result = await asyncio.wrap_future(self._thread.submit(self._compute, view, query))
+            return self._store(key, result)
 
-    async def ask(self, view: View, query: Query) -> bytes:
+    async def query_with_claims(self, view: View, query: Query) -> bytes:
         """For a view that needs a task's claims from the engine too."""
         key = view, *query.values()
-        if body := self._recall(key):
+        if body := self._cached(key):
             return body
-        if self._dismissed:
-            raise busy(ENDING)
-        question = Question(query["task"], partial(self._compose, view, query), Future())
+        if self._stopping:
+            raise unavailable(SHUTTING_DOWN)
+        request = ClaimsRequest(query["task"], partial(self._compute, view, query), Future())
         try:
-            self._questions.put_nowait(question)
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                composing = await asyncio.wrap_future(question.handed_over)
+            self._requests.put_nowait(request)
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                computing = await asyncio.wrap_future(request.accepted)
         except (Full, TimeoutError):
-            raise busy("the engine is busy, as when it settles or waits for a broker") from None
-        return self._remember(key, await asyncio.wrap_future(composing))
+            raise unavailable(
+                "the engine is busy, as when it settles or waits for a broker"
+            ) from None
+        return self._store(key, await asyncio.wrap_future(computing))
 
     def _apply(self, change: Callable[[], None]) -> None:
         try:
@@ -136,24 +138,24 @@ class Desk:
             self._failure = self._failure or error
         self._applied += 1
 
-    def _compose(self, view: View, query: Query, *claims: pa.Table) -> Reply:
-        board, started, cpu = self.board, time.monotonic(), time.thread_time()
-        answer = view(board, query, *claims)
-        body = to_json({"epoch": board.epoch, "revision": board.revision} | answer)
-        life = min(REUSE * (time.thread_time() - cpu - CHEAP_SECONDS), STALEST_SECONDS)
-        return Reply(body, self._applied, started + life)
+    def _compute(self, view: View, query: Query, *claims: pa.Table) -> Result:
+        cache, started, cpu = self.cache, time.monotonic(), time.thread_time()
+        answer = view(cache, query, *claims)
+        body = to_json({"epoch": cache.epoch, "revision": cache.revision} | answer)
+        life = min(TTL_FACTOR * (time.thread_time() - cpu - CHEAP_SECONDS), MAX_TTL_SECONDS)
+        return Result(body, self._applied, started + life)
 
-    def _recall(self, key: Hashable) -> bytes | None:
-        reply = self._replies.get(key)
-        if reply and (reply.version == self._posted or time.monotonic() < reply.stale_at):
-            self._replies.move_to_end(key)
-            return reply.body
+    def _cached(self, key: Hashable) -> bytes | None:
+        result = self._results.get(key)
+        if result and (result.version == self._submitted or time.monotonic() < result.expires_at):
+            self._results.move_to_end(key)
+            return result.body
         return None
 
-    def _remember(self, key: Hashable, reply: Reply) -> bytes:
-        if len(reply.body) <= REMEMBERED_BYTES:
-            self._replies[key] = reply
-            self._replies.move_to_end(key)
-        if len(self._replies) > REMEMBERED:
-            self._replies.popitem(last=False)
-        return reply.body
+    def _store(self, key: Hashable, result: Result) -> bytes:
+        if len(result.body) <= MAX_RESULT_BYTES:
+            self._results[key] = result
+            self._results.move_to_end(key)
+        if len(self._results) > MAX_RESULTS:
+            self._results.popitem(last=False)
+        return result.body

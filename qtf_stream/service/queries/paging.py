@@ -10,10 +10,10 @@ from starlette.exceptions import HTTPException
 
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints
-from qtf_stream.service.queries.encoding import Objects, to_objects
-from qtf_stream.service.queries.rows import Rows
+from qtf_stream.service.queries.encoding import JsonRows, to_rows
+from qtf_stream.service.queries.rows import KeyedTable
 
-STRIDE = 199  # one row in so many is sampled, to rule most of them out of an early page
+SAMPLE_STRIDE = 199  # one row in so many is sampled, to rule most of them out of an early page
 
 
 class Order(NamedTuple):
@@ -30,43 +30,43 @@ class Order(NamedTuple):
         return cls(column, column != sort)
 
 
-def page_of_rows(rows: Rows, slots: Ints, sort: str, offset: int, limit: int) -> Objects:
+def page_of_rows(rows: KeyedTable, slots: Ints, sort: str, offset: int, limit: int) -> JsonRows:
     """Nulls come last. A name's rows go by time, and other ties in the order of their slots."""
     order, end = Order.parse(sort, list(rows.types)), min(offset + limit, len(slots))
     if end <= offset:
         return []
-    if len(slots) > 2 * STRIDE * end:
-        (bound,) = _ranked(rows, slots[::STRIDE], order, end - 1, end)
+    if len(slots) > 2 * SAMPLE_STRIDE * end:
+        (bound,) = _ranked(rows, slots[::SAMPLE_STRIDE], order, end - 1, end)
         slots = slots[_not_after(rows, order, bound)[slots]]
     return rows.take(_ranked(rows, slots, order, offset, end))
 
 
-def page_of_table(table: pa.Table, sort: str, offset: int, limit: int) -> Objects:
+def page_of_table(table: pa.Table, sort: str, offset: int, limit: int) -> JsonRows:
     """For the few rows of one task."""
     column, descending = Order.parse(sort, table.column_names)
     order = pc.sort_indices(table, [(column, "descending" if descending else "ascending")])
-    return to_objects(table.take(order[offset : offset + limit]))
+    return to_rows(table.take(order[offset : offset + limit]))
 
 
-def _ranked(rows: Rows, slots: Ints, order: Order, start: int, end: int) -> Ints:
+def _ranked(rows: KeyedTable, slots: Ints, order: Order, start: int, end: int) -> Ints:
     """The slots from one rank up to another."""
     if len(slots) == 1:
         return slots
     if order.column != rows.name:
         keys = _ascending(rows[order.column][slots], order.descending)
         return slots[_by_number(keys, start, end)]
-    names = rows.names.take(rows["owner"][slots])
+    names = rows.names.take(rows["name_id"][slots])
     ties = rows["window_start"][slots] if rows.windowed else slots
     if order.descending:
         return slots[_by_name(names, -ties, len(slots) - end, len(slots) - start)[::-1]]
     return slots[_by_name(names, ties, start, end)]
 
 
-def _not_after(rows: Rows, order: Order, slot: int) -> Bools:
+def _not_after(rows: KeyedTable, order: Order, slot: int) -> Bools:
     """At least the rows that come no later than this one. It copies no column."""
     if order.column == rows.name:
         names, compare = rows.names, pc.greater_equal if order.descending else pc.less_equal
-        return rows.owned(compare(names, names[int(rows["owner"][slot])]))
+        return rows.with_names(compare(names, names[int(rows["name_id"][slot])]))
     cells = rows[order.column]
     if _is_null(bound := cells[slot]):
         return ~_is_null(cells) | (np.arange(len(cells)) <= slot)

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from qtf_stream.claims.batch import TEXT, TIME
 from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.model.numeric.arrays import Bools, Ints
-from qtf_stream.service.queries.encoding import Objects, by_row, to_iso
+from qtf_stream.service.queries.encoding import JsonRows, to_iso, transpose
 
 # Text other than names is held as its place here. The order is the alphabet's, for sorting.
 LABELS = {"scale": ("additive", "multiplicative"), "flag": ("inverted", "noisy", "stuck")}
 DTYPES = {TEXT: np.float32, TIME: np.int64}
 
 
-class Rows:
+class KeyedTable:
     """A key is a name, with a window if there are any. Null is NaN, or NO_TIME for a time.
 
-    Besides the schema's columns there are `live`, and `owner`: the slot of the row's name.
+    Besides the schema's columns there are `live`, and `name_id`: the slot of the row's name.
     """
 
     def __init__(self, schema: pa.Schema) -> None:
@@ -33,7 +33,7 @@ class Rows:
         dtypes = {
             name: DTYPES.get(kind) or kind.to_pandas_dtype() for name, kind in self.types.items()
         }
-        dtypes |= {"live": bool, "owner": np.int32}
+        dtypes |= {"live": bool, "name_id": np.int32}
         self._columns = {name: np.zeros(0, dtypes[name]) for name in dtypes if name != self.name}
 
     def __len__(self) -> int:
@@ -43,11 +43,11 @@ class Rows:
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self._columns[column][: len(self)]
 
-    def put(self, changes: pa.Table, updated: int) -> None:
+    def upsert(self, changes: pa.Table, updated: int) -> None:
         names = changes[self.name].combine_chunks()
         cells = {c: _to_cells(c, changes[c]) for c in changes.column_names if c in self._columns}
         slots = self._keys.encode(names, cells["window_start"].copy() if self.windowed else None)
-        cells["owner"] = self._names.encode(names) if self.windowed else slots
+        cells["name_id"] = self._names.encode(names) if self.windowed else slots
         deleted = "deleted" in changes.column_names and np.asarray(changes["deleted"])
         for name, values in (cells | {"live": np.logical_not(deleted), "updated": updated}).items():
             if len(column := self._columns[name]) < len(self):
@@ -58,22 +58,26 @@ class Rows:
     def keep(self, kept: Bools) -> None:
         """Drop the other rows, and the names that are left with none."""
         columns = {name: self[name][kept] for name in self._columns}
-        named = np.bincount(columns["owner"], minlength=self._names.size) > 0
-        columns["owner"] = (np.cumsum(named, dtype=np.int32) - 1)[columns["owner"]]
+        in_use = np.bincount(columns["name_id"], minlength=self._names.size) > 0
+        columns["name_id"] = (np.cumsum(in_use, dtype=np.int32) - 1)[columns["name_id"]]
         self._keys, self._columns = self._keys.keep(kept), columns
-        self._names = self._names.keep(named) if self.windowed else self._keys
+        self._names = self._names.keep(in_use) if self.windowed else self._keys
 
-    def named(self, name: str) -> Ints:
+    def slots_of(self, name: str) -> Ints:
         """The slots of a name's rows."""
-        owner = self._names.find(pa.array([name], TEXT))
-        return np.flatnonzero(self["owner"] == owner[0]) if self.windowed else owner[owner >= 0]
+        name_id = self._names.find(pa.array([name], TEXT))
+        return (
+            np.flatnonzero(self["name_id"] == name_id[0])
+            if self.windowed
+            else name_id[name_id >= 0]
+        )
 
     def newest(self, among: Bools) -> Bools:
         """Of these rows, each name's last window."""
-        owners, starts = self["owner"], self["window_start"]
+        name_ids, starts = self["name_id"], self["window_start"]
         last = np.full(self._names.size, np.iinfo(np.int64).min)
-        np.maximum.at(last, owners[among], starts[among])
-        return np.asarray(among & (starts == last[owners]))
+        np.maximum.at(last, name_ids[among], starts[among])
+        return np.asarray(among & (starts == last[name_ids]))
 
     def count(self, column: str) -> dict[str, int]:
         """The rows with each label. Any thread may ask, and be out by a commit in progress."""
@@ -88,16 +92,16 @@ class Rows:
         buffers = (pa.py_buffer(self._names.arrays[name]) for name in ("ends", "text"))
         return pa.LargeStringArray.from_buffers(self._names.size, *buffers)
 
-    def owned(self, chosen: pa.BooleanArray) -> Bools:
+    def with_names(self, chosen: pa.BooleanArray) -> Bools:
         """The rows of the chosen names."""
-        return np.asarray(chosen)[self["owner"] if self.windowed else slice(None)]
+        return np.asarray(chosen)[self["name_id"] if self.windowed else slice(None)]
 
-    def take(self, slots: Ints) -> Objects:
-        return by_row({column: self._to_list(column, slots) for column in self.types})
+    def take(self, slots: Ints) -> JsonRows:
+        return transpose({column: self._to_list(column, slots) for column in self.types})
 
     def _to_list(self, column: str, slots: Ints) -> list[Any]:
         if column == self.name:
-            return list(self.names.take(self["owner"][slots]).to_pylist())
+            return list(self.names.take(self["name_id"][slots]).to_pylist())
         if self.types[column] == TIME:
             return to_iso(self[column][slots])
         cells: list[Any] = self[column][slots].tolist()

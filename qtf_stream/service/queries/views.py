@@ -10,13 +10,13 @@ from starlette.exceptions import HTTPException
 
 from qtf_stream.claims.batch import TEXT, TIME
 from qtf_stream.model.numeric.arrays import Ints
-from qtf_stream.service.queries.cache import Board
-from qtf_stream.service.queries.encoding import Objects, to_objects
+from qtf_stream.service.queries.cache import ResultCache
+from qtf_stream.service.queries.encoding import JsonRows, to_rows
 from qtf_stream.service.queries.paging import page_of_rows, page_of_table
-from qtf_stream.service.queries.rows import LABELS, Rows
+from qtf_stream.service.queries.rows import LABELS, KeyedTable
 
 Query: TypeAlias = Mapping[str, Any]
-Answer: TypeAlias = dict[str, Any]
+Body: TypeAlias = dict[str, Any]
 
 # The parameters that filter on a column: that column, and how it compares with the value.
 FILTERS = {
@@ -28,18 +28,18 @@ FILTERS = {
 }
 
 
-def truths(board: Board, query: Query) -> Answer:
-    rows = board.tables["truths"]
+def truths(cache: ResultCache, query: Query) -> Body:
+    rows = cache.tables["truths"]
     if rows.windowed and query["latest"]:
         slots = _matching(rows, query)
         slots = slots[rows.newest(rows["live"])[slots]]
     else:
-        slots = _retained(board, query)
+        slots = _retained(cache, query)
     return _page(rows, _filtered(rows, slots, query), query)
 
 
-def abilities(board: Board, query: Query) -> Answer:
-    rows = board.tables["abilities"]
+def abilities(cache: ResultCache, query: Query) -> Body:
+    rows = cache.tables["abilities"]
     slots = _matching(rows, query)
     if flag := query["flag"]:
         codes = rows["flag"][slots]
@@ -47,64 +47,64 @@ def abilities(board: Board, query: Query) -> Answer:
     return _page(rows, slots, query)
 
 
-def rejects(board: Board, query: Query) -> Answer:
-    if not board.rejects.parts:
+def rejects(cache: ResultCache, query: Query) -> Body:
+    if not cache.rejects.chunks:
         return {"total": 0, "rows": []}
-    table = pa.concat_tables(board.rejects.parts)
+    table = pa.concat_tables(cache.rejects.chunks)
     end = max(len(table) - query["offset"], 0)
-    return {"total": len(table), "rows": to_objects(table[:end][-query["limit"] :])[::-1]}
+    return {"total": len(table), "rows": to_rows(table[:end][-query["limit"] :])[::-1]}
 
 
-def claims(board: Board, query: Query, held: pa.Table) -> Answer:
+def claims(cache: ResultCache, query: Query, held: pa.Table) -> Body:
     """`held` has the task's claims that the engine holds."""
-    rows, slots = board.tables["truths"], _retained(board, query)
+    rows, slots = cache.tables["truths"], _retained(cache, query)
     if rows.windowed and query["since"] is not None:
         slots = slots[rows["window_end"][slots] > query["since"]]
-    table = _claims_on(board, slots, query["task"], held)
+    table = _claims_on(cache, slots, query["task"], held)
     for name, compare in (("since", pc.greater_equal), ("until", pc.less)):
         if query[name] is not None:
             table = table.filter(compare(table["time"], pa.scalar(query[name], TIME)))
     return {"total": len(table), "rows": _claims_page(table, query)}
 
 
-def explanation(board: Board, query: Query, held: pa.Table) -> Answer:
-    rows = board.tables["truths"]
-    if not len(slots := _filtered(rows, _retained(board, query), query)):
+def explanation(cache: ResultCache, query: Query, held: pa.Table) -> Body:
+    rows = cache.tables["truths"]
+    if not len(slots := _filtered(rows, _retained(cache, query), query)):
         where = "" if query["window_start"] is None else " in that window"
         raise HTTPException(404, f"{query['task']!r} has no row{where}; see /api/truths")
     if rows.windowed:
         slots = slots[[np.argmax(rows["window_start"][slots])]]
-    (row,), table = rows.take(slots), _claims_on(board, slots, query["task"], held)
+    (row,), table = rows.take(slots), _claims_on(cache, slots, query["task"], held)
     return {"row": row, "total": len(table), "claims": _claims_page(table, query)}
 
 
-def _retained(board: Board, query: Query) -> Ints:
+def _retained(cache: ResultCache, query: Query) -> Ints:
     """The matching truths that have not expired. A place that is asked for has its newest."""
-    rows = board.tables["truths"]
+    rows = cache.tables["truths"]
     slots = _matching(rows, query)
     if not (rows.windowed and len(slots)):
         return slots
     ends = rows["window_end"][slots]
     return slots[
-        ends > (board.horizon if query["task"] is None else min(board.horizon, ends.max() - 1))
+        ends > (cache.horizon if query["task"] is None else min(cache.horizon, ends.max() - 1))
     ]
 
 
-def _matching(rows: Rows, query: Query) -> Ints:
+def _matching(rows: KeyedTable, query: Query) -> Ints:
     """The slots of the rows with the names that are asked for."""
     if (name := query[rows.name]) is None:
         slots = np.flatnonzero(rows["live"])
     else:
-        slots = rows.named(name)
+        slots = rows.slots_of(name)
         slots = slots[rows["live"][slots]]
     if text := query.get("search"):
         # This is faster than Arrow's own `ignore_case`, which runs a regular expression.
         found = pc.match_substring(pc.utf8_lower(rows.names), pc.utf8_lower(text).as_py())
-        slots = slots[rows.owned(found)[slots]]
+        slots = slots[rows.with_names(found)[slots]]
     return slots
 
 
-def _filtered(rows: Rows, slots: Ints, query: Query) -> Ints:
+def _filtered(rows: KeyedTable, slots: Ints, query: Query) -> Ints:
     for name, (column, compare) in FILTERS.items():
         if query.get(name) is None:
             continue
@@ -115,24 +115,24 @@ def _filtered(rows: Rows, slots: Ints, query: Query) -> Ints:
     return slots
 
 
-def _page(rows: Rows, slots: Ints, query: Query) -> Answer:
+def _page(rows: KeyedTable, slots: Ints, query: Query) -> Body:
     page = page_of_rows(rows, slots, query["sort"], query["offset"], query["limit"])
     return {"total": len(slots), "rows": page}
 
 
-def _claims_page(table: pa.Table, query: Query) -> Objects:
+def _claims_page(table: pa.Table, query: Query) -> JsonRows:
     return page_of_table(table, query["sort"], query["offset"], query["limit"])
 
 
-def _claims_on(board: Board, slots: Ints, task: str, held: pa.Table) -> pa.Table:
+def _claims_on(cache: ResultCache, slots: Ints, task: str, held: pa.Table) -> pa.Table:
     """The claims on these rows of one task."""
-    if not ((rows := board.tables["truths"]).windowed and len(slots)):
+    if not ((rows := cache.tables["truths"]).windowed and len(slots)):
         return held if len(slots) else held[:0]
     starts, tables = rows["window_start"][slots], []
-    for part in board.final_claims.parts:
-        windows = part["window_start"]
+    for chunk in cache.final_claims.chunks:
+        windows = chunk["window_start"]
         if windows[0].value <= starts.max() and windows[-1].value >= starts.min():
-            tables.append(part.filter(pc.equal(part["task"], pa.scalar(task, TEXT))))
+            tables.append(chunk.filter(pc.equal(chunk["task"], pa.scalar(task, TEXT))))
     finals = pa.concat_tables([held[:0], *tables])
     # A young engine holds final windows too, but its fit of them has moved on from their rows.
     held = held.filter(pc.invert(pc.is_in(held["window_start"], pc.unique(finals["window_start"]))))
