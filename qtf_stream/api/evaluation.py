@@ -12,9 +12,9 @@ from qtf_stream.api.keywords import to_options
 from qtf_stream.engine.batch import ClaimList
 from qtf_stream.engine.options import Options
 from qtf_stream.evaluation.comparison import Plan, compare
-from qtf_stream.evaluation.protocol import Pool, Protocol
 from qtf_stream.evaluation.report import wording
 from qtf_stream.evaluation.report.destination import check_writable
+from qtf_stream.evaluation.sampling import Dataset, Sampling
 
 
 def evaluate(
@@ -62,22 +62,22 @@ def evaluate(
     Raises:
         InputError: An option is wrong, a column is missing, or there is nothing to score.
     """
-    protocol = Protocol(
+    sampling = Sampling(
         claims_per_task, tasks, draws, seed, min_task_claims, min_worker_claims, round
     )
     names = (methods,) if isinstance(methods, str) else tuple(methods or ())
     options = to_options(known, repeats=repeats, level=level, offset=offset)
-    plan = Plan(names, options, protocol, rank_by)
+    plan = Plan(names, options, sampling, rank_by)
     if report is not None:
         check_writable(path := Path(report).expanduser())
     answers = None if truth is None else open_answers(truth)
     listing = ClaimList(Options(repeats=repeats))  # so that no draw can pick a superseded claim
     counted = fit_all(listing, claims, "")["claims"]
-    comparison = compare(Pool.gather(counted, answers, protocol, options.known), plan)
+    comparison = compare(Dataset.build(counted, answers, sampling, options.known), plan)
     if report is not None:
         from qtf_stream.evaluation.report.page import write_report
 
-        write_report(path, comparison, f"{len(comparison.pool.claims):,} claims")
+        write_report(path, comparison, f"{len(comparison.dataset.claims):,} claims")
     table = comparison.table
     table.attrs = {"verdict": wording.verdict(comparison), "notes": wording.notes(comparison)}
     return table

@@ -6,8 +6,7 @@ from importlib import import_module
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 from qtf_stream.claims.batch import TEXT, Tables, schema_of
 from qtf_stream.engine.batch import BatchFit, ClaimList
 from qtf_stream.engine.options import BASELINES, Options

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qtf_stream.baselines.claims import Claims, group_sum
+from qtf_stream.baselines.base import Claims, group_sum
 from qtf_stream.model.numeric.arrays import Floats
 
 TIE = 1e-12  # scores this close, relatively, may differ only by the order of a sum

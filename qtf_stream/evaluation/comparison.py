@@ -12,7 +12,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.engine.options import BASELINES, METHODS, Options
 from qtf_stream.evaluation import metrics
 from qtf_stream.evaluation.metrics import ERRORS, Bootstrap, relative
-from qtf_stream.evaluation.protocol import Pool, Protocol
+from qtf_stream.evaluation.sampling import Dataset, Sampling
 from qtf_stream.evaluation.trial import MethodError, attempt, to_batch
 from qtf_stream.model.numeric.arrays import Floats
 
@@ -28,7 +28,7 @@ class Plan:
 
     methods: tuple[str, ...] = ()  # none means all
     options: Options = field(default_factory=Options)
-    protocol: Protocol = field(default_factory=Protocol)
+    sampling: Sampling = field(default_factory=Sampling)
     rank_by: str = "mae"
 
     def __post_init__(self) -> None:
@@ -46,7 +46,7 @@ class Plan:
 @dataclass(frozen=True, eq=False)
 class Comparison:
     plan: Plan
-    pool: Pool
+    dataset: Dataset
     table: pd.DataFrame  # a row for each method, best first
     targets: pd.DataFrame  # each that was scored in some draw, once
     claims_per_draw: float
@@ -73,31 +73,31 @@ class _MethodResults:
         return float(np.mean(self.seconds)) if self.seconds else math.nan
 
 
-def compare(pool: Pool, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparison:
-    protocol = plan.protocol
+def compare(dataset: Dataset, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparison:
+    sampling = plan.sampling
     records = {method: _MethodResults() for method in (*plan.methods, REFERENCE)}
-    blocks = min(len(pool.scorable), metrics.MAX_BLOCKS)
-    block_of = np.random.default_rng(protocol.seed).permutation(len(pool.scorable)) % blocks
+    blocks = min(len(dataset.scorable), metrics.MAX_BLOCKS)
+    block_of = np.random.default_rng(sampling.seed).permutation(len(dataset.scorable)) % blocks
 
     targets, sizes = [], []
-    for number, draw in enumerate(pool.draws(protocol)):
+    for number, draw in enumerate(dataset.draws(sampling)):
         targets.append(draw.targets)
         sizes.append((len(draw.claims), draw.claims.task.nunique()))
         batch, target = to_batch(draw.claims), draw.targets.truth.to_numpy(float)
-        block = block_of[pool.scorable.get_indexer(pd.Index(draw.targets.task))]
+        block = block_of[dataset.scorable.get_indexer(pd.Index(draw.targets.task))]
         for place, (method, record) in enumerate(records.items()):
             if record.error:
                 continue
-            on_fit(method, (number + place / len(records)) / protocol.draws)
+            on_fit(method, (number + place / len(records)) / sampling.draws)
             try:
                 trial = attempt(batch, plan.options_for(method))
                 found = trial.estimates(draw.targets.task)
             except MethodError as error:  # its other draws go too, as they would not be paired
                 records[method] = _MethodResults(error=str(error))
                 continue
-            if protocol.round:
+            if sampling.round:
                 found["truth"] = metrics.round_half_away(found["truth"].to_numpy())
-            if pool.truth is None:  # an interval is for a truth, and claims scatter more widely
+            if dataset.truth is None:  # an interval is for a truth, and claims scatter more widely
                 found["lower"] = math.nan
             record.losses.append(metrics.block_losses(found, target, block, blocks))
             record.seconds.append(trial.cpu_seconds)
@@ -106,11 +106,11 @@ def compare(pool: Pool, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparis
 
     seen = pd.concat(targets)
     seen = seen[~seen.index.duplicated()]
-    used = np.unique(block_of[pool.scorable.get_indexer(pd.Index(seen.task))])
-    table = _rank(records, Bootstrap(used, protocol.seed), plan)
+    used = np.unique(block_of[dataset.scorable.get_indexer(pd.Index(seen.task))])
+    table = _rank(records, Bootstrap(used, sampling.seed), plan)
     table = table.assign(tasks=seen.task.nunique(), zero_truths=(seen.truth == 0).sum())
     table["error"] = table.pop("error")
-    return Comparison(plan, pool, table, seen, *np.mean(sizes, axis=0))
+    return Comparison(plan, dataset, table, seen, *np.mean(sizes, axis=0))
 
 
 def _rank(records: dict[str, _MethodResults], bootstrap: Bootstrap, plan: Plan) -> pd.DataFrame:

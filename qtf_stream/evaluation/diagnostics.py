@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, smirnov
 
-from qtf_stream.evaluation.protocol import Pool
+from qtf_stream.evaluation.sampling import Dataset
 from qtf_stream.model.numeric.arrays import Floats
 
 SIGNIFICANCE = 0.05
@@ -14,16 +14,18 @@ BINS = 12
 TRIMMED = 0.01  # of a bin's errors are left out, or one mistyped claim would be the whole picture
 
 
-def residuals(pool: Pool) -> pd.DataFrame:
+def residuals(dataset: Dataset) -> pd.DataFrame:
     """Each claim's worker, truth, error and ratio. A ratio needs both its parts positive.
 
     With no truths, a claim is held against the median of its task's other claims, which
     favours neither model.
     """
-    if pool.truth is None:
-        claims = pool.claims.assign(truth=median_of_others(pool.claims)).dropna(subset="truth")
+    if dataset.truth is None:
+        claims = dataset.claims.assign(truth=median_of_others(dataset.claims)).dropna(
+            subset="truth"
+        )
     else:
-        claims = pool.claims.merge(pool.truth)
+        claims = dataset.claims.merge(dataset.truth)
     value, truth = claims["value"], claims["truth"]
     ratio = (value / truth).where((value > 0) & (truth > 0)).replace([0, np.inf], np.nan)
     return claims[["worker", "truth"]].assign(error=value - truth, ratio=ratio)

@@ -10,9 +10,8 @@ import pandas as pd
 import pytest
 
 import qtf_stream as qtf
-from qtf_stream.baselines.claims import Claims
+from qtf_stream.baselines.base import Claims, Sweeps
 from qtf_stream.baselines.densities import Densities
-from qtf_stream.baselines.fitting import Sweeps
 from qtf_stream.baselines.methods import catd, invest, tbp, truthfinder
 from qtf_stream.engine.options import BASELINES
 from tests.support import assert_same, by_key, frame, one_task, simulated, summary_of, twins

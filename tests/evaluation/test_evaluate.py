@@ -13,7 +13,7 @@ import pytest
 import qtf_stream as qtf
 from qtf_stream.engine.options import BASELINES, METHODS
 from qtf_stream.evaluation import diagnostics, metrics
-from qtf_stream.evaluation.protocol import Pool, Protocol
+from qtf_stream.evaluation.sampling import Dataset, Sampling
 from qtf_stream.evaluation.simulation import simulator
 from tests.support import frame, simulated
 from tests.support.processes import qtf_command
@@ -34,13 +34,13 @@ def scores(claims, truth=None, methods=PAIR, **options):
     return qtf.evaluate(claims, truth, methods=methods, **options).set_index("method")
 
 
-def pool_of(claims, truth=None, **protocol):
+def dataset_of(claims, truth=None, **sampling):
     answers = None if truth is None else dict(zip(truth.task, truth.truth, strict=True))
-    return Pool.gather(pa.table(claims), answers, Protocol(**protocol))
+    return Dataset.build(pa.table(claims), answers, Sampling(**sampling))
 
 
-def draws(claims, truth=None, **protocol):
-    return list(pool_of(claims, truth, **protocol).draws(Protocol(**protocol)))
+def draws(claims, truth=None, **sampling):
+    return list(dataset_of(claims, truth, **sampling).draws(Sampling(**sampling)))
 
 
 def crowd(scenario="counts", **options):
@@ -194,7 +194,7 @@ def test_the_median_of_the_other_claims():
 
 def test_diagnostics_tell_additive_from_multiplicative():
     def diagnose(claims, truth):
-        residuals = diagnostics.residuals(pool_of(claims, truth))
+        residuals = diagnostics.residuals(dataset_of(claims, truth))
         errors = diagnostics.error_by_truth(residuals).error
         additive, multiplicative, *_ = diagnostics.goodness_of_fit(residuals).passed
         return errors.iloc[-2] / errors.iloc[1], additive - multiplicative
@@ -206,7 +206,7 @@ def test_diagnostics_tell_additive_from_multiplicative():
 
 
 def test_failing_methods_do_not_lose_the_others(monkeypatch):
-    from qtf_stream.baselines.fitting import Estimate
+    from qtf_stream.baselines.base import Estimate
     from qtf_stream.baselines.methods import crh, mean
 
     monkeypatch.setattr(crh, "fit", lambda *_: 1 / 0)
@@ -328,8 +328,8 @@ def test_a_report_survives_ties_zeros_and_no_named_workers(tmp_path):
 
 def test_vehicles_under_the_published_protocol(data, real):
     truth = pd.read_csv(data / "vehicles" / "truth.csv").query("truth <= 100")
-    protocol = {"min_worker_claims": 40, "tasks": 150, "claims_per_task": 5, "draws": 20}
-    table = scores(real("vehicles"), truth, ["qtf-m", "mv"], round=True, rank_by="rmse", **protocol)
+    sampling = {"min_worker_claims": 40, "tasks": 150, "claims_per_task": 5, "draws": 20}
+    table = scores(real("vehicles"), truth, ["qtf-m", "mv"], round=True, rank_by="rmse", **sampling)
     assert table.rmse_ratio["qtf-m"] <= 0.85 and table.rmse_ratio["mv"] > 1
     assert table.vs_median.to_dict() == {"qtf-m": "better", "mv": "worse"}
 

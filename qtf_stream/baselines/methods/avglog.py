@@ -7,9 +7,8 @@ Chosen here: if every worker has one claim, and so no trust, the answer is the m
 
 import numpy as np
 
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 from qtf_stream.baselines.candidates import Candidates
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
 
 SWEEPS = 20
 

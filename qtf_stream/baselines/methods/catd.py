@@ -9,8 +9,7 @@ capture its tasks and accuracy falls.
 import numpy as np
 from scipy.special import chdtri
 
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 
 ALPHA = 0.05
 MIN_ERROR = 1e-9  # of the claims' variance

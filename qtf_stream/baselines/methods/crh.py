@@ -8,8 +8,7 @@ the two floors; and the stop rule.
 
 import numpy as np
 
-from qtf_stream.baselines.claims import Claims, divide
-from qtf_stream.baselines.fitting import Estimate, Sweeps
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps, divide
 
 MIN_LOSS = 1e-12
 MIN_WEIGHT = 1e-7  # for a worker that has all the loss

@@ -10,8 +10,7 @@ spread keeps its median and says nothing of its workers, and the stop rule.
 
 import numpy as np
 
-from qtf_stream.baselines.claims import Claims, divide
-from qtf_stream.baselines.fitting import Estimate, Sweeps
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps, divide
 from qtf_stream.model.numeric.arrays import Bools
 
 OUTLIER = 3.0

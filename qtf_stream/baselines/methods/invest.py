@@ -8,9 +8,8 @@ Chosen here: if all the stakes on some value underflow, the last full sweep stan
 
 import numpy as np
 
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 from qtf_stream.baselines.candidates import Candidates
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
 
 SWEEPS = 20
 GROWTH = 1.2

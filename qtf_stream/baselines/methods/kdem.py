@@ -9,10 +9,9 @@ keeps its weight. Chosen here: the floor on a worker's loss, and the tolerance o
 
 import numpy as np
 
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps, divide, group_sum
 from qtf_stream.baselines.candidates import Candidates
-from qtf_stream.baselines.claims import Claims, divide, group_sum
 from qtf_stream.baselines.densities import Densities
-from qtf_stream.baselines.fitting import Estimate, Sweeps
 
 MIN_BANDWIDTH = 1e-10  # of the task's standard deviation
 MIN_LOSS = 1e-12  # of all the loss

@@ -9,9 +9,8 @@ Chosen here: the margin that keeps honesty from 0 and 1, and the stop rule.
 import numpy as np
 from scipy.special import logit
 
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 from qtf_stream.baselines.candidates import Candidates
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
 
 INITIAL_HONESTY = 0.8
 MARGIN = 1e-6

@@ -1,7 +1,6 @@
 """The plain mean of each task's claims."""
 
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 
 
 def fit(claims: Claims, sweeps: Sweeps) -> Estimate:

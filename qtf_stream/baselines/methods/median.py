@@ -1,7 +1,6 @@
 """The median, a baseline of the QTF paper. An even count gives the mean of the middle two."""
 
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 
 
 def fit(claims: Claims, sweeps: Sweeps) -> Estimate:

@@ -4,9 +4,8 @@ The smallest value wins a tie, as in the code of that paper's laboratory (nesl/T
 So where all the claims differ, this is their minimum.
 """
 
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 from qtf_stream.baselines.candidates import Candidates
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
 
 
 def fit(claims: Claims, sweeps: Sweeps) -> Estimate:

@@ -8,8 +8,7 @@ Chosen here: the floor is also in the precisions and standard errors, to keep th
 
 import numpy as np
 
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 
 MIN_VARIANCE = 1e-8
 TOLERANCE = 1e-8  # of the Euclidean change in the truths

@@ -12,9 +12,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps, divide
 from qtf_stream.baselines.candidates import TIE
-from qtf_stream.baselines.claims import Claims, divide
-from qtf_stream.baselines.fitting import Estimate, Sweeps
 from qtf_stream.model.hyperparameters import Sample, select
 from qtf_stream.model.numeric.arrays import Floats
 

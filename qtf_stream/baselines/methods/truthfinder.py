@@ -9,9 +9,8 @@ stays short of 1. Derived here: two running sums stand for the sum over all pair
 import numpy as np
 from scipy.special import expit
 
+from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 from qtf_stream.baselines.candidates import Candidates
-from qtf_stream.baselines.claims import Claims
-from qtf_stream.baselines.fitting import Estimate, Sweeps
 from qtf_stream.model.numeric.arrays import Floats
 from qtf_stream.model.numeric.jit import kernel
 

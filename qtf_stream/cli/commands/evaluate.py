@@ -62,18 +62,18 @@ def evaluate(truth: str | None, report: Path | None, **given: Any) -> None:
     from qtf_stream.cli.console import progress_bar, say
     from qtf_stream.cli.wiring import read_answers, read_claims, to_options
     from qtf_stream.evaluation.comparison import Plan, compare
-    from qtf_stream.evaluation.protocol import Pool, Protocol
     from qtf_stream.evaluation.report.destination import check_writable
+    from qtf_stream.evaluation.sampling import Dataset, Sampling
 
-    protocol = Protocol(**{field.name: given[field.name] for field in fields(Protocol)})
+    sampling = Sampling(**{field.name: given[field.name] for field in fields(Sampling)})
     options = to_options(given | {"method": Options.method})
-    plan = Plan(given["method"], options, protocol, given["rank_by"])
+    plan = Plan(given["method"], options, sampling, given["rank_by"])
     if report:
         check_writable(report := report.expanduser())
     answers = None if truth is None else read_answers(truth, flags=given)
-    pool = Pool.gather(read_claims(given | {"truth": truth}), answers, protocol, options.known)
+    dataset = Dataset.build(read_claims(given | {"truth": truth}), answers, sampling, options.known)
     with progress_bar(beside_stdout=False) as progress:
-        comparison = compare(pool, plan, progress.fitting)
+        comparison = compare(dataset, plan, progress.fitting)
     _show(comparison, given["format"])
     if report:
         from qtf_stream.evaluation.report.page import write_report

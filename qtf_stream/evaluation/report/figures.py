@@ -35,20 +35,20 @@ class Captioned(NamedTuple):
 
 
 def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Captioned]:
-    pool, plan = comparison.pool, comparison.plan
+    dataset, plan = comparison.dataset, comparison.plan
     if comparison.scored.empty:
         return
     distinct = comparison.scored.drop_duplicates(plan.rank_by)  # auto would hide its pick's line
     methods = (*distinct.method[:LEADERS], REFERENCE)
-    draws = min(max(CURVE_CLAIMS // len(pool.claims), 1), CURVE_DRAWS)
-    whole = next(pool.draws(replace(plan.protocol, claims_per_task=None))).claims
+    draws = min(max(CURVE_CLAIMS // len(dataset.claims), 1), CURVE_DRAWS)
+    whole = next(dataset.draws(replace(plan.sampling, claims_per_task=None))).claims
     most = int(whole.groupby("task").size().quantile(0.9))
     limits = [*(limit for limit in CLAIM_LIMITS if 1.25 * limit <= most), most]
     errors = {}
     for step, limit in enumerate(limits):
         on_fit(f"{limit:,} a task, for the report", step / len(limits))
-        protocol = replace(plan.protocol, claims_per_task=limit, draws=draws)
-        table = compare(pool, replace(plan, methods=methods, protocol=protocol)).table
+        sampling = replace(plan.sampling, claims_per_task=limit, draws=draws)
+        table = compare(dataset, replace(plan, methods=methods, sampling=sampling)).table
         errors[limit] = table.set_index("method")[plan.rank_by]
     curves = pd.DataFrame(errors).T[list(dict.fromkeys(methods))]
     yield Captioned(
@@ -60,16 +60,16 @@ def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Captioned
 
 
 def estimates(comparison: Comparison) -> Iterator[Captioned]:
-    pool, plan = comparison.pool, comparison.plan
-    draw = next(pool.draws(plan.protocol))
-    target = "Held-out claim" if pool.truth is None else "Truth"
+    dataset, plan = comparison.dataset, comparison.plan
+    draw = next(dataset.draws(plan.sampling))
+    target = "Held-out claim" if dataset.truth is None else "Truth"
     caption = "A perfect estimate lies on the line." + _sampled(len(draw.targets))
     for method in dict.fromkeys((*comparison.scored.method[:1], REFERENCE)):
         trial = attempt(to_batch(draw.claims), plan.options_for(method))
         found = trial.estimates(draw.targets.task)["truth"]
         yield Captioned(
             f"Estimates against {target.lower()}: {method}",
-            caption + " From the first draw." * (plan.protocol.draws > 1),
+            caption + " From the first draw." * (plan.sampling.draws > 1),
             plots.estimates(draw.targets["truth"], found, target),
         )
 

@@ -19,16 +19,16 @@ from qtf_stream.evaluation.trial import MethodError, attempt, to_batch
 def write_report(
     path: Path, comparison: Comparison, subject: str, on_fit: OnFit = lambda *_: None
 ) -> None:
-    pool = comparison.pool
-    residuals = diagnostics.residuals(pool)
+    dataset = comparison.dataset
+    residuals = diagnostics.residuals(dataset)
     reference, scale = "Truth", []
-    if pool.truth is None:
+    if dataset.truth is None:
         reference = "Median of the other claims"
         scale.append("Below, the median of a task's other claims stands in for its truth.")
 
     with plots.style():
         try:
-            auto = attempt(to_batch(pool.claims), comparison.plan.options_for("auto"))
+            auto = attempt(to_batch(dataset.claims), comparison.plan.options_for("auto"))
             workers = list(figures.workers(auto))
             scale.insert(0, f"On all the claims, auto picks {auto.method} because {auto.why}.")
         except MethodError as error:

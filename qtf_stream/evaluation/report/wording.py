@@ -26,7 +26,7 @@ def verdict(comparison: Comparison) -> list[str]:
     lead = f"{best.method} has the lowest {name}"
     if REFERENCE not in comparison.plan.methods:
         lead = f"Of those listed, {lead}"
-    if comparison.pool.truth is None:
+    if comparison.dataset.truth is None:
         lead += " against held-out claims"
     if best.method != REFERENCE and math.isfinite(ratio := best[f"{metric}_ratio"]):
         lead += f", {ratio:.2f} of the median's"
@@ -60,25 +60,28 @@ def failures(comparison: Comparison) -> list[str]:
 
 def notes(comparison: Comparison) -> list[str]:
     """What was scored, and what the figures leave out."""
-    pool, table, protocol = comparison.pool, comparison.table, comparison.plan.protocol
-    draws = f"Means over {protocol.draws:,} draws, each with" if protocol.draws > 1 else "Fitted"
-    lines = [HELD_OUT_CAVEAT] if pool.truth is None else []
+    dataset, table, sampling = comparison.dataset, comparison.table, comparison.plan.sampling
+    draws = f"Means over {sampling.draws:,} draws, each with" if sampling.draws > 1 else "Fitted"
+    lines = [HELD_OUT_CAVEAT] if dataset.truth is None else []
     lines.append(
         f"{draws} {_count(round(comparison.claims_per_draw), 'claim')} on "
         f"{_count(round(comparison.tasks_per_draw), 'task')}; "
         f"{_count(table.tasks.iloc[0], 'task')} scored in all."
         + " Estimates are rounded."
-        * bool(protocol.round)
+        * bool(sampling.round)
     )
-    lacking = "one claim" if pool.truth is None else "no truth"
-    fate = "fitted but not scored" if protocol.tasks is None else "not drawn"
-    if unscored := pool.claims.task.nunique() - len(pool.scorable):
+    lacking = "one claim" if dataset.truth is None else "no truth"
+    fate = "fitted but not scored" if sampling.tasks is None else "not drawn"
+    if unscored := dataset.claims.task.nunique() - len(dataset.scorable):
         lines.append(f"{_count(unscored, 'task')} with {lacking}: {fate}.")
-    if pool.unclaimed_truths:
-        lines.append(f"{_count(pool.unclaimed_truths, 'truth')} with no claims: not scored.")
-    if pool.filtered_claims:
-        lines.append(f"{_count(pool.filtered_claims, 'claim')} left out by the minimums.")
-    target, zeros = "held-out claim" if pool.truth is None else "truth", table.zero_truths.iloc[0]
+    if dataset.unclaimed_truths:
+        lines.append(f"{_count(dataset.unclaimed_truths, 'truth')} with no claims: not scored.")
+    if dataset.filtered_claims:
+        lines.append(f"{_count(dataset.filtered_claims, 'claim')} left out by the minimums.")
+    target, zeros = (
+        "held-out claim" if dataset.truth is None else "truth",
+        table.zero_truths.iloc[0],
+    )
     lines.append(
         f"MAPE leaves out {target}s that are 0 ({zeros:,} of {len(comparison.targets):,})."
     )

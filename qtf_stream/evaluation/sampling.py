@@ -16,7 +16,7 @@ HOLD_OUT_ONE_IN = 5
 
 
 @dataclass(frozen=True)
-class Protocol:
+class Sampling:
     """The options of the paper's section 6.2. None means all."""
 
     claims_per_task: int | None = None
@@ -42,7 +42,7 @@ class Draw(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class Dataset:
     """What draws are made from: the claims that pass the filters, and their tasks' truths."""
 
     claims: pd.DataFrame  # sorted, so that the order in which they came cannot matter
@@ -53,16 +53,16 @@ class Pool:
     known: tuple[str, ...] = ()  # the tasks whose answers the methods are given
 
     @classmethod
-    def gather(
-        cls, table: pa.Table, truth: Answers | None, protocol: Protocol, known: Collection[str] = ()
-    ) -> "Pool":
+    def build(
+        cls, table: pa.Table, truth: Answers | None, sampling: Sampling, known: Collection[str] = ()
+    ) -> "Dataset":
         if known and not (truth := {k: v for k, v in (truth or {}).items() if k not in known}):
             raise InputError("known answers cannot be scored; give truths for other tasks as well")
         if not len(table):
             raise InputError("there are no claims; give at least one")
         claims = table.select(["task", "worker", "value"]).to_pandas().fillna({"worker": ""})
         claims = claims.sort_values(["task", "worker", "value"], ignore_index=True)
-        kept = _filter(claims, protocol)
+        kept = _filter(claims, sampling)
         filtered = len(claims) - len(kept)
         if truth is None:
             scorable = pd.Index(kept.task[kept.duplicated("task")].unique())
@@ -85,13 +85,13 @@ class Pool:
             kept, targets, pd.Index(targets.task), filtered, len(truth) - len(claimed), tuple(known)
         )
 
-    def draws(self, protocol: Protocol) -> Iterator[Draw]:
+    def draws(self, sampling: Sampling) -> Iterator[Draw]:
         """Under one seed, fewer claims a task are a subset of more, and so are fewer draws."""
-        for number in range(protocol.draws):
-            rng = np.random.default_rng([protocol.seed, number])
+        for number in range(sampling.draws):
+            rng = np.random.default_rng([sampling.seed, number])
             claims, targets = self.claims.take(rng.permutation(len(self.claims))), self.truth
-            if protocol.tasks is not None:
-                picks = rng.permutation(len(self.scorable))[: protocol.tasks]
+            if sampling.tasks is not None:
+                picks = rng.permutation(len(self.scorable))[: sampling.tasks]
                 chosen = pd.DataFrame({"task": [*self.scorable[picks], *self.known]}).set_index(
                     "task"
                 )
@@ -99,8 +99,8 @@ class Pool:
                 targets = None if targets is None else targets.iloc[np.sort(picks)]
             if targets is None:
                 claims, targets = hold_out(claims)
-            if protocol.claims_per_task is not None:
-                claims = claims.groupby("task", sort=False).head(protocol.claims_per_task)
+            if sampling.claims_per_task is not None:
+                claims = claims.groupby("task", sort=False).head(sampling.claims_per_task)
             yield Draw(claims.sort_index(), targets)
 
 
@@ -112,22 +112,22 @@ def hold_out(shuffled: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return shuffled[~held], shuffled[held].rename(columns={"value": "truth"})[["task", "truth"]]
 
 
-def _filter(claims: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
+def _filter(claims: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
     """Workers first, then tasks, once each. An anonymous worker has one claim."""
     made = claims.groupby("worker")["value"].transform("size").where(claims.worker != "", 1)
-    claims = claims[made >= protocol.min_worker_claims]
+    claims = claims[made >= sampling.min_worker_claims]
     if claims.empty:
         raise InputError(
-            f"no worker has {protocol.min_worker_claims:,} claims; "
+            f"no worker has {sampling.min_worker_claims:,} claims; "
             f"lower the minimum to {made.max():,} or less"
         )
     received = claims.groupby("task")["value"].transform("size")
-    if received.max() < protocol.min_task_claims:
+    if received.max() < sampling.min_task_claims:
         raise InputError(
-            f"no task has {protocol.min_task_claims:,} claims; "
+            f"no task has {sampling.min_task_claims:,} claims; "
             f"lower the minimum to {received.max():,} or less"
         )
-    return claims[received >= protocol.min_task_claims]
+    return claims[received >= sampling.min_task_claims]
 
 
 def _examples(ids: list[str]) -> str:
