@@ -71,9 +71,9 @@ def _flags():
 
 
 def _routes():
-    for path, route in ROUTES.items():
-        yield f"GET {path}"
-        yield from (f"GET {path}?{name}" for name in route.parameters)
+    for method_and_path, route in ROUTES.items():
+        yield method_and_path
+        yield from (f"{method_and_path}?{name}" for name in route.parameters)
 
 
 def _columns():

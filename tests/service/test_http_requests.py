@@ -1,7 +1,16 @@
 """These tests pin how the server reads a request, where web frameworks differ by default."""
 
+import asyncio
 import json
 
+from openapi_spec_validator import validate
+from starlette.responses import JSONResponse
+
+from qtf_stream.service.http.app import Route, create_app
+from qtf_stream.service.http.openapi import describe
+from qtf_stream.service.http.parameters import Parameter, integer
+from qtf_stream.service.http.routes import ROUTES
+from qtf_stream.service.monitoring.monitor import Monitor
 from tests.support import frame
 from tests.support.serving import DESCRIPTION, drop, serve
 
@@ -67,3 +76,24 @@ def test_an_unknown_path_or_method_is_explained(tmp_path):
         assert fetch(client, path) == (404, {"error": advice})
     advice = "the API is read-only; use GET"
     assert fetch(client, "/api/truths", "POST") == (405, {"error": advice})
+
+
+def test_one_declaration_serves_and_describes_a_second_method_on_a_path():
+    async def repeat(app, request, query):
+        return JSONResponse([await request.json()] * query["times"])
+
+    parameters = {"times": Parameter(integer(1, 3), "How often.", 1)}
+    routes = ROUTES | {"POST /api/claims": Route(repeat, "Repeats.", {"type": "array"}, parameters)}
+    validate(document := describe(routes))
+    assert list(document["paths"]["/api/claims"]) == ["get", "post"]
+
+    async def receive():
+        return {"type": "http.request", "body": b"7"}
+
+    async def send(message):
+        sent.append(message)
+
+    app, sent = create_app(Monitor(None, simulated=False), routes), []
+    scope = {"type": "http", "method": "POST", "path": "/api/claims", "query_string": b"times=2"}
+    asyncio.run(app(scope, receive, send))
+    assert (sent[0]["status"], sent[1]["body"]) == (200, b"[7,7]")

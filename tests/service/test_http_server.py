@@ -8,6 +8,7 @@ import pytest
 from openapi_spec_validator import validate
 
 from qtf_stream.service.http.app import create_app
+from qtf_stream.service.http.routes import ROUTES
 from qtf_stream.service.monitoring.monitor import Monitor
 from tests.support import ROOT, frame, simulated
 from tests.support.processes import assign, at_call, qtf_command
@@ -19,7 +20,7 @@ OPEN = ["/healthz", "/readyz", "/openapi.json"]
 
 def test_the_description_is_valid_and_has_every_route():
     validate(DESCRIPTION)
-    *routes, _ = create_app(Monitor(None, simulated=False)).routes
+    *routes, _ = create_app(Monitor(None, simulated=False), ROUTES).routes
     assert [route.path for route in routes] == list(DESCRIPTION["paths"])
     manual = (ROOT / "docs/http.md").read_text()
     for path, item in DESCRIPTION["paths"].items():
@@ -160,7 +161,7 @@ def test_events_carry_changes_resume_and_say_when_to_refetch(tmp_path):
 def test_clients_that_never_read_hold_up_neither_ingestion_nor_the_exit(tmp_path):
     claims = simulated(tasks=12_000, claims_per_task=1)[0]
     claims["task"] += "." * 500  # more than the sockets' buffers can hold, in all
-    rig = assign, {"qtf_stream.service.http.app.MAX_EVENT_STREAMS": 1}
+    rig = assign, {"qtf_stream.service.http.routes.MAX_EVENT_STREAMS": 1}
     client = serve(tmp_path, "--batch-size", 150, rig=rig).until_ready()
     with ExitStack() as stack:
         stack.enter_context(client.open("/api/events"))

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from qtf_stream.claims.batch import NO_TIME, REJECTS, schema_of
+from qtf_stream.service.http.parameters import parse_query
 from qtf_stream.service.http.routes import ROUTES
-from qtf_stream.service.http.routing import parse_query
 from qtf_stream.service.queries import cache as cache_module
 from qtf_stream.service.queries import events, executor, paging, views
 from qtf_stream.service.queries.cache import Commit, ResultCache, TableBuffer
@@ -34,7 +34,8 @@ def publish(cache, tasks, windows, truth=0.0, final=True, deleted=False, time=1)
 
 
 def query(**given):
-    return parse_query([(k, str(v)) for k, v in given.items()], ROUTES["/api/truths"].parameters)
+    route = ROUTES["GET /api/truths"]
+    return parse_query([(k, str(v)) for k, v in given.items()], route.parameters)
 
 
 def rows(cache, **given):

@@ -10,10 +10,11 @@ import pandas as pd
 from jsonschema import Draft202012Validator
 from prometheus_client.parser import text_string_to_metric_families
 
-from qtf_stream.service.http.openapi import description
+from qtf_stream.service.http.openapi import describe
+from qtf_stream.service.http.routes import ROUTES
 from tests.support.processes import Run, assign
 
-DESCRIPTION = description()
+DESCRIPTION = describe(ROUTES)
 
 
 def check(answer, schema):

@@ -2,7 +2,6 @@
 
 import hmac
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import ip_address
 
@@ -10,8 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from qtf_stream.service.http.routes import JSON, needs_token
-from qtf_stream.service.queries.encoding import to_json
+from qtf_stream.service.http.app import error_response
 
 POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 HEADERS = [
@@ -22,8 +20,8 @@ HEADERS = [
 ]
 
 
-def error_response(code: int, why: str, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(to_json({"error": why}), code, headers, JSON)
+def needs_token(path: str) -> bool:
+    return path.startswith(("/api/", "/metrics"))
 
 
 def is_loopback(host: str) -> bool:
@@ -56,7 +54,6 @@ class AuthMiddleware:
             # Any web page can reach loopback, by pointing a name of its own there.
             host = re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")
             if not is_loopback(host):
-                return error_response(
-                    403, "the Host header is not localhost; use that, or set a token"
-                )
+                why = "the Host header is not localhost; use that, or set a token"
+                return error_response(403, why)
         return None

@@ -1,12 +1,13 @@
-"""The OpenAPI description of the routes."""
+"""This module writes the OpenAPI document that `/openapi.json` serves."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
 
-from qtf_stream.service.http.routes import JSON, ROUTES, Route, needs_token
-from qtf_stream.service.http.routing import Parameter
+from qtf_stream.service.http.app import JSON, Route
+from qtf_stream.service.http.auth import needs_token
 from qtf_stream.service.http.schemas import SCHEMAS, Schema, ref
 
-STATUS_DESCRIPTIONS = {
+STATUSES = {
     200: "The answer.",
     400: "A parameter is unknown or unusable.",
     401: "The server has a token, and the request does not.",
@@ -16,7 +17,11 @@ STATUS_DESCRIPTIONS = {
 }
 
 
-def description() -> Schema:
+def describe(routes: Mapping[str, Route]) -> Schema:
+    paths: Schema = {}
+    for key, route in routes.items():
+        method, path = key.split()
+        paths.setdefault(path, {})[method.lower()] = _operation(method, path, route)
     return {
         "openapi": "3.1.0",
         "info": {
@@ -24,7 +29,7 @@ def description() -> Schema:
             "version": version("qtf-stream"),
             "description": "Read-only access to the committed results of a running process.",
         },
-        "paths": {path: {"get": _operation(path, route)} for path, route in ROUTES.items()},
+        "paths": paths,
         "components": {
             "schemas": SCHEMAS,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
@@ -32,32 +37,19 @@ def description() -> Schema:
     }
 
 
-def _operation(path: str, route: Route) -> Schema:
-    guarded = needs_token(path)
-    answers = {200: (route.media_type, route.answer)}
-    for code in sorted((*route.errors, 403, *[401] * guarded)):
-        answers[code] = JSON, route.answer if (path, code) == ("/readyz", 503) else "Error"
+def _operation(method: str, path: str, route: Route) -> Schema:
+    protected = needs_token(path)
+    bodies = {200: (route.media_type, route.response)}
+    for code in sorted((*route.errors, 403, *[401] * protected)):
+        bodies[code] = JSON, ref("Readiness" if (path, code) == ("/readyz", 503) else "Error")
+    name = path.rpartition("/")[2].removesuffix(".json")
     return {
-        "operationId": path.rpartition("/")[2].removesuffix(".json"),
+        "operationId": name if method == "GET" else f"{method.lower()}_{name}",
         "summary": route.summary,
-        "security": [{"token": []}, {}] if guarded else [],
-        "parameters": [_parameter(*pair) for pair in route.parameters.items()],
+        "security": [{"token": []}, {}] if protected else [],
+        "parameters": [parameter.describe(key) for key, parameter in route.parameters.items()],
         "responses": {
-            str(code): {
-                "description": STATUS_DESCRIPTIONS[code],
-                "content": {media: {"schema": ref(name)}},
-            }
-            for code, (media, name) in answers.items()
+            str(code): {"description": STATUSES[code], "content": {media: {"schema": schema}}}
+            for code, (media, schema) in bodies.items()
         },
-    }
-
-
-def _parameter(name: str, parameter: Parameter) -> Schema:
-    default = {} if parameter.default is None else {"default": parameter.default}
-    return {
-        "name": name,
-        "in": "query",
-        "description": parameter.description,
-        "required": parameter.required,
-        "schema": parameter.kind.schema | default,
     }

@@ -1,28 +1,82 @@
-"""The routes and their parameters, from which both the server and its description are made."""
+"""Every route of the API is declared here. To add one, write a handler and list it in ROUTES."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from functools import partial
 
-from qtf_stream.service.http.routing import BOOLEAN, STRING, TIMESTAMP, Parameter, integer, one_of
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.requests import Request
+from starlette.responses import ContentStream, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from qtf_stream.service.http.app import JSON, AppState, Route
+from qtf_stream.service.http.openapi import describe
+from qtf_stream.service.http.parameters import BOOLEAN, STRING, TIME, Parameter, integer, one_of
+from qtf_stream.service.http.schemas import ref
+from qtf_stream.service.monitoring.status import readiness, status
+from qtf_stream.service.queries import views
+from qtf_stream.service.queries.encoding import to_json
+from qtf_stream.service.queries.executor import View, unavailable
 from qtf_stream.service.queries.rows import LABELS
+from qtf_stream.service.queries.views import Query
 
 MAX_ROWS = 10_000
-JSON, EVENTS, METRICS = "application/json", "text/event-stream", "text/plain"
+MAX_EVENT_STREAMS = 100
+EVENT_STREAM = "text/event-stream"
 
 
-class Route(NamedTuple):
-    summary: str
-    answer: str  # the name of its schema
-    parameters: Mapping[str, Parameter] = {}
-    errors: tuple[int, ...] = (400, 503)
-    media_type: str = JSON
+class EventStream(StreamingResponse):
+    """This response stays in the set `streams` while it is open, so that they can be counted."""
+
+    def __init__(self, content: ContentStream, streams: set[Response]) -> None:
+        super().__init__(content, media_type=EVENT_STREAM, headers={"X-Accel-Buffering": "no"})
+        self._streams = streams
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._streams.add(self)
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._streams.remove(self)
 
 
-def needs_token(path: str) -> bool:
-    return path.startswith(("/api/", "/metrics"))
+async def _rows(view: View, app: AppState, request: Request, query: Query) -> Response:
+    return Response(await app.executor.query(view, query), media_type=JSON)
 
 
-def _paged(limit: int, sort: str | None = None) -> dict[str, Parameter]:
+async def _claims(view: View, app: AppState, request: Request, query: Query) -> Response:
+    return Response(await app.executor.query_with_claims(view, query), media_type=JSON)
+
+
+async def _status(app: AppState, request: Request, query: Query) -> Response:
+    return Response(to_json(status(app.monitor)), media_type=JSON)
+
+
+async def _events(app: AppState, request: Request, query: Query) -> Response:
+    if len(app.event_streams) >= MAX_EVENT_STREAMS:
+        raise unavailable(f"{MAX_EVENT_STREAMS} clients are listening already")
+    events = app.executor.cache.events.stream(request.headers.get("last-event-id", ""))
+    return EventStream(() if request.method == "HEAD" else events, app.event_streams)
+
+
+async def _liveness(app: AppState, request: Request, query: Query) -> Response:
+    return Response(to_json({"alive": True}), media_type=JSON)
+
+
+async def _readiness(app: AppState, request: Request, query: Query) -> Response:
+    body = readiness(app.monitor)
+    code, headers = (200, None) if body["ready"] else (503, {"Retry-After": "1"})
+    return Response(to_json(body), code, headers, JSON)
+
+
+async def _metrics(app: AppState, request: Request, query: Query) -> Response:
+    return Response(generate_latest(app.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+async def _openapi(app: AppState, request: Request, query: Query) -> Response:
+    return Response(to_json(describe(ROUTES)), media_type=JSON)
+
+
+def _paging(limit: int, sort: str | None = None) -> dict[str, Parameter]:
+    """Return the paging parameters with these defaults. Without `sort`, the order is fixed."""
     order = Parameter(STRING, "A column, with - before it to descend. Nulls come last.", sort)
     return ({"sort": order} if sort else {}) | {
         "limit": Parameter(integer(1, MAX_ROWS), "The most rows to give.", limit),
@@ -33,65 +87,80 @@ def _paged(limit: int, sort: str | None = None) -> dict[str, Parameter]:
 _SEARCH = Parameter(STRING, "Only names that hold this text, in either case.")
 _TASK = Parameter(STRING, "The task or place.", required=True)
 
-ROUTES = {
-    "/api/truths": Route(
+ROUTES: dict[str, Route] = {
+    "GET /api/truths": Route(
+        partial(_rows, views.truths),
         "The last published row of each task and window.",
-        "Truths",
+        ref("Truths"),
         {
             "task": Parameter(STRING, "Only this task. With windows, that is a place's history."),
             "search": _SEARCH,
             "latest": Parameter(BOOLEAN, "Each place's newest row, before other filters.", False),
             "done": Parameter(BOOLEAN, "Only rows that are done, or not. Needs --target-width."),
             "final": Parameter(BOOLEAN, "Only final windows, or open ones. Needs --window."),
-            "since": Parameter(TIMESTAMP, "Only windows that start at or after this time."),
-            "until": Parameter(TIMESTAMP, "Only windows that start before this time."),
-            **_paged(100, "task"),
+            "since": Parameter(TIME, "Only windows that start at or after this time."),
+            "until": Parameter(TIME, "Only windows that start before this time."),
+            **_paging(100, "task"),
         },
     ),
-    "/api/abilities": Route(
+    "GET /api/abilities": Route(
+        partial(_rows, views.abilities),
         "The last published row of each worker.",
-        "Abilities",
+        ref("Abilities"),
         {
             "worker": Parameter(STRING, "Only this worker."),
             "search": _SEARCH,
             "flag": Parameter(one_of(*LABELS["flag"], "any"), "Only workers with this flag."),
-            **_paged(100, "worker"),
+            **_paging(100, "worker"),
         },
     ),
-    "/api/rejects": Route("This process's recent rejects, newest first.", "Rejects", _paged(100)),
-    "/api/claims": Route(
+    "GET /api/rejects": Route(
+        partial(_rows, views.rejects),
+        "This process's recent rejects, newest first.",
+        ref("Rejects"),
+        _paging(100),
+    ),
+    "GET /api/claims": Route(
+        partial(_claims, views.claims),
         "The claims that count on a task, in all of its windows.",
-        "Claims",
+        ref("Claims"),
         {
             "task": _TASK,
-            "since": Parameter(TIMESTAMP, "Only claims made at or after this time."),
-            "until": Parameter(TIMESTAMP, "Only claims made before this time."),
-            **_paged(1000, "-time"),
+            "since": Parameter(TIME, "Only claims made at or after this time."),
+            "until": Parameter(TIME, "Only claims made before this time."),
+            **_paging(1000, "-time"),
         },
     ),
-    "/api/explanation": Route(
+    "GET /api/explanation": Route(
+        partial(_claims, views.explanation),
         "One row, and the claims behind it.",
-        "Explanation",
+        ref("Explanation"),
         {
             "task": _TASK,
-            "window_start": Parameter(TIMESTAMP, "Which window. By default, the newest."),
-            **_paged(1000, "-weight"),
+            "window_start": Parameter(TIME, "Which window. By default, the newest."),
+            **_paging(1000, "-weight"),
         },
         errors=(400, 404, 503),
     ),
-    "/api/status": Route("How the run is doing.", "Status", errors=(400,)),
-    "/api/events": Route(
+    "GET /api/status": Route(_status, "How the run is doing.", ref("Status"), errors=(400,)),
+    "GET /api/events": Route(
+        _events,
         "Server-sent events: `changes`, with a commit's rows, and `refetch`, when some were not "
         "sent. A stream starts with `refetch` unless Last-Event-ID lets it resume.",
-        "Event",
-        media_type=EVENTS,
+        ref("Event"),
+        media_type=EVENT_STREAM,
     ),
-    "/healthz": Route("Passes while the process is alive.", "Health", errors=()),
-    "/readyz": Route(
+    "GET /healthz": Route(
+        _liveness, "Passes while the process is alive.", ref("Health"), errors=()
+    ),
+    "GET /readyz": Route(
+        _readiness,
         "Passes once the state is loaded, while every broker answers. Otherwise it is a 503.",
-        "Readiness",
+        ref("Readiness"),
         errors=(503,),
     ),
-    "/metrics": Route("Metrics, for Prometheus.", "Text", errors=(), media_type=METRICS),
-    "/openapi.json": Route("This description.", "Description", errors=()),
+    "GET /metrics": Route(
+        _metrics, "Metrics, for Prometheus.", ref("Text"), errors=(), media_type="text/plain"
+    ),
+    "GET /openapi.json": Route(_openapi, "This description.", ref("Description"), errors=()),
 }

@@ -13,6 +13,7 @@ import uvicorn
 from qtf_stream.claims.errors import InputError
 from qtf_stream.service.http.app import create_app
 from qtf_stream.service.http.auth import AuthMiddleware, is_loopback
+from qtf_stream.service.http.routes import ROUTES
 from qtf_stream.service.monitoring.monitor import Monitor
 
 ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?(\d{1,5})", re.ASCII)
@@ -39,7 +40,7 @@ def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) ->
             "QTF_TOKEN or --token-file, or pass --no-auth"
         )
     config = uvicorn.Config(
-        AuthMiddleware(create_app(monitor), token, is_loopback(host)),
+        AuthMiddleware(create_app(monitor, ROUTES), token, is_loopback(host)),
         loop="asyncio",
         http="h11",  # the faster parser sets no limit on the size of headers
         ws="none",

@@ -129,6 +129,11 @@ class Monitor:
         return sum(lags) if lags else None
 
     @property
+    def flagged(self) -> dict[str, int]:
+        """Count the workers with each flag."""
+        return self.executor.cache.tables["abilities"].count("flag") if self.executor else {}
+
+    @property
     def rate(self) -> float:
         """Claims a second."""
         moment = time.monotonic()

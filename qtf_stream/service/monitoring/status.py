@@ -33,7 +33,7 @@ def status(monitor: Monitor) -> Body:
         "options": {name: options and options.settings[name] for name in OPTIONS},
         "counts": {name: monitor.counts.get(name, 0) for name in ("read", *OUTCOMES)},
         "reasons": monitor.reasons,
-        "flagged": cache.tables["abilities"].count("flag") if cache else {},
+        "flagged": monitor.flagged,
         "claims_per_second": monitor.rate,
         "lag": monitor.lag,
         "watermark": watermark,
