@@ -109,8 +109,6 @@ def group_sum(group: Ints, x: Floats | Bools) -> Floats:
     return np.asarray(np.bincount(group, x), np.float64)
 
 
-def divide(numerator: Floats, denominator: Floats) -> Floats:
-    """0 where `denominator` is."""
-    return np.asarray(
-        np.divide(numerator, denominator, out=np.zeros(len(numerator)), where=denominator != 0)
-    )
+def divide(x: Floats, by: Floats) -> Floats:
+    """0 where `by` is."""
+    return np.asarray(np.divide(x, by, out=np.zeros(len(x)), where=by != 0))

@@ -20,12 +20,11 @@ def residuals(dataset: Dataset) -> pd.DataFrame:
     With no truths, a claim is held against the median of its task's other claims, which
     favours neither model.
     """
+    claims = dataset.claims
     if dataset.truth is None:
-        claims = dataset.claims.assign(truth=median_of_others(dataset.claims)).dropna(
-            subset="truth"
-        )
+        claims = claims.assign(truth=median_of_others(claims)).dropna(subset="truth")
     else:
-        claims = dataset.claims.merge(dataset.truth)
+        claims = claims.merge(dataset.truth)
     value, truth = claims["value"], claims["truth"]
     ratio = (value / truth).where((value > 0) & (truth > 0)).replace([0, np.inf], np.nan)
     return claims[["worker", "truth"]].assign(error=value - truth, ratio=ratio)

@@ -19,7 +19,7 @@ CONFIDENCE = 0.95
 RESAMPLES = 2000
 MAX_BLOCKS = 1000
 MIN_TASKS = 10  # with fewer, a bootstrap is far too sure of itself
-TIE_TOLERANCE = 1e-9  # relative differences below this are ties
+TIE = 1e-9  # relative differences below this are ties
 
 
 def round_half_away(x: Floats) -> Floats:
@@ -84,9 +84,7 @@ class Bootstrap:
         if np.isnan(ratio[0]):
             return None
         low, high = self.interval(ratio)
-        return (
-            "better" if high < 1 - TIE_TOLERANCE else "worse" if low > 1 + TIE_TOLERANCE else "tied"
-        )
+        return "better" if high < 1 - TIE else "worse" if low > 1 + TIE else "tied"
 
 
 def relative(scores: Floats, reference: Floats) -> Floats:

@@ -81,9 +81,8 @@ class Dataset:
         targets = targets.merge(kept[["task"]].drop_duplicates())
         if targets.empty:
             raise InputError("no task with a truth is left; lower the minimum numbers of claims")
-        return cls(
-            kept, targets, pd.Index(targets.task), filtered, len(truth) - len(claimed), tuple(known)
-        )
+        unclaimed = len(truth) - len(claimed)
+        return cls(kept, targets, pd.Index(targets.task), filtered, unclaimed, tuple(known))
 
     def draws(self, sampling: Sampling) -> Iterator[Draw]:
         """Under one seed, fewer claims a task are a subset of more, and so are fewer draws."""
@@ -92,9 +91,7 @@ class Dataset:
             claims, targets = self.claims.take(rng.permutation(len(self.claims))), self.truth
             if sampling.tasks is not None:
                 picks = rng.permutation(len(self.scorable))[: sampling.tasks]
-                chosen = pd.DataFrame({"task": [*self.scorable[picks], *self.known]}).set_index(
-                    "task"
-                )
+                chosen = pd.DataFrame(index=[*self.scorable[picks], *self.known])
                 claims = claims.join(chosen, on="task", how="inner")
                 targets = None if targets is None else targets.iloc[np.sort(picks)]
             if targets is None:

@@ -11,16 +11,15 @@ from qtf_stream.service.http.parameters import parse_query
 from qtf_stream.service.http.routes import ROUTES
 from qtf_stream.service.queries import cache as cache_module
 from qtf_stream.service.queries import events, executor, paging, views
-from qtf_stream.service.queries.cache import Commit, ResultCache, TableBuffer
+from qtf_stream.service.queries.cache import ResultCache, TableBuffer
 
 SECOND = 1_000_000
 
 
 def empty_cache():
     schemas = {name: schema_of(name, windowed=True) for name in ("truths", "abilities")}
-    return ResultCache(
-        1, 0, {n: s.empty_table().drop_columns("deleted") for n, s in schemas.items()}
-    )
+    tables = {name: s.empty_table().drop_columns("deleted") for name, s in schemas.items()}
+    return ResultCache(1, 0, tables)
 
 
 def publish(cache, tasks, windows, truth=0.0, final=True, deleted=False, time=1):
@@ -30,7 +29,7 @@ def publish(cache, tasks, windows, truth=0.0, final=True, deleted=False, time=1)
     columns = {"task": tasks.tolist(), "window_start": starts, "window_end": starts + SECOND}
     columns |= numbers | {name: [value] * len(tasks) for name, value in same.items()}
     truths = pa.table(columns, schema=schema_of("truths", windowed=True))
-    cache.apply(Commit(cache.revision + 1, time, {"truths": truths}, []))
+    cache.apply(cache.revision + 1, time, {"truths": truths}, [])
 
 
 def query(**given):
@@ -87,22 +86,20 @@ def test_history_is_bounded_and_each_place_keeps_its_newest(monkeypatch):
     assert newest == {"a": "04:59Z", "b": "04:59Z", "c": "04:59Z", "quiet": "00:00Z"}
 
 
-def test_recent_rows_are_the_newest_that_fit():
-    recent, count = TableBuffer(8000), 0
+def test_a_buffer_keeps_the_newest_rows_that_fit():
+    buffer, count = TableBuffer(8000), 0
     for size in [1] * 1500 + [5000, 3, 700]:
-        recent.add(pa.table({"n": np.arange(count, count := count + size)}))
-        assert sum(chunk.get_total_buffer_size() for chunk in recent.chunks) <= 8200
-        assert len(recent.chunks) < 25
-    kept = pa.concat_tables(recent.chunks)["n"].to_pylist()
+        buffer.add(pa.table({"n": np.arange(count, count := count + size)}))
+        assert sum(chunk.get_total_buffer_size() for chunk in buffer.chunks) <= 8200
+        assert len(buffer.chunks) < 25
+    kept = pa.concat_tables(buffer.chunks)["n"].to_pylist()
     assert len(kept) >= 700 and kept == list(range(count - len(kept), count))
 
 
 def test_a_flood_of_long_rejects_is_cut_down():
-    cache, cells = (
-        empty_cache(),
-        [[str(k) for k in range(3000)], ["why"] * 3000, ["é" * 5000] * 3000],
-    )
-    cache.apply(Commit(1, 1, {"rejects": pa.table(cells, schema=REJECTS)}, []))
+    cache = empty_cache()
+    cells = [[str(k) for k in range(3000)], ["why"] * 3000, ["é" * 5000] * 3000]
+    cache.apply(1, 1, {"rejects": pa.table(cells, schema=REJECTS)}, [])
     answer = views.rejects(cache, {"offset": 0, "limit": 1})
     assert answer["total"] <= 1000
     assert [(row["origin"], len(row["record"])) for row in answer["rows"]] == [("2999", 1000)]
@@ -125,12 +122,12 @@ def test_a_listener_who_falls_behind_is_told_to_refetch():
 def test_only_a_costly_answer_outlives_its_revision(monkeypatch, cheap, revision):
     monkeypatch.setattr(executor, "CHEAP_SECONDS", cheap)
     monkeypatch.setattr(executor, "MAX_TTL_SECONDS", 1000)
-    reader = executor.QueryExecutor(empty_cache())
+    queries = executor.QueryExecutor(empty_cache())
 
     async def read_twice():
-        await reader.query(views.truths, query())
-        reader.update(lambda: publish(reader.cache, ["a"], 0))
-        return await reader.query(views.truths, query())
+        await queries.query(views.truths, query())
+        queries.update(lambda: publish(queries.cache, ["a"], 0))
+        return await queries.query(views.truths, query())
 
     assert f'"revision":{revision},"total":{revision}'.encode() in asyncio.run(read_twice())
-    reader.close()
+    queries.close()

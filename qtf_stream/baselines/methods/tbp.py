@@ -20,7 +20,7 @@ from qtf_stream.model.numeric.arrays import Floats
 SHAPE, RATE = 1 + 1e-4, 1e-4  # of the prior for lam
 MIN_SPREAD = 1e-3
 MIN_EVIDENCE = 1e-12  # in claims; with less, a bias is 0
-INITIAL_UNCERTAINTY = 0.1  # about a task's starting level
+SMOOTHING = 0.1  # the share of a task's starting probability that is spread over all levels
 TOLERANCE = 1e-4  # of the objective
 
 
@@ -71,10 +71,7 @@ def _start(spread: Floats, levels: int) -> Floats:
     below = np.searchsorted(ordered, spread * (1 - TIE), "left")
     not_above = np.searchsorted(ordered, spread * (1 + TIE), "right")
     level = levels * (below + not_above) // (2 * len(spread))
-    return np.asarray(
-        INITIAL_UNCERTAINTY / levels
-        + (1 - INITIAL_UNCERTAINTY) * (level == np.arange(levels)[:, None])
-    )
+    return np.asarray(SMOOTHING / levels + (1 - SMOOTHING) * (level == np.arange(levels)[:, None]))
 
 
 def _abilities(claims: Claims, residual: Floats, g: Floats) -> tuple[Floats, Floats]:

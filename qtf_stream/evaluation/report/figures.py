@@ -12,16 +12,8 @@ from qtf_stream.evaluation.comparison import REFERENCE, Comparison, OnFit, compa
 from qtf_stream.evaluation.report import plots
 from qtf_stream.evaluation.trial import Trial, attempt, to_batch
 
-CLAIM_LIMITS = (
-    1,
-    3,
-    5,
-    10,
-    20,
-    50,
-    100,
-    1000,
-)  # claims a task; at 2, fits can take thousands of sweeps
+# The curve's numbers of claims a task. It skips 2, at which a fit can take thousands of sweeps.
+CLAIM_LIMITS = (1, 3, 5, 10, 20, 50, 100, 1000)
 LEADERS = 3
 CURVE_CLAIMS = 100_000  # a small set gets several draws for each point, to steady the curve
 CURVE_DRAWS = 5

@@ -67,8 +67,7 @@ def notes(comparison: Comparison) -> list[str]:
         f"{draws} {_count(round(comparison.claims_per_draw), 'claim')} on "
         f"{_count(round(comparison.tasks_per_draw), 'task')}; "
         f"{_count(table.tasks.iloc[0], 'task')} scored in all."
-        + " Estimates are rounded."
-        * bool(sampling.round)
+        + (" Estimates are rounded." if sampling.round else "")
     )
     lacking = "one claim" if dataset.truth is None else "no truth"
     fate = "fitted but not scored" if sampling.tasks is None else "not drawn"
@@ -78,13 +77,9 @@ def notes(comparison: Comparison) -> list[str]:
         lines.append(f"{_count(dataset.unclaimed_truths, 'truth')} with no claims: not scored.")
     if dataset.filtered_claims:
         lines.append(f"{_count(dataset.filtered_claims, 'claim')} left out by the minimums.")
-    target, zeros = (
-        "held-out claim" if dataset.truth is None else "truth",
-        table.zero_truths.iloc[0],
-    )
-    lines.append(
-        f"MAPE leaves out {target}s that are 0 ({zeros:,} of {len(comparison.targets):,})."
-    )
+    target = "held-out claim" if dataset.truth is None else "truth"
+    zeros = f"{table.zero_truths.iloc[0]:,} of {len(comparison.targets):,}"
+    lines.append(f"MAPE leaves out {target}s that are 0 ({zeros}).")
     for method, picked in zip(table.method, table.picked.fillna(""), strict=True):
         if picked:
             lines.append(f"{method} picked {picked.replace(', ', ', and in some draws ')}.")

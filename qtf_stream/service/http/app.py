@@ -15,9 +15,8 @@ from qtf_stream.service.http.parameters import Parameter, parse_query
 from qtf_stream.service.http.schemas import Schema
 from qtf_stream.service.monitoring.metrics import Metrics
 from qtf_stream.service.monitoring.monitor import Monitor
-from qtf_stream.service.queries.encoding import to_json
+from qtf_stream.service.queries.encoding import Query, to_json
 from qtf_stream.service.queries.executor import QueryExecutor, unavailable
-from qtf_stream.service.queries.views import Query
 
 DASHBOARD = Path(__file__).parents[1] / "dashboard"
 JSON = "application/json"

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from qtf_stream.service.http import schemas
 from qtf_stream.service.http.schemas import Schema
-from qtf_stream.service.queries.views import Query
+from qtf_stream.service.queries.encoding import Query
 
 
 class ValueType(NamedTuple):

@@ -11,12 +11,10 @@ from qtf_stream.service.http.app import JSON, AppState, Route
 from qtf_stream.service.http.openapi import describe
 from qtf_stream.service.http.parameters import BOOLEAN, STRING, TIME, Parameter, integer, one_of
 from qtf_stream.service.http.schemas import ref
-from qtf_stream.service.monitoring.status import readiness, status
 from qtf_stream.service.queries import views
-from qtf_stream.service.queries.encoding import to_json
+from qtf_stream.service.queries.encoding import Query, to_json
 from qtf_stream.service.queries.executor import View, unavailable
 from qtf_stream.service.queries.rows import LABELS
-from qtf_stream.service.queries.views import Query
 
 MAX_ROWS = 10_000
 MAX_EVENT_STREAMS = 100
@@ -47,7 +45,7 @@ async def _claims(view: View, app: AppState, request: Request, query: Query) -> 
 
 
 async def _status(app: AppState, request: Request, query: Query) -> Response:
-    return Response(to_json(status(app.monitor)), media_type=JSON)
+    return Response(to_json(app.monitor.status()), media_type=JSON)
 
 
 async def _events(app: AppState, request: Request, query: Query) -> Response:
@@ -62,7 +60,7 @@ async def _liveness(app: AppState, request: Request, query: Query) -> Response:
 
 
 async def _readiness(app: AppState, request: Request, query: Query) -> Response:
-    body = readiness(app.monitor)
+    body = app.monitor.readiness()
     code, headers = (200, None) if body["ready"] else (503, {"Retry-After": "1"})
     return Response(to_json(body), code, headers, JSON)
 

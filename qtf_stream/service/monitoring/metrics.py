@@ -8,30 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from prometheus_client import ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.monitoring.monitor import Monitor
 
 MAX_REASONS, MAX_REASON_LENGTH = 30, 80  # further reasons count as "other"
-
-HELP = {
-    "qtf_ready": "1 if /readyz passes, else 0.",
-    "qtf_revision": "The number of the last commit.",
-    "qtf_source_lag_messages": "Messages in the source topics that are not yet committed.",
-    "qtf_watermark_age_seconds": "How far the watermark is behind the clock.",
-    "qtf_queued_work": "Workers and tasks waiting for idle time.",
-    "qtf_seconds_since_last_claim": "Since a claim was committed, or the process started.",
-    "qtf_tasks": "Tasks with claims. Each window counts as one.",
-    "qtf_workers": "Named workers with claims.",
-    "qtf_state_bytes": "The size of the state folder.",
-    "qtf_state_free_bytes": "The room left on its disk.",
-    "qtf_flagged_workers": "Workers with each flag.",
-    "qtf_rows_total": "Rows read, by what became of them.",
-    "qtf_rejects_total": "Rows rejected.",
-    "qtf_published_rows_total": "Rows published by this process.",
-}
 
 
 class Metrics(Collector):
@@ -41,15 +24,16 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         monitor = self._monitor
-        for name, value in _gauges(monitor).items():
+        for name, value, meaning in _gauges(monitor):
             if value is not None:
-                yield GaugeMetricFamily(name, HELP[name], value)
+                yield GaugeMetricFamily(f"qtf_{name}", meaning, value)
         if monitor.executor:  # any earlier, the saved counts would arrive as a jump from 0
             outcomes = {name: monitor.counts.get(name, 0) for name in OUTCOMES}
-            yield _labelled("qtf_flagged_workers", "flag", monitor.flagged)
-            yield _labelled("qtf_rows_total", "outcome", outcomes)
-            yield _labelled("qtf_rejects_total", "reason", self._rejects())
-            yield _labelled("qtf_published_rows_total", "table", monitor.published)
+            yield _labelled("flagged_workers", "flag", monitor.flagged, "Workers with each flag.")
+            yield _labelled("rows_total", "outcome", outcomes, "Rows read, by what became of them.")
+            yield _labelled("rejects_total", "reason", self._rejects(), "Rows rejected.")
+            meaning = "Rows published by this process."
+            yield _labelled("published_rows_total", "table", monitor.published, meaning)
         yield from monitor.commit_seconds.collect()
         yield from self._process.collect()
 
@@ -64,28 +48,30 @@ class Metrics(Collector):
         return counts
 
 
-def _gauges(monitor: Monitor) -> dict[str, float | None]:
+def _gauges(monitor: Monitor) -> Iterator[tuple[str, float | None, str]]:
+    """Yield each plain gauge's name, its value or None where it has none, and its help text."""
+    lag, age, summary = monitor.lag, monitor.watermark_age, monitor.summary
+    revision = monitor.revision if monitor.executor else None
+    idle = time.monotonic() - (monitor.last_claim or monitor.started)
     size, free = _disk_usage(monitor.state) if monitor.state else (None, None)
-    return {
-        "qtf_ready": not monitor.why_not_ready,
-        "qtf_revision": monitor.revision if monitor.executor else None,
-        "qtf_source_lag_messages": monitor.lag,
-        "qtf_watermark_age_seconds": monitor.watermark_age,
-        "qtf_queued_work": monitor.queued,
-        "qtf_seconds_since_last_claim": time.monotonic() - (monitor.last_claim or monitor.started),
-        "qtf_tasks": monitor.summary.get("tasks"),
-        "qtf_workers": monitor.summary.get("workers"),
-        "qtf_state_bytes": size,
-        "qtf_state_free_bytes": free,
-    }
+    yield "ready", not monitor.why_not_ready, "1 if /readyz passes, else 0."
+    yield "revision", revision, "The number of the last commit."
+    yield "source_lag_messages", lag, "Messages in the source topics that are not yet committed."
+    yield "watermark_age_seconds", age, "How far the watermark is behind the clock."
+    yield "queued_work", monitor.queued, "Workers and tasks waiting for idle time."
+    yield "seconds_since_last_claim", idle, "Since a claim was committed, or the process started."
+    yield "tasks", summary.get("tasks"), "Tasks with claims. Each window counts as one."
+    yield "workers", summary.get("workers"), "Named workers with claims."
+    yield "state_bytes", size, "The size of the state folder."
+    yield "state_free_bytes", free, "The room left on its disk."
 
 
-def _labelled(name: str, label: str, values: Mapping[str, int]) -> Metric:
+def _labelled(name: str, label: str, values: Mapping[str, int], meaning: str) -> Metric:
     """Make a metric with one label. By Prometheus's convention, a counter's name ends in _total."""
-    kind = "counter" if name.endswith("_total") else "gauge"
-    metric = Metric(name.removesuffix("_total"), HELP[name], kind)
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    metric = kind(f"qtf_{name}", meaning, labels=[label])
     for key, value in values.items():
-        metric.add_sample(name, {label: key}, value)
+        metric.add_metric([key], value)
     return metric
 
 

@@ -12,13 +12,16 @@ from qtf_stream.claims.batch import EXPLAINED, NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.protocols import Explainer, RunContext
+from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.monitoring.broker import BrokerMonitor
-from qtf_stream.service.queries.cache import Commit, ResultCache
+from qtf_stream.service.queries.cache import ResultCache
+from qtf_stream.service.queries.encoding import Body, to_iso
 from qtf_stream.service.queries.executor import CpuBudget, QueryExecutor
 from qtf_stream.state.header import Header
 
 RATE_SECONDS = 10  # the claims a second are a mean over this long
 SUMMARY_SHARE = 0.005  # of the time goes to the engine's summary, which reads every worker
+STATUS_OPTIONS = ("window", "grace", "bounds", "level", "target_width")
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -49,7 +52,7 @@ class Monitor:
         self._brokers: list[BrokerMonitor] = []
         self._arrivals: deque[tuple[int, int]] = deque(maxlen=RATE_SECONDS + 1)  # second, claims
         self._summary_budget = CpuBudget(SUMMARY_SHARE)
-        self._summary_revision, self._timed_revision, self._horizon = 0, 0, NO_TIME
+        self._summary_is_stale = self._step_committed = False
 
     def follow(self, engine: Explainer, context: RunContext) -> None:
         self._engine, self._context, self.options = engine, context, engine.store.options
@@ -58,30 +61,21 @@ class Monitor:
 
     def begin(self, header: Header, results: Tables, horizon: int) -> None:
         self.phase = "indexing the results"
-        self._brokers = [
-            BrokerMonitor(probe, self._context.timeout) for probe in self._context.probes
-        ]
+        timeout = self._context.timeout
+        self._brokers = [BrokerMonitor(probe, timeout) for probe in self._context.probes]
         cache = ResultCache(header.epoch, header.revision, results)
         cache.expire(horizon)
         self._read_header(header)
-        self.summary = self._engine.describe()
-        self._summary_revision, self._timed_revision, self._horizon = (
-            header.revision,
-            header.revision,
-            horizon,
-        )
-        self.executor, self.phase = (
-            QueryExecutor(cache),
-            "making up some history" if self.simulated else "",
-        )
+        self.summary, self._horizon = self._engine.describe(), horizon
+        self.executor = QueryExecutor(cache)
+        self.phase = "making up some history" if self.simulated else ""
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
         assert self.executor
-        changes = dict(changes)
-        explained = [changes.pop(EXPLAINED)] if EXPLAINED in changes else []
-        commit = Commit(header.revision, now(), changes, explained)
-        self.executor.update(partial(self.executor.cache.apply, commit))
+        commit = header.revision, now(), dict(changes), self._final_claims.copy()
+        self.executor.update(partial(self.executor.cache.apply, *commit))
         self._read_header(header)
+        self._summary_is_stale = self._step_committed = True
         self.published.update({name: len(rows) for name, rows in changes.items()})
         if self.phase:  # the demo's history is in, and is no part of the rate
             self.phase = ""
@@ -94,8 +88,8 @@ class Monitor:
 
     def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
         assert self.executor
-        if self._timed_revision != self.revision:
-            self._timed_revision = self.revision
+        if self._step_committed:
+            self._step_committed = False
             self.commit_seconds.observe(seconds)
         if self.options and self.options.window and (watermark or NO_TIME) > NO_TIME // 2:
             self.watermark = watermark
@@ -103,9 +97,9 @@ class Monitor:
             self._horizon = horizon
             self.executor.update(partial(self.executor.cache.expire, horizon))
         self.queued = self._engine.queued
-        if self._summary_revision != self.revision and self._summary_budget.available:
+        if self._summary_is_stale and self._summary_budget.available:
             with self._summary_budget.charge():
-                self.summary, self._summary_revision = self._engine.describe(), self.revision
+                self.summary, self._summary_is_stale = self._engine.describe(), False
         self.executor.serve_claims_requests(self._engine.explain)
 
     def close(self) -> None:
@@ -113,6 +107,33 @@ class Monitor:
             broker.close()
         if self.executor:
             self.executor.close()
+
+    def readiness(self) -> Body:
+        reasons = self.why_not_ready
+        return {"ready": not reasons, "why_not_ready": reasons}
+
+    def status(self) -> Body:
+        """Return the body of `/api/status`, in which whatever is not yet known is null."""
+        cache, options = self.executor and self.executor.cache, self.options
+        watermark, clock = to_iso([self.watermark or NO_TIME, now()])
+        return {
+            "epoch": cache and cache.epoch,
+            "revision": cache and cache.revision,
+            **self.readiness(),
+            "simulated": self.simulated,
+            **{name: self.summary.get(name) for name in ("method", "claims", "tasks", "workers")},
+            "options": {name: options and options.settings[name] for name in STATUS_OPTIONS},
+            "counts": {name: self.counts.get(name, 0) for name in ("read", *OUTCOMES)},
+            "reasons": self.reasons,
+            "flagged": self.flagged,
+            "claims_per_second": self._claims_per_second(),
+            "lag": self.lag,
+            "watermark": watermark,
+            "watermark_age_seconds": self.watermark_age,
+            "queued_work": self.queued,
+            "seconds_since_last_claim": self.last_claim and time.monotonic() - self.last_claim,
+            "now": clock,
+        }
 
     @property
     def why_not_ready(self) -> list[str]:
@@ -134,16 +155,14 @@ class Monitor:
         return self.executor.cache.tables["abilities"].count("flag") if self.executor else {}
 
     @property
-    def rate(self) -> float:
-        """Claims a second."""
+    def watermark_age(self) -> float | None:
+        return None if self.watermark is None else (now() - self.watermark) / 1e6
+
+    def _claims_per_second(self) -> float:
         moment = time.monotonic()
         first = int(moment) - RATE_SECONDS
         claims = sum(count for second, count in self._arrivals.copy() if second >= first)
         return claims / (moment - max(first, self.started))
-
-    @property
-    def watermark_age(self) -> float | None:
-        return None if self.watermark is None else (now() - self.watermark) / 1e6
 
     def _read_header(self, header: Header) -> None:
         self.revision, self.counts, self.reasons = header.revision, header.counts, header.reasons

@@ -1,7 +1,6 @@
 """What readers see: the last published rows, with a bounded history. One thread has it."""
 
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +16,6 @@ MAX_REJECT_BYTES = 1 << 20
 MAX_REJECTS_PER_COMMIT, MAX_RECORD_LENGTH = 1000, 1000
 CHUNKS = 16  # the oldest rows go in about this many steps
 SLACK = 1000  # rows; a table is tidied when it has grown by this and a half
-
-
-class Commit(NamedTuple):
-    revision: int
-    time: int
-    changes: Tables
-    final_claims: list[pa.Table]
 
 
 class TableBuffer:
@@ -50,10 +42,8 @@ class ResultCache:
         """The truths may come as a reader, and be more than is kept."""
         self.epoch, self.revision, self.horizon = epoch, revision, NO_TIME
         self.tables = {name: KeyedTable(results[name].schema) for name in KEYS}
-        self.final_claims, self.rejects = (
-            TableBuffer(MAX_CLAIM_BYTES),
-            TableBuffer(MAX_REJECT_BYTES),
-        )
+        self.final_claims = TableBuffer(MAX_CLAIM_BYTES)
+        self.rejects = TableBuffer(MAX_REJECT_BYTES)
         self.events = EventLog(epoch, revision)
         self._compact_at = dict.fromkeys(KEYS, SLACK)
         for name in KEYS:
@@ -61,21 +51,21 @@ class ResultCache:
             for batch in rows.to_batches() if isinstance(rows, pa.Table) else rows:
                 self._upsert(name, pa.table(batch), NO_TIME)
 
-    def apply(self, commit: Commit) -> None:
-        changes = dict(commit.changes)
+    def apply(self, revision: int, time: int, changes: Tables, claims: list[pa.Table]) -> None:
         for name in changes.keys() & KEYS:
-            self._upsert(name, changes[name], commit.time)
-        for claims in filter(None, commit.final_claims):
-            self.final_claims.add(claims.sort_by("window_start"))
+            self._upsert(name, changes[name], time)
+        for table in filter(None, claims):
+            self.final_claims.add(table.sort_by("window_start"))
         if "rejects" in changes:
-            changes["rejects"] = _truncate_records(changes["rejects"])
-            last = changes["rejects"].take(
-                np.arange(len(changes["rejects"]))[-MAX_REJECTS_PER_COMMIT:]
-            )
-            seen = pa.repeat(pa.scalar(commit.time, TIME), len(last))
+            rejects = changes["rejects"]
+            records = pc.utf8_slice_codeunits(rejects["record"], 0, MAX_RECORD_LENGTH)
+            rejects = rejects.drop_columns("record").append_column("record", records)
+            changes = {**changes, "rejects": rejects}
+            last = rejects.take(np.arange(len(rejects))[-MAX_REJECTS_PER_COMMIT:])
+            seen = pa.repeat(pa.scalar(time, TIME), len(last))
             self.rejects.add(last.append_column("updated", seen))
-        self.revision = commit.revision
-        self.events.add(commit.revision, changes)
+        self.revision = revision
+        self.events.add(revision, changes)
 
     def expire(self, horizon: int) -> None:
         """Hide the windows that ended by this time."""
@@ -97,8 +87,3 @@ class ResultCache:
         if not kept.all():
             rows.keep(kept)
         self._compact_at[name] = len(rows) * 3 // 2 + SLACK
-
-
-def _truncate_records(rejects: pa.Table) -> pa.Table:
-    records = pc.utf8_slice_codeunits(rejects["record"], 0, MAX_RECORD_LENGTH)
-    return rejects.drop_columns("record").append_column("record", records)

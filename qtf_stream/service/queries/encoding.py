@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from qtf_stream.claims.batch import TIME
 
+Query: TypeAlias = Mapping[str, Any]  # a request's parsed parameters, by name
+Body: TypeAlias = dict[str, Any]  # a response, before it is encoded
 JsonRows: TypeAlias = list[dict[str, Any]]
 
 

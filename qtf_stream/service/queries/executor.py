@@ -14,8 +14,7 @@ import pyarrow as pa
 from starlette.exceptions import HTTPException
 
 from qtf_stream.service.queries.cache import ResultCache
-from qtf_stream.service.queries.encoding import to_json
-from qtf_stream.service.queries.views import Body, Query
+from qtf_stream.service.queries.encoding import Body, Query, to_json
 
 View = Callable[..., Body]
 
@@ -26,6 +25,7 @@ MAX_REQUESTS = 64  # waiting for the engine
 ENGINE_SHARE = 0.03  # of the pipeline's time goes to them, at most
 TIMEOUT_SECONDS = 5.0
 BURST_SECONDS = 1.0  # what was not spent in this long may be spent at once
+ENGINE_BUSY = "the engine is busy, as when it settles or waits for a broker"
 SHUTTING_DOWN = "the run is ending"
 
 
@@ -126,9 +126,7 @@ class QueryExecutor:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 computing = await asyncio.wrap_future(request.accepted)
         except (Full, TimeoutError):
-            raise unavailable(
-                "the engine is busy, as when it settles or waits for a broker"
-            ) from None
+            raise unavailable(ENGINE_BUSY) from None
         return self._store(key, await asyncio.wrap_future(computing))
 
     def _apply(self, change: Callable[[], None]) -> None:
@@ -140,10 +138,10 @@ class QueryExecutor:
 
     def _compute(self, view: View, query: Query, *claims: pa.Table) -> Result:
         cache, started, cpu = self.cache, time.monotonic(), time.thread_time()
-        answer = view(cache, query, *claims)
-        body = to_json({"epoch": cache.epoch, "revision": cache.revision} | answer)
-        life = min(TTL_FACTOR * (time.thread_time() - cpu - CHEAP_SECONDS), MAX_TTL_SECONDS)
-        return Result(body, self._applied, started + life)
+        fields = view(cache, query, *claims)
+        body = to_json({"epoch": cache.epoch, "revision": cache.revision} | fields)
+        ttl = min(TTL_FACTOR * (time.thread_time() - cpu - CHEAP_SECONDS), MAX_TTL_SECONDS)
+        return Result(body, self._applied, started + ttl)
 
     def _cached(self, key: Hashable) -> bytes | None:
         result = self._results.get(key)

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints
-from qtf_stream.service.queries.encoding import JsonRows, to_rows
+from qtf_stream.service.queries.encoding import JsonRows, Query, to_rows
 from qtf_stream.service.queries.rows import KeyedTable
 
 SAMPLE_STRIDE = 199  # one row in so many is sampled, to rule most of them out of an early page
@@ -23,17 +23,15 @@ class Order(NamedTuple):
     @classmethod
     def parse(cls, sort: str, columns: list[str]) -> "Order":
         if (column := sort.removeprefix("-")) not in columns:
-            names = ", ".join(columns)
-            raise HTTPException(
-                400, f"sort is {sort!r}; give one of {names}, with - before it to descend"
-            )
+            fix = f"give one of {', '.join(columns)}, with - before it to descend"
+            raise HTTPException(400, f"sort is {sort!r}; {fix}")
         return cls(column, column != sort)
 
 
-def page_of_rows(rows: KeyedTable, slots: Ints, sort: str, offset: int, limit: int) -> JsonRows:
+def page_of_rows(rows: KeyedTable, slots: Ints, query: Query) -> JsonRows:
     """Nulls come last. A name's rows go by time, and other ties in the order of their slots."""
-    order, end = Order.parse(sort, list(rows.types)), min(offset + limit, len(slots))
-    if end <= offset:
+    order, offset = Order.parse(query["sort"], list(rows.types)), query["offset"]
+    if (end := min(offset + query["limit"], len(slots))) <= offset:
         return []
     if len(slots) > 2 * SAMPLE_STRIDE * end:
         (bound,) = _ranked(rows, slots[::SAMPLE_STRIDE], order, end - 1, end)
@@ -41,11 +39,11 @@ def page_of_rows(rows: KeyedTable, slots: Ints, sort: str, offset: int, limit: i
     return rows.take(_ranked(rows, slots, order, offset, end))
 
 
-def page_of_table(table: pa.Table, sort: str, offset: int, limit: int) -> JsonRows:
+def page_of_table(table: pa.Table, query: Query) -> JsonRows:
     """For the few rows of one task."""
-    column, descending = Order.parse(sort, table.column_names)
+    column, descending = Order.parse(query["sort"], table.column_names)
     order = pc.sort_indices(table, [(column, "descending" if descending else "ascending")])
-    return to_rows(table.take(order[offset : offset + limit]))
+    return to_rows(table.take(order[query["offset"] :][: query["limit"]]))
 
 
 def _ranked(rows: KeyedTable, slots: Ints, order: Order, start: int, end: int) -> Ints:

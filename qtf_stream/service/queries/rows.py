@@ -30,9 +30,7 @@ class KeyedTable:
         self.name, self.windowed = schema.names[0], "window_start" in schema.names
         self._keys = IdEncoder()
         self._names = IdEncoder() if self.windowed else self._keys
-        dtypes = {
-            name: DTYPES.get(kind) or kind.to_pandas_dtype() for name, kind in self.types.items()
-        }
+        dtypes = {name: DTYPES.get(t) or t.to_pandas_dtype() for name, t in self.types.items()}
         dtypes |= {"live": bool, "name_id": np.int32}
         self._columns = {name: np.zeros(0, dtypes[name]) for name in dtypes if name != self.name}
 
@@ -65,12 +63,8 @@ class KeyedTable:
 
     def slots_of(self, name: str) -> Ints:
         """The slots of a name's rows."""
-        name_id = self._names.find(pa.array([name], TEXT))
-        return (
-            np.flatnonzero(self["name_id"] == name_id[0])
-            if self.windowed
-            else name_id[name_id >= 0]
-        )
+        found = self._names.find(pa.array([name], TEXT))
+        return np.flatnonzero(self["name_id"] == found[0]) if self.windowed else found[found >= 0]
 
     def newest(self, among: Bools) -> Bools:
         """Of these rows, each name's last window."""

@@ -1,8 +1,5 @@
 """Answers to queries, from the board."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,12 +8,9 @@ from starlette.exceptions import HTTPException
 from qtf_stream.claims.batch import TEXT, TIME
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.service.queries.cache import ResultCache
-from qtf_stream.service.queries.encoding import JsonRows, to_rows
+from qtf_stream.service.queries.encoding import Body, Query, to_rows
 from qtf_stream.service.queries.paging import page_of_rows, page_of_table
 from qtf_stream.service.queries.rows import LABELS, KeyedTable
-
-Query: TypeAlias = Mapping[str, Any]
-Body: TypeAlias = dict[str, Any]
 
 # The parameters that filter on a column: that column, and how it compares with the value.
 FILTERS = {
@@ -35,7 +29,8 @@ def truths(cache: ResultCache, query: Query) -> Body:
         slots = slots[rows.newest(rows["live"])[slots]]
     else:
         slots = _retained(cache, query)
-    return _page(rows, _filtered(rows, slots, query), query)
+    slots = _filtered(rows, slots, query)
+    return {"total": len(slots), "rows": page_of_rows(rows, slots, query)}
 
 
 def abilities(cache: ResultCache, query: Query) -> Body:
@@ -44,7 +39,7 @@ def abilities(cache: ResultCache, query: Query) -> Body:
     if flag := query["flag"]:
         codes = rows["flag"][slots]
         slots = slots[~np.isnan(codes) if flag == "any" else codes == LABELS["flag"].index(flag)]
-    return _page(rows, slots, query)
+    return {"total": len(slots), "rows": page_of_rows(rows, slots, query)}
 
 
 def rejects(cache: ResultCache, query: Query) -> Body:
@@ -64,7 +59,7 @@ def claims(cache: ResultCache, query: Query, held: pa.Table) -> Body:
     for name, compare in (("since", pc.greater_equal), ("until", pc.less)):
         if query[name] is not None:
             table = table.filter(compare(table["time"], pa.scalar(query[name], TIME)))
-    return {"total": len(table), "rows": _claims_page(table, query)}
+    return {"total": len(table), "rows": page_of_table(table, query)}
 
 
 def explanation(cache: ResultCache, query: Query, held: pa.Table) -> Body:
@@ -75,7 +70,7 @@ def explanation(cache: ResultCache, query: Query, held: pa.Table) -> Body:
     if rows.windowed:
         slots = slots[[np.argmax(rows["window_start"][slots])]]
     (row,), table = rows.take(slots), _claims_on(cache, slots, query["task"], held)
-    return {"row": row, "total": len(table), "claims": _claims_page(table, query)}
+    return {"row": row, "total": len(table), "claims": page_of_table(table, query)}
 
 
 def _retained(cache: ResultCache, query: Query) -> Ints:
@@ -85,9 +80,8 @@ def _retained(cache: ResultCache, query: Query) -> Ints:
     if not (rows.windowed and len(slots)):
         return slots
     ends = rows["window_end"][slots]
-    return slots[
-        ends > (cache.horizon if query["task"] is None else min(cache.horizon, ends.max() - 1))
-    ]
+    horizon = cache.horizon if query["task"] is None else min(cache.horizon, ends.max() - 1)
+    return slots[ends > horizon]
 
 
 def _matching(rows: KeyedTable, query: Query) -> Ints:
@@ -113,15 +107,6 @@ def _filtered(rows: KeyedTable, slots: Ints, query: Query) -> Ints:
             raise HTTPException(400, f"{name} needs a run with {flag}; leave it out")
         slots = slots[compare(rows[column][slots], query[name])]
     return slots
-
-
-def _page(rows: KeyedTable, slots: Ints, query: Query) -> Body:
-    page = page_of_rows(rows, slots, query["sort"], query["offset"], query["limit"])
-    return {"total": len(slots), "rows": page}
-
-
-def _claims_page(table: pa.Table, query: Query) -> JsonRows:
-    return page_of_table(table, query["sort"], query["offset"], query["limit"])
 
 
 def _claims_on(cache: ResultCache, slots: Ints, task: str, held: pa.Table) -> pa.Table:
