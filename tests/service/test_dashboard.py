@@ -263,4 +263,4 @@ def test_numbers_and_workers_in_plain_words(page, follow):
         words: [{"scale": scale, "bias": bias, "precision": noise**-2}]
         for words, (scale, bias, noise) in habits.items()
     }
-    check("lib/wording.js", "habit", workers)
+    check("lib/wording.js", "describeWorker", workers)

@@ -6,7 +6,7 @@ import { showConnection, showFailure } from "./panels/connection.js";
 import { refreshDetail } from "./panels/detail.js";
 import { refreshRejects } from "./panels/rejects.js";
 import { refreshTasks } from "./panels/tasks.js";
-import { showFigures } from "./panels/totals.js";
+import { showTotals } from "./panels/totals.js";
 import { refreshWorkers } from "./panels/workers.js";
 
 const PERIOD = 1000; // ms
@@ -53,12 +53,12 @@ async function poll() {
     if (fresh) {
       status = fresh;
       showConnection(status);
-      showFigures(status);
+      showTotals(status);
       refreshPanels();
     }
   }
   setTimeout(poll, PERIOD);
 }
 
-for (const event of ["asked", "hashchange", "resize"]) addEventListener(event, refreshPanels);
+for (const event of ["refresh", "hashchange", "resize"]) addEventListener(event, refreshPanels);
 poll();

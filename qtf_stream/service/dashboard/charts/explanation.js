@@ -5,7 +5,7 @@ import { count, number, percent, spreadOf } from "../lib/format.js";
 import { bar, dot, rule, strip } from "./marks.js";
 import { across, extent } from "./scales.js";
 
-export const MOST_CLAIMS = 10;
+export const MAX_CLAIMS = 10;
 
 export function explanation(answer) {
   const { row, claims, total } = answer ?? {};

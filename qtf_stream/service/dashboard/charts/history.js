@@ -6,7 +6,7 @@ import { linkTo } from "../lib/selection.js";
 import { extent, linear, multiples, roundStep } from "./scales.js";
 
 const [HEIGHT, TOP, BOTTOM, RIGHT, LETTER] = [240, 8, 24, 6, 7]; // px
-const LONGEST_GAP = 6; // windows with no claims that the line still crosses
+const MAX_GAP = 6; // windows with no claims that the line still crosses
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 const TIME_STEPS = [
   ...[1000, MINUTE].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((n) => n * unit)),
@@ -86,7 +86,7 @@ function runs(rows) {
   const found = [];
   rows.forEach((row, i) => {
     const gap = i ? startOf(row) - endOf(rows[i - 1]) : Infinity;
-    if (gap > LONGEST_GAP * (endOf(row) - startOf(row))) found.push([]);
+    if (gap > MAX_GAP * (endOf(row) - startOf(row))) found.push([]);
     found.at(-1).push(row);
   });
   return found;

@@ -8,5 +8,5 @@ export const bar = (kind, x1, x2) => svg("line", { class: kind, x1, x2, y1: "50%
 export const rule = (kind, x) => svg("line", { class: kind, x1: x, x2: x, y1: 0, y2: "100%" });
 export const dot = (kind, cx) => svg("circle", { class: kind, cx, cy: "50%", r: 4 });
 
-export const verdict = ({ done }) =>
+export const doneTag = ({ done }) =>
   done != null && (done ? span("tag good", "done") : span("tag warn", "needs more"));

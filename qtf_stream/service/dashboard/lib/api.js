@@ -1,7 +1,7 @@
 // Requests to the process that served this page. Paths are relative, so a proxy may add a prefix.
 
 const TOKEN = "qtf-token";
-const PATIENCE = 15_000; // ms; a connection that hangs must end up shown as lost
+const TIMEOUT = 15_000; // ms; a connection that hangs must end up shown as lost
 
 const answers = new Map(); // as of the current commit, so a quiet service is asked only its status
 let current;
@@ -31,7 +31,7 @@ async function request(url) {
   try {
     const answer = await fetch(url, {
       headers: token() ? { Authorization: `Bearer ${token()}` } : {},
-      signal: AbortSignal.timeout(PATIENCE),
+      signal: AbortSignal.timeout(TIMEOUT),
     });
     if (!answer.ok) status = answer.status;
     const body = await answer.json();

@@ -15,25 +15,25 @@ export class Listing {
     this.pager = html("div", { class: "pager", hidden: true }, html("span", {}));
     panel.append(this.pager);
     this.form.addEventListener("submit", (event) => event.preventDefault());
-    this.form.addEventListener("input", () => this.turnTo(0));
+    this.form.addEventListener("input", () => this.goTo(0));
     for (const [name, step] of Object.entries({ Previous: -limit, Next: limit })) {
       const button = this.pager.appendChild(html("button", {}, name));
       button.addEventListener("click", () => {
-        if (button.ariaDisabled !== "true") this.turnTo(this.offset + step);
+        if (button.ariaDisabled !== "true") this.goTo(this.offset + step);
       });
     }
   }
 
-  turnTo(offset) {
+  goTo(offset) {
     this.offset = Math.max(offset, 0);
-    dispatchEvent(new Event("asked"));
+    dispatchEvent(new Event("refresh"));
   }
 
   async load(fixed = {}) {
     const { limit, offset } = this;
     const fields = Object.fromEntries(new FormData(this.form));
     const { rows, total } = await get(this.route, { ...fields, ...fixed, limit, offset });
-    if (offset && !rows.length) this.turnTo(limit * (Math.ceil(total / limit) - 1));
+    if (offset && !rows.length) this.goTo(limit * (Math.ceil(total / limit) - 1));
     const [previous, next] = this.pager.querySelectorAll("button");
     // A button that is really disabled would lose the keyboard's focus.
     previous.ariaDisabled = offset === 0;

@@ -3,10 +3,10 @@
 let fallback = null;
 
 /** Shown until the reader chooses. It stays put, however the list then changes. */
-export function suggest(task) {
+export function setDefaultTask(task) {
   if (fallback != null) return;
   fallback = task;
-  dispatchEvent(new Event("asked"));
+  dispatchEvent(new Event("refresh"));
 }
 
 /** `start` is NaN unless a window is chosen. */

@@ -10,7 +10,7 @@ export const FLAGS = {
 
 export const noiseOf = (worker) => worker.precision ** -0.5;
 
-export function habit(worker) {
+export function describeWorker(worker) {
   if (worker.bias == null || !worker.precision) return "not yet judged";
   const describe = worker.scale === "multiplicative" ? byRatio : byDifference;
   return describe(worker.bias, noiseOf(worker), worker.bias > 0 ? "high" : "low");

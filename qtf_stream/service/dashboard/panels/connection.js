@@ -9,18 +9,18 @@ export function showConnection(status) {
   for (const sign of document.querySelectorAll(".simulated")) sign.hidden = !status.simulated;
   main.hidden = status.revision == null;
   main.classList.remove("stale");
-  if (status.ready) say("good", "Live");
-  else say("warn", "Not ready", `The service is not ready: ${status.why_not_ready.join("; ")}.`);
+  if (status.ready) setState("good", "Live");
+  else setState("warn", "Not ready", `The service is not ready: ${status.why_not_ready.join("; ")}.`);
 }
 
 export function showFailure(error) {
   if (error.status === 401) return askForToken();
   main.classList.add("stale");
   const cause = error.status ? `The service answered ${error.status}.` : "The connection is lost.";
-  say("bad", "Offline", `${cause} What you see is out of date. Trying again…`);
+  setState("bad", "Offline", `${cause} What you see is out of date. Trying again…`);
 }
 
-function say(tone, state, notice) {
+function setState(tone, state, notice) {
   byId("state").className = `tag ${tone}`;
   byId("notice").className = tone;
   show(byId("state"), state);
@@ -28,7 +28,7 @@ function say(tone, state, notice) {
 }
 
 function askForToken() {
-  say("warn", "Locked");
+  setState("warn", "Locked");
   main.hidden = true;
   byId("login").hidden = false;
   byId("refused").hidden = !token();
@@ -40,5 +40,5 @@ byId("login").addEventListener("submit", (event) => {
   setToken(byId("token").value.trim());
   event.target.reset();
   event.target.hidden = true;
-  say("", "Connecting");
+  setState("", "Connecting");
 });

@@ -1,32 +1,32 @@
 // The chosen place or task: its value, its history, and the claims behind it.
 
-import { explanation, MOST_CLAIMS } from "../charts/explanation.js";
+import { explanation, MAX_CLAIMS } from "../charts/explanation.js";
 import { chart, period, startOf } from "../charts/history.js";
-import { bar, dot, strip, verdict } from "../charts/marks.js";
+import { bar, doneTag, dot, strip } from "../charts/marks.js";
 import { get } from "../lib/api.js";
 import { byId, html, show, span } from "../lib/dom.js";
 import { count, estimate, interval, number, percent, plural, spreadOf } from "../lib/format.js";
 import { linkTo, selection } from "../lib/selection.js";
-import { amend } from "./tasks.js";
+import { replaceRow } from "./tasks.js";
 
 const [WINDOWS, DOTS] = [60, 1000];
 const panel = byId("detail");
 
 export async function refreshDetail({ options }) {
   const { task, start } = selection();
-  if (task == null) return sayOnly("A value will be explained here, claim by claim.");
+  if (task == null) return showOnly("A value will be explained here, claim by claim.");
   const rows = await historyOf(task, start, options.window);
   const row = start && options.window ? rows.find((r) => startOf(r) === start) : rows.at(-1);
-  if (!row) return sayOnly("There is no value for ", html("q", {}, task), start ? " then." : ".");
+  if (!row) return showOnly("There is no value for ", html("q", {}, task), start ? " then." : ".");
   // These two wait for the engine, which may be busy. The value is worth showing without them.
   const [dots, why] = await Promise.all(
     [
       options.window && get("claims", { task, since: rows[0].window_start, limit: DOTS }),
-      get("explanation", { task, window_start: row.window_start, limit: MOST_CLAIMS }),
+      get("explanation", { task, window_start: row.window_start, limit: MAX_CLAIMS }),
     ].map((answer) => answer?.catch(() => null)),
   );
   const shown = why?.row ?? row;
-  amend(shown);
+  replaceRow(shown);
   const how = span("note", "Each claim is corrected, then weighed");
   const title = html("h3", {}, `Why ${estimate(shown)}? `, how);
   const buttons = options.window && steps(rows, row, start);
@@ -34,7 +34,7 @@ export async function refreshDetail({ options }) {
     panel,
     headline(shown, options),
     options.window &&
-      html("figure", {}, chart(rows, dots?.rows ?? [], row, room()), legend(dots, options)),
+      html("figure", {}, chart(rows, dots?.rows ?? [], row, chartWidth()), legend(dots, options)),
     html("div", { class: "why", "data-key": "why" }, title, buttons),
     explanation(why),
   );
@@ -52,8 +52,8 @@ async function historyOf(task, start, windowed) {
   return rows.toReversed();
 }
 
-const room = () => panel.clientWidth - 2 * parseFloat(getComputedStyle(panel).paddingLeft);
-const sayOnly = (...words) => show(panel, html("p", { class: "empty" }, words));
+const chartWidth = () => panel.clientWidth - 2 * parseFloat(getComputedStyle(panel).paddingLeft);
+const showOnly = (...words) => show(panel, html("p", { class: "empty" }, words));
 
 function headline(row, options) {
   const when = options.window && `${period(row)}, ${row.final ? "final" : "still open"}`;
@@ -63,7 +63,7 @@ function headline(row, options) {
   return html(
     "div",
     { class: "headline" },
-    html("h2", { class: "name" }, html("bdi", {}, row.task), verdict(row), target),
+    html("h2", { class: "name" }, html("bdi", {}, row.task), doneTag(row), target),
     span("value", estimate(row)),
     html(
       "div",

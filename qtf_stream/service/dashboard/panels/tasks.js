@@ -1,11 +1,11 @@
 // The places, or the tasks if there are no windows, each with its current value.
 
-import { bar, dot, strip, verdict } from "../charts/marks.js";
+import { bar, doneTag, dot, strip } from "../charts/marks.js";
 import { across, extent } from "../charts/scales.js";
 import { byId, html, show, span } from "../lib/dom.js";
 import { ago, estimate, interval, percent, plural } from "../lib/format.js";
 import { Listing } from "../lib/listing.js";
-import { linkTo, selection, suggest } from "../lib/selection.js";
+import { linkTo, selection, setDefaultTask } from "../lib/selection.js";
 
 const listing = new Listing(byId("tasks"), "truths", 10);
 let page = { rows: [] };
@@ -16,13 +16,13 @@ export async function refreshTasks({ options, now }) {
   const { done } = listing.form.elements;
   done.hidden = done.disabled = options.target_width == null;
   const rows = await listing.load({ latest: Boolean(options.window) });
-  if (rows.length) suggest(rows[0].task);
+  if (rows.length) setDefaultTask(rows[0].task);
   page = { rows, bounds: options.bounds?.filter(Number.isFinite) ?? [], now: Date.parse(now) };
   showPage(page);
 }
 
 /** An explanation may be a commit ahead of the list, and the two should not disagree. */
-export function amend(newer) {
+export function replaceRow(newer) {
   const { task, window_start: start } = newer;
   const at = page.rows.findIndex((row) => row.task === task && row.window_start === start);
   if (at >= 0) showPage({ ...page, rows: page.rows.with(at, newer) });
@@ -45,7 +45,7 @@ function item(row, x, now) {
   const link = html(
     "a",
     { class: "row", href: linkTo(row.task), "aria-current": row.task === selection().task },
-    span("name", html("bdi", {}, row.task), verdict(row)),
+    span("name", html("bdi", {}, row.task), doneTag(row)),
     span("value", estimate(row)),
     span("interval note", interval(row)),
     span("about note", plural(row.claims, "claim"), freshness(row, now)),

@@ -3,13 +3,13 @@
 import { byId, html, show } from "../lib/dom.js";
 import { ago, count, duration, number } from "../lib/format.js";
 
-export function showFigures(status) {
+export function showTotals(status) {
   const { counts, tasks, claims_per_second: rate, seconds_since_last_claim: silence } = status;
   const flagged = Object.values(status.flagged).reduce((sum, n) => sum + n, 0);
   const latest = silence == null ? "none in this run" : `latest ${ago(silence)}`;
   const rejected = (100 * counts.rejected) / (counts.read || 1);
   show(
-    byId("figures"),
+    byId("totals"),
     figure("Claims in", count(counts.read), latest),
     figure("Throughput", number(rate, rate / 2), "claims a second"),
     figure("Values out", count(tasks ?? 0), tasks ? `by ${status.method}` : "none yet"),
