@@ -1,4 +1,4 @@
-"""What polling clients cost ingestion, with 1M tasks in the state. Prints a Markdown table.
+"""Measure how much polling clients slow ingestion, with 1M tasks in the state, as a Markdown table.
 
     python -m benchmarks.serving
 
@@ -59,7 +59,7 @@ def watch(port, number, task, finished):
 
 @contextmanager
 def service(folder):
-    """A connection to a run that has loaded a copy of the state."""
+    """Start a run on a copy of the state, and yield a connection to it once it is ready."""
     shutil.rmtree(folder / "copy", ignore_errors=True)
     shutil.copytree(folder / "state", folder / "copy")
     command = [*QTF, *RUN, "--state", "copy", "--follow", "--serve", "0"]
@@ -75,14 +75,14 @@ def service(folder):
 
 
 def time_of(connection, rows):
-    """When the run has committed this many."""
+    """Wait until the run has committed this many rows, and return the time."""
     while json.loads(get(connection, "/api/status")[1])["counts"]["read"] < rows:
         time.sleep(0.1)
     return time.monotonic()
 
 
 def ingest(folder, tasks):
-    """The seconds that the fresh claims take, with a client for each task, and their answers."""
+    """Time the fresh claims while a client polls for each task. Return the seconds and answers."""
     finished, fresh = threading.Event(), folder / "inbox/fresh.parquet"
     with service(folder) as connection, ThreadPoolExecutor(CLIENTS) as pool:
         fresh.hardlink_to(folder / "fresh.parquet")
@@ -104,7 +104,7 @@ def main():
         pq.write_table(rows[HISTORY:], folder / "fresh.parquet")
         tasks = rows["task"][: HISTORY : HISTORY // CLIENTS].to_pylist()
         timed(*RUN, "--state", "state", cwd=folder)
-        # In turns, so that the machine's moods fall on both alike.
+        # The two take turns, so that any drift in the machine's speed affects both alike.
         rounds = [(ingest(folder, []), ingest(folder, tasks)) for _ in range(ROUNDS)]
     alone, polled = np.median([[seconds for seconds, _ in pair] for pair in rounds], axis=0)
     statuses, delays = np.concatenate([answers for _, (_, answers) in rounds]).T

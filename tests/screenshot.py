@@ -1,4 +1,4 @@
-"""Remakes the README's picture of the demo: make screenshot."""
+"""`make screenshot` runs this to remake the README's picture of the demo."""
 
 from io import BytesIO
 

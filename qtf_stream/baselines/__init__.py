@@ -1,1 +1,1 @@
-"""The methods that QTF is compared with, one a file. They run in batch only."""
+"""This package holds the methods that QTF is compared with. They run in batch only."""

@@ -1,4 +1,4 @@
-"""Claims as dense arrays, with the sums that every baseline is made of."""
+"""Every baseline's `fit` takes `Claims` and `Sweeps`, and returns an `Estimate`."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -13,7 +13,7 @@ TOLERANCE = 1e-6  # of the claims' RMS about their medians
 
 
 class Claims:
-    """At least one claim, sorted by task and then value. Codes run from 0 without gaps.
+    """The claims, at least one, are sorted by task and then value. Ids run from 0 without gaps.
 
     Attributes:
         task, worker, value: For each claim.
@@ -39,7 +39,7 @@ class Claims:
         return group_sum(self.worker, x)
 
     def task_mean(self, x: Floats, weight: Floats | Bools | None = None) -> Floats:
-        """0 for a task that has no weight."""
+        """Return each task's weighted mean of x, which is 0 for a task that has no weight."""
         if weight is None:
             return self.task_sum(x) / self.m
         return divide(self.task_sum(weight * x), self.task_sum(weight))
@@ -48,31 +48,31 @@ class Claims:
         return self.worker_sum(x) / self.n
 
     def sorted_median(self, x: Floats) -> Floats:
-        """Each task's median of x, which is sorted within each task."""
+        """Return each task's median of x, which must be sorted within each task."""
         first = self.starts[:-1]
         return (x[first + (self.m - 1) // 2] + x[first + self.m // 2]) / 2
 
     def residual(self, shift: Floats) -> Floats:
-        """Each claim less its task's truth, where the truths are median + shift."""
+        """Return each claim less its task's truth, where the truths are median + shift."""
         return self.deviation - shift[self.task]
 
     def sd(self, kept: Bools | None = None) -> Floats:
-        """Each task's population standard deviation, over all its claims or those kept."""
+        """Return each task's population standard deviation, over all its claims or those kept."""
         residual = self.residual(self.task_mean(self.deviation, kept))
         return np.sqrt(self.task_mean(residual**2, kept))
 
     @cached_property
     def variance(self) -> float:
-        """Of all the claims about their medians, or 1 if that is 0."""
+        """Return the variance of all the claims about their medians, or 1 if that is 0."""
         return float(np.mean(self.deviation**2)) or 1.0
 
     def has_converged(self, before: Floats, after: Floats) -> bool:
-        """The stop rule, for methods that have none of their own: no truth moved noticeably."""
+        """Say whether no truth moved noticeably. It serves methods that have no stop rule."""
         return bool(np.abs(after - before).max() <= TOLERANCE * np.sqrt(self.variance))
 
 
 class Estimate(NamedTuple):
-    """In the claims' units. None where the method has no such thing."""
+    """An estimate is in the claims' units. A field is None if the method does not give it."""
 
     truth: Floats
     standard_error: Floats | None = None
@@ -81,9 +81,10 @@ class Estimate(NamedTuple):
 
 
 class Sweeps:
-    """A method loops over these, and sets `converged` in each. One that breaks off is not counted.
+    """This counts iterations. A method loops over it, and sets `converged` in each sweep.
 
-    A method that does not iterate leaves them alone: no sweeps, and converged.
+    A sweep that is broken off is not counted. A method that does not iterate ignores this object,
+    and so reports no sweeps and convergence.
     """
 
     def __init__(self, on_sweep: Callable[[int], None] | None = None) -> None:
@@ -110,5 +111,5 @@ def group_sum(group: Ints, x: Floats | Bools) -> Floats:
 
 
 def divide(x: Floats, by: Floats) -> Floats:
-    """0 where `by` is."""
+    """Divide, giving 0 wherever the divisor is 0."""
     return np.asarray(np.divide(x, by, out=np.zeros(len(x)), where=by != 0))

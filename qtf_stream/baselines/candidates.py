@@ -1,4 +1,4 @@
-"""The distinct values claimed for each task, for methods that pick among them."""
+"""Voting methods pick among candidates, which are the distinct values claimed for each task."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ TIE = 1e-12  # scores this close, relatively, may differ only by the order of a 
 
 
 class Candidates:
-    """Sorted by task and then value.
+    """The candidates are sorted by task and then value.
 
     Attributes:
         of_claim: The candidate that each claim supports.
@@ -27,23 +27,23 @@ class Candidates:
         self.starts = np.append(self.of_claim[claims.starts[:-1]], len(self.value))
 
     def support(self, per_worker: Floats) -> Floats:
-        """Each candidate's sum over the workers who claim it."""
+        """Sum, for each candidate, over the workers who claim it."""
         return group_sum(self.of_claim, per_worker[self._claims.worker])
 
     def worker_mean(self, per_candidate: Floats) -> Floats:
-        """Each worker's mean over the candidates that it claims."""
+        """Average, for each worker, over the candidates that it claims."""
         return self._claims.worker_mean(per_candidate[self.of_claim])
 
     def shares(self, x: Floats) -> Floats:
-        """x, scaled to add up to 1 in each task."""
+        """Scale x to add up to 1 in each task."""
         return x / group_sum(self.task, x)[self.task]
 
     def highest(self, score: Floats) -> Floats:
-        """For each candidate, the highest score in its task."""
+        """Return, for each candidate, the highest score in its task."""
         return np.maximum.reduceat(score, self.starts[:-1])[self.task]
 
     def best(self, score: Floats, value: Floats | None = None) -> Floats:
-        """Each task's value of highest score, which is not negative. The smallest wins a tie."""
+        """Pick each task's value of highest score, the smallest in a tie. No score is negative."""
         tied = score >= (1 - TIE) * self.highest(score)
         contenders = np.where(tied, self.value if value is None else value, np.inf)
         return np.minimum.reduceat(contenders, self.starts[:-1])

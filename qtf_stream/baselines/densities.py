@@ -1,4 +1,4 @@
-"""Each task's density f(t) = sum of w exp(-(t - x)^2), and its modes, in about linear time.
+"""KDEm needs each task's density f(t) = sum of w exp(-(t - x)^2), and its modes, quickly.
 
 This is a fast Gauss transform. Points are gathered into boxes at most 1 wide. With c a box's
 centre, s = t - c and d = x - c, a point adds w exp(-s^2) exp(-d^2) exp(2 d s). The last factor's
@@ -31,7 +31,7 @@ class Densities:
         return density
 
     def modes(self, weight: Floats) -> tuple[Floats, Floats]:
-        """Where mean shift leads from each point, and the density there.
+        """Return where mean shift leads from each point, and the density there.
 
         The density is 0 for a point that leads to a mode already found.
         """
@@ -95,7 +95,7 @@ def _fill(x: Floats, weight: Floats, start: int, stop: int, boxes: Floats) -> in
 
 @helper
 def _evaluate(boxes: Floats, count: int, t: float) -> tuple[float, float]:
-    """f(t) and its slope."""
+    """Return f(t) and its slope."""
     first, high = 0, count
     while first < high:  # bisect for the first box within reach
         middle = (first + high) // 2

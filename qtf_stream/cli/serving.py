@@ -1,4 +1,4 @@
-"""`--serve`, and who may read what it serves."""
+"""This module defines `--serve` and its token flags, and starts the server that they ask for."""
 
 import os
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def check_flags(flags: Flags) -> None:
 
 @contextmanager
 def served(flags: Flags) -> Iterator["Monitor | None"]:
-    """The server comes first, so that it answers while the rest is loading."""
+    """Start the server, if one is asked for, so that it answers while the rest is loading."""
     check_flags(flags)
     if flags["serve"] is None:
         yield None
@@ -54,7 +54,7 @@ def served(flags: Flags) -> Iterator["Monitor | None"]:
 
 
 def _token(flags: Flags) -> str | None:
-    """No message here repeats it."""
+    """Read the token from its file or the environment. No error message may repeat it."""
     if where := flags["token_file"]:
         try:
             token = Path(where).expanduser().read_text("utf-8-sig", "replace").strip()

@@ -1,1 +1,1 @@
-"""Measuring methods against known truths."""
+"""This package measures methods against known truths, and simulates data that has them."""

@@ -1,4 +1,4 @@
-"""Every method on the same draws, and the table that ranks them."""
+"""A comparison fits every method to the same draws of claims, and ranks them in a table."""
 
 import math
 from collections import Counter
@@ -24,7 +24,7 @@ OnFit = Callable[[str, float], None]  # what is being fitted, and the share that
 
 @dataclass(frozen=True)
 class Plan:
-    """What to compare, and how. The method in `options` is replaced by each of `methods`."""
+    """A plan says what to compare. Each of `methods` in turn replaces the method in `options`."""
 
     methods: tuple[str, ...] = ()  # none means all
     options: Options = field(default_factory=Options)
@@ -54,13 +54,13 @@ class Comparison:
 
     @property
     def scored(self) -> pd.DataFrame:
-        """The rows of the methods that can be ranked."""
+        """Return the rows of the methods that can be ranked."""
         return self.table[self.table[self.plan.rank_by].notna()]
 
 
 @dataclass
 class _MethodResults:
-    """What one method has done, draw by draw."""
+    """This collects one method's results, draw by draw."""
 
     losses: list[Floats] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
@@ -114,6 +114,7 @@ def compare(dataset: Dataset, plan: Plan, on_fit: OnFit = lambda *_: None) -> Co
 
 
 def _rank(records: dict[str, _MethodResults], bootstrap: Bootstrap, plan: Plan) -> pd.DataFrame:
+    """Build the table, with a row for each method and the lowest error first."""
     scores = {method: bootstrap.scores(record.losses) for method, record in records.items()}
     ranked = {method: scores[method][plan.rank_by] for method in records}
     order = sorted(plan.methods, key=lambda method: method != REFERENCE)  # it wins exact ties

@@ -1,4 +1,4 @@
-"""Additive or multiplicative? The checks of the paper's section 3.2, on the claims themselves."""
+"""The checks of the paper's section 3.2 show whether errors are additive or multiplicative."""
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ TRIMMED = 0.01  # of a bin's errors are left out, or one mistyped claim would be
 
 
 def residuals(dataset: Dataset) -> pd.DataFrame:
-    """Each claim's worker, truth, error and ratio. A ratio needs both its parts positive.
+    """Return each claim's worker, truth, error and ratio. A ratio needs both its parts positive.
 
     With no truths, a claim is held against the median of its task's other claims, which
     favours neither model.
@@ -31,7 +31,7 @@ def residuals(dataset: Dataset) -> pd.DataFrame:
 
 
 def median_of_others(claims: pd.DataFrame) -> "pd.Series[float]":
-    """For each claim that is not alone in its task, the median of the task's other claims."""
+    """For each claim that is not alone in its task, return the median of the other claims."""
     claims = claims[claims.duplicated("task", keep=False)].sort_values(["task", "value"])
     by_task = claims.groupby("task", sort=False)["value"]
     rank, others = by_task.cumcount().to_numpy(), by_task.transform("size").to_numpy() - 1
@@ -41,14 +41,14 @@ def median_of_others(claims: pd.DataFrame) -> "pd.Series[float]":
 
 
 def busiest(residuals: pd.DataFrame, most: int) -> dict[str, pd.DataFrame]:
-    """The residuals of the named workers with the most claims."""
+    """Return the residuals of the named workers with the most claims."""
     named = residuals[residuals.worker != ""]
     workers = named.groupby("worker").size().nlargest(most).index
     return {str(name): rows for name, rows in named[named.worker.isin(workers)].groupby("worker")}
 
 
 def error_by_truth(residuals: pd.DataFrame) -> pd.DataFrame:
-    """Figure 3: the mean truth and mean absolute error of claims, in bins of about equal size."""
+    """Return the mean truth and mean absolute error in bins of about equal size (figure 3)."""
     bins = np.ceil(residuals.truth.rank(pct=True) * BINS)
     sizes = residuals[["truth"]].assign(error=residuals.error.abs())
     ceiling = sizes.error.groupby(bins).transform("quantile", 1 - TRIMMED, interpolation="higher")
@@ -56,7 +56,7 @@ def error_by_truth(residuals: pd.DataFrame) -> pd.DataFrame:
 
 
 def goodness_of_fit(residuals: pd.DataFrame) -> pd.DataFrame:
-    """For each distribution, the workers tested by Kolmogorov-Smirnov, and how many pass.
+    """Count the workers who take and who pass a Kolmogorov-Smirnov test of each hypothesis.
 
     As in the paper, a distribution is fitted to the sample that tests it, which is lenient.
     """
@@ -77,6 +77,7 @@ def goodness_of_fit(residuals: pd.DataFrame) -> pd.DataFrame:
 
 
 def _passes(sample: Floats, biased: bool) -> bool:
+    """Test the sample against a fitted Gaussian, whose mean is 0 unless it may be `biased`."""
     centred = sample - sample.mean() if biased else sample
     if not (largest := np.abs(centred).max()):
         return False

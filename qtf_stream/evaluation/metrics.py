@@ -1,4 +1,4 @@
-"""Errors against targets, and a paired bootstrap over tasks for their differences.
+"""Errors are measured against targets, and compared by a paired bootstrap over tasks.
 
 Losses are summed by block: a task, or where there are very many, a random group of them. A
 resample weights a block alike in every draw and for every method. Draws from one set share
@@ -23,13 +23,13 @@ TIE = 1e-9  # relative differences below this are ties
 
 
 def round_half_away(x: Floats) -> Floats:
-    """As MATLAB rounds. NumPy takes halves to the even side, and many medians are halves."""
+    """Round as MATLAB does. NumPy takes halves to the even side, and many medians are halves."""
     whole = np.trunc(x)
     return np.asarray(whole + np.sign(x) * (np.abs(x - whole) >= 0.5))
 
 
 def block_losses(found: pd.DataFrame, target: Floats, block: Ints, blocks: int) -> Floats:
-    """Each metric's total loss and number of targets, by block: (2, metrics, blocks).
+    """Sum each metric's loss, and count its targets, by block. The shape is (2, metrics, blocks).
 
     `found` has truth, lower and upper for each target. MAPE leaves out targets of 0.
     """
@@ -47,7 +47,7 @@ def block_losses(found: pd.DataFrame, target: Floats, block: Ints, blocks: int) 
 
 
 class Bootstrap:
-    """One set of resamples, for all methods. In its scores, the first is of the tasks as given."""
+    """All methods share one set of resamples. The first is the original sample of tasks."""
 
     def __init__(self, used: Ints, seed: int) -> None:
         """`used` lists the blocks that have a target in some draw."""
@@ -60,7 +60,7 @@ class Bootstrap:
             self._tail = float(ndtr(math.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 - CONFIDENCE) / 2)))
 
     def scores(self, losses: list[Floats]) -> dict[str, Floats]:
-        """Each metric in each resample, as a mean over the draws that have it."""
+        """Return each metric in each resample, as a mean over the draws that have it."""
         total, draws = np.zeros((2, len(METRICS), len(self._weights)))
         with np.errstate(invalid="ignore", over="ignore"):
             for one in losses:
@@ -79,7 +79,7 @@ class Bootstrap:
         return float(low), float(high)
 
     def compare(self, scores: Floats, reference: Floats) -> str | None:
-        """Better or worse, only where the interval of their ratio leaves out 1."""
+        """Say "better" or "worse" if the interval of the ratio excludes 1, and otherwise "tied"."""
         ratio = relative(scores, reference)
         if np.isnan(ratio[0]):
             return None
@@ -88,6 +88,6 @@ class Bootstrap:
 
 
 def relative(scores: Floats, reference: Floats) -> Floats:
-    """Their ratio, in which two perfect scores are equal."""
+    """Divide the scores by the reference. Two perfect scores have a ratio of 1."""
     with np.errstate(all="ignore"):
         return np.where(scores == reference, 1.0, scores / reference)

@@ -1,4 +1,4 @@
-"""Which claims the methods see, and what they are scored against."""
+"""Sampling decides which claims the methods see, and what they are scored against."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ HOLD_OUT_ONE_IN = 5
 
 @dataclass(frozen=True)
 class Sampling:
-    """The options of the paper's section 6.2. None means all."""
+    """These are the options of the paper's protocol (section 6.2). None means no limit."""
 
     claims_per_task: int | None = None
     tasks: int | None = None
@@ -43,7 +43,7 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """What draws are made from: the claims that pass the filters, and their tasks' truths."""
+    """A dataset holds the claims that pass the filters, and their tasks' truths, to draw from."""
 
     claims: pd.DataFrame  # sorted, so that the order in which they came cannot matter
     truth: pd.DataFrame | None
@@ -85,7 +85,7 @@ class Dataset:
         return cls(kept, targets, pd.Index(targets.task), filtered, unclaimed, tuple(known))
 
     def draws(self, sampling: Sampling) -> Iterator[Draw]:
-        """Under one seed, fewer claims a task are a subset of more, and so are fewer draws."""
+        """Yield seeded random draws. Fewer draws, or fewer claims a task, are a subset of more."""
         for number in range(sampling.draws):
             rng = np.random.default_rng([sampling.seed, number])
             claims, targets = self.claims.take(rng.permutation(len(self.claims))), self.truth
@@ -102,7 +102,7 @@ class Dataset:
 
 
 def hold_out(shuffled: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The claims to fit, and the targets. Every task keeps a claim, so a lone one is no target."""
+    """Split claims into those to fit and those that stand in for truths. Every task keeps one."""
     by_task = shuffled.groupby("task", sort=False)["value"]
     size = by_task.transform("size")
     held = (size > 1) & (by_task.cumcount() < (size // HOLD_OUT_ONE_IN).clip(lower=1))
@@ -110,7 +110,7 @@ def hold_out(shuffled: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _filter(claims: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
-    """Workers first, then tasks, once each. An anonymous worker has one claim."""
+    """Drop the workers, and then the tasks, with too few claims. An anonymous worker has one."""
     made = claims.groupby("worker")["value"].transform("size").where(claims.worker != "", 1)
     claims = claims[made >= sampling.min_worker_claims]
     if claims.empty:

@@ -1,4 +1,4 @@
-"""Each baseline against a plain-loop twin, a worked example or its authors' package."""
+"""Each baseline is checked against a plain-loop twin, a worked example or its authors' package."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from tests.support.processes import qtf_command
 
 
 def ragged():
-    """Tasks of 1 to 20 claims, with ties, outliers, negatives and workers twice on a task."""
+    """Make tasks of 1 to 20 claims, with ties, outliers, negatives and workers twice on a task."""
     rng, rows = np.random.default_rng(0), []
     for j in range(40):
         for i in rng.integers(0, 12, 1 + j % 20):

@@ -1,4 +1,4 @@
-"""`qtf.evaluate` and `qtf evaluate`: metrics, protocol, failures and the report."""
+"""These tests cover the metrics, sampling, failures and report of `qtf evaluate` and its API."""
 
 import io
 import json

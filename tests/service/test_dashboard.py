@@ -1,4 +1,4 @@
-"""The dashboard in a real browser, served by a real run."""
+"""These tests drive the dashboard in a real browser, against a real run."""
 
 import itertools
 import json
@@ -21,7 +21,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """It fails a test whose page logs an error, or asks anything of another origin."""
+    """Open a page that fails its test if it logs an error or contacts another origin."""
     page = browser.new_page(viewport={"width": 1200, "height": 900}, timezone_id="UTC")
     page.set_default_timeout(PATIENCE)
     page.asked, page.excused, errors = [], [], []
@@ -38,7 +38,7 @@ def page(browser):
 
 @pytest.fixture
 def send(tmp_path):
-    """Drops claims, as (task, worker, value[, time]), where `follow` reads them."""
+    """Return a function that drops claims, as (task, worker, value[, time]), for `follow`."""
     (inbox := tmp_path / "inbox").mkdir()
     numbers = itertools.count()
 

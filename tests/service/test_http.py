@@ -1,4 +1,4 @@
-"""The API's answers: they agree with the files, and show only what is committed."""
+"""These tests check that the API agrees with the output files, and shows only committed rows."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""The server: starting, access, its description, metrics and events."""
+"""These tests cover the server's start-up, access control, OpenAPI document, metrics and events."""
 
 import re
 import socket

@@ -1,4 +1,4 @@
-"""The served rows: pages against a plain sort, and the bounds on what is kept."""
+"""These tests check the result cache's pages against a plain sort, and the bounds on its size."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""A real Chromium, kept off the network, and the dashboard of a real run."""
+"""These helpers start a real Chromium, kept off the network, and a run for it to visit."""
 
 import re
 from contextlib import closing, contextmanager
@@ -33,7 +33,7 @@ def chromium():
 
 
 def serve(*arguments, port=0, **options):
-    """The run has a `url`."""
+    """Start a run that serves, and return it with its address in `url`."""
     run = Run(*arguments, "--serve", f"{HOST}:{port}", **options)
     run.until("Serving at")
     run.url = re.search(r"Serving at (\S+)", run.stderr)[1]

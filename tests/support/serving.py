@@ -1,4 +1,4 @@
-"""A client of a running `--serve`, which holds every answer to the OpenAPI description."""
+"""This client of a running `--serve` checks every response against the OpenAPI document."""
 
 import json
 import re
@@ -60,14 +60,14 @@ class Client:
         )
 
     def metrics(self):
-        """By name or, where there is a label, by name and label."""
+        """Return the metrics by name or, where there is a label, by name and label."""
         families = text_string_to_metric_families(self.get("/metrics"))
         samples = (sample for family in families for sample in family.samples)
         return {(s.name, *s.labels.values()) if s.labels else s.name: s.value for s in samples}
 
     @contextmanager
     def events(self, last_id=None):
-        """Gives each event's id, kind and data."""
+        """Open the event stream, and yield an iterator of each event's id, kind and data."""
         with self.open("/api/events", last_id and {"Last-Event-ID": last_id}) as response:
             assert response.headers.get_content_type() == "text/event-stream"
             yield _events(response)
@@ -102,7 +102,7 @@ def serve(folder, *flags, token=None, rig=(assign, {}), **options):
 
 
 def _fresh(rig, *arguments):
-    """On a slow machine, any answer might cost enough to be used again when it is stale."""
+    """Turn off the reuse of stale results, which any query on a slow machine might trigger."""
     assign({"qtf_stream.service.queries.executor.TTL_FACTOR": 0})
     rig(*arguments)
 

@@ -1,1 +1,1 @@
-"""One file for each baseline. Each has a `fit`, which is found by the file's name."""
+"""Each baseline is one file, named after its `--method`, with a function `fit`."""

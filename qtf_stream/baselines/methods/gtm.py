@@ -33,6 +33,7 @@ def fit(claims: Claims, sweeps: Sweeps) -> Estimate:
 
 
 def _inliers(claims: Claims) -> Bools:
+    """Drop each task's outliers, again and again until none is left, and mark the rest."""
     distance, kept = np.abs(claims.deviation), np.ones(len(claims.value), bool)
     while True:
         near = kept & (distance <= OUTLIER * claims.sd(kept)[claims.task])

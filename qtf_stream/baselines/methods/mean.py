@@ -1,4 +1,4 @@
-"""The plain mean of each task's claims."""
+"""This baseline takes the plain mean of each task's claims."""
 
 from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 

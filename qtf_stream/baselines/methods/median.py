@@ -1,4 +1,4 @@
-"""The median, a baseline of the QTF paper. An even count gives the mean of the middle two."""
+"""This baseline of the QTF paper takes the median, or the mean of the middle two claims."""
 
 from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 

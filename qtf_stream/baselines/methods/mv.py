@@ -1,4 +1,4 @@
-"""Majority voting, a baseline of the QTF paper: the value claimed most often.
+"""Majority voting, a baseline of the QTF paper, takes the value that is claimed most often.
 
 The smallest value wins a tie, as in the code of that paper's laboratory (nesl/TruthDiscovery).
 So where all the claims differ, this is their minimum.

@@ -33,7 +33,7 @@ def fit(claims: Claims, sweeps: Sweeps, levels: int | None = None) -> Estimate:
 
 
 def em_steps(claims: Claims, levels: int) -> Iterator[tuple[Floats, float]]:
-    """The truths after each sweep, and the log posterior less a constant, which never falls."""
+    """Yield each sweep's truths and its log posterior, less a constant, which never falls."""
     spread = claims.task_mean(claims.deviation**2)
     nu = claims.m / (spread + MIN_SPREAD)
     g, residual = _start(spread, levels), claims.deviation
@@ -66,7 +66,7 @@ def _levels(claims: Claims) -> int:
 
 
 def _start(spread: Floats, levels: int) -> Floats:
-    """g[k, j]: equal groups of tasks by spread. Tied tasks share their middle rank."""
+    """Return g[k, j], from equal groups of tasks by spread. Tied tasks share their middle rank."""
     ordered = np.sort(spread)
     below = np.searchsorted(ordered, spread * (1 - TIE), "left")
     not_above = np.searchsorted(ordered, spread * (1 + TIE), "right")
@@ -75,7 +75,7 @@ def _start(spread: Floats, levels: int) -> Floats:
 
 
 def _abilities(claims: Claims, residual: Floats, g: Floats) -> tuple[Floats, Floats]:
-    """h and lam at one level, where g is each claim's probability of being at it."""
+    """Return h and lam at one level, where g is each claim's probability of being at it."""
     evidence = claims.worker_sum(g)
     h = divide(claims.worker_sum(g * residual), evidence * (evidence >= MIN_EVIDENCE))
     error = claims.worker_sum(g * (residual - h[claims.worker]) ** 2)
@@ -83,6 +83,6 @@ def _abilities(claims: Claims, residual: Floats, g: Floats) -> tuple[Floats, Flo
 
 
 def _log_likelihood(claims: Claims, residual: Floats, h: Floats, lam: Floats) -> Floats:
-    """The logarithm for each task, were it at this level."""
+    """Return each task's log likelihood, supposing that it is at this level."""
     error = lam[claims.worker] * (residual - h[claims.worker]) ** 2
     return claims.task_sum(np.log(lam)[claims.worker] - error) / 2

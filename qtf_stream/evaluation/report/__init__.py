@@ -1,1 +1,1 @@
-"""A comparison of methods, in words, plots and HTML."""
+"""This package presents a comparison of methods as sentences, plots and an HTML page."""

@@ -1,4 +1,4 @@
-"""Where a report will go. Checking it does not wait for matplotlib to load."""
+"""The report's path is checked here, apart from the code that needs matplotlib to load."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from qtf_stream.claims.errors import InputError
 
 
 def check_writable(path: Path) -> None:
-    """Fail now, and not after the fitting. An earlier report is left as it is."""
+    """Fail before the fitting if the path cannot be written. An earlier report is left alone."""
     try:
         existed = path.exists()
         path.open("a").close()

@@ -1,4 +1,4 @@
-"""The report's figures: the further fits behind each, and its caption."""
+"""Each function yields some of the report's figures, and makes any further fits that they need."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A comparison as one HTML file that needs nothing else."""
+"""The report is written as one self-contained HTML file."""
 
 from collections.abc import Iterable
 from html import escape

@@ -1,4 +1,4 @@
-"""Small figures, each sized for a phone, as SVG for a page."""
+"""These functions draw small matplotlib figures that fit a phone, and turn them into SVG."""
 
 import io
 import re
@@ -47,7 +47,7 @@ def style() -> Iterator[None]:
 
 
 def curves(table: pd.DataFrame, x_label: str, y_label: str, log: str = "") -> Figure:
-    """A line for each column, against the index. `log` names the logarithmic axes."""
+    """Draw a line for each column against the index. `log` names the logarithmic axes."""
     figure, axes = _new_figure(x_label, y_label)
     for number, name in enumerate(table.columns):
         look: dict[str, Any] = {"color": GREY, "linestyle": "--"} if name == "median" else {}
@@ -88,7 +88,7 @@ def abilities(table: pd.DataFrame) -> Figure:
 
 
 def boxes(samples: Mapping[str, "pd.Series[float]"], label: str, neutral: float) -> Figure:
-    """The paper's figure 1: a box for each worker. Outliers would flatten them, and are hidden."""
+    """Draw a box for each worker (the paper's figure 1). Outliers are hidden, to keep the scale."""
     figure, axes = _new_figure(label, "", height=1.0 + 0.17 * len(samples))
     axes.boxplot(
         [sample.to_numpy() for sample in samples.values()],
@@ -109,7 +109,7 @@ def boxes(samples: Mapping[str, "pd.Series[float]"], label: str, neutral: float)
 
 
 def to_svg(figure: Figure, title: str) -> str:
-    """For use inside HTML, which needs no prologue or namespaces, and wants no id twice."""
+    """Return SVG for use inside HTML, which needs no prologue or namespaces and no repeated id."""
     with matplotlib.rc_context({"svg.hashsalt": title}):  # ids are hashes of this and the shape
         figure.savefig(buffer := io.StringIO(), format="svg")
     svg = buffer.getvalue()
@@ -132,7 +132,7 @@ def _scatter(axes: Axes, x: "pd.Series[float]", y: "pd.Series[float]") -> pd.Dat
 
 
 def _logarithmic(axes: Axes, name: str) -> None:
-    """With plain labels, as the usual ones are typeset as mathematics."""
+    """Make an axis logarithmic with plain labels, as the usual ones are typeset as mathematics."""
     axes.set(**{f"{name}scale": "log"})
     axis = axes.xaxis if name == "x" else axes.yaxis
     axis.set_major_locator(LogLocator(numticks=8))

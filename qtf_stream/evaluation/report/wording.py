@@ -1,4 +1,4 @@
-"""A comparison in words and rounded figures, the same for the terminal and the report."""
+"""A comparison is put into the same words and rounded figures for the terminal and the report."""
 
 import math
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ HELD_OUT_CAVEAT = (
 
 
 def verdict(comparison: Comparison) -> list[str]:
-    """Which method leads, and which differences are more than noise."""
+    """Say which method leads, and which differences are more than noise."""
     scored, metric = comparison.scored, comparison.plan.rank_by
     name = metric.upper()
     if scored.empty:
@@ -59,7 +59,7 @@ def failures(comparison: Comparison) -> list[str]:
 
 
 def notes(comparison: Comparison) -> list[str]:
-    """What was scored, and what the figures leave out."""
+    """Say what was scored, and what the figures leave out."""
     dataset, table, sampling = comparison.dataset, comparison.table, comparison.plan.sampling
     draws = f"Means over {sampling.draws:,} draws, each with" if sampling.draws > 1 else "Fitted"
     lines = [HELD_OUT_CAVEAT] if dataset.truth is None else []
@@ -97,7 +97,7 @@ def legend(comparison: Comparison) -> str:
 
 
 def cells(comparison: Comparison, intervals: Iterable[str]) -> list[list[str]]:
-    """The table's heading and rows, with the ratio's interval for some of the errors."""
+    """Return the table's heading and rows. The errors named in `intervals` get their interval."""
     table = comparison.table
     columns = [["method", *table.method]]
     for metric in dict.fromkeys((comparison.plan.rank_by, *ERRORS)):  # a phone shows the first

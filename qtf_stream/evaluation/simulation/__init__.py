@@ -1,1 +1,1 @@
-"""Simulated crowds and cities, whose truths are known."""
+"""This package simulates crowds and cities, whose truths are therefore known."""

@@ -1,4 +1,4 @@
-"""A simulated day of reports on how full a city's car parks are."""
+"""This scenario simulates a day of reports on how full a city's car parks are."""
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ CROWD = Crowd(tasks=20, workers=200, claims_per_task=1.5)
 
 
 def city(crowd: Crowd, windows: int = WINDOWS_A_DAY, events: float = EVENTS_A_DAY) -> Simulation:
-    """A task is a place, and `claims_per_task` the mean in a window. Rows are in arrival order."""
+    """Simulate reports in arrival order. A task is a place, and `claims_per_task` is a mean."""
     rng = np.random.default_rng(crowd.seed)
     truth = _occupancy(crowd.tasks, windows, events, rng)
     place, window = np.unravel_index(
@@ -53,7 +53,7 @@ def city(crowd: Crowd, windows: int = WINDOWS_A_DAY, events: float = EVENTS_A_DA
 
 
 def _occupancy(places: int, windows: int, events: float, rng: np.random.Generator) -> Floats:
-    """Percentages: a daily cycle, and crowds that come or go at once for one to three hours."""
+    """Return percentages with a daily cycle, and sudden shifts that last one to three hours."""
     day = np.arange(windows) / WINDOWS_A_DAY
     level, amplitude, peak = rng.uniform((40, 15, 0.4), (60, 35, 0.8), (places, 3)).T[:, :, None]
     truth = level + amplitude * np.cos(2 * np.pi * (day - peak))

@@ -1,4 +1,4 @@
-"""A simulated city that reports on its car parks as the clock runs, for ever."""
+"""The live city reports on its car parks in real time and without end, for `qtf demo --serve`."""
 
 import time
 
@@ -27,7 +27,7 @@ TICK = 500_000  # microseconds between deliveries
 
 
 class LiveCity:
-    """A `Source`. It starts with some history."""
+    """This is a `Source` whose first delivery holds some history."""
 
     def __init__(self, seed: int) -> None:
         rng = self._rng = np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""Seeded, simulated crowds whose truths are known."""
+"""These scenarios simulate a crowd that makes claims on independent tasks, from a seed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ GROSS_FACTORS = (0.0, 0.1, 10.0)
 
 @dataclass(frozen=True)
 class Crowd:
-    """What every scenario has."""
+    """These settings are common to every scenario."""
 
     tasks: int = 1000
     workers: int = 100
@@ -46,7 +46,7 @@ class Simulation:
 def counts(
     crowd: Crowd, max_truth: int = 1000, log_uniform: bool = False, high_quality: float = 0.0
 ) -> Simulation:
-    """The paper's section 6.3.3: log-normal ratios, h in [-0.5, 0.5] and lambda in [3, 35].
+    """Simulate the paper's section 6.3.3: log-normal ratios, h in [-0.5, 0.5], lambda in [3, 35].
 
     A share of the workers are `high_quality`, with h in [-0.05, 0.05] and lambda in [30, 35].
     """
@@ -67,7 +67,7 @@ def counts(
 
 
 def percent(crowd: Crowd) -> Simulation:
-    """Percentages with additive errors: biases of sd 6, and noise of sd 4 to 20."""
+    """Simulate percentages with additive errors: biases of sd 6, and noise of sd 4 to 20."""
     rng = np.random.default_rng(crowd.seed)
     truth = rng.integers(0, 100, crowd.tasks, endpoint=True).astype(float)
     report = percent_reporters(crowd, rng)
@@ -76,7 +76,7 @@ def percent(crowd: Crowd) -> Simulation:
 
 
 def percent_reporters(crowd: Crowd, rng: np.random.Generator) -> Callable[[Floats, Ints], Floats]:
-    """What the workers `who` would claim of these truths."""
+    """Return a function that gives what the workers `who` would claim about some truths."""
     bias = rng.normal(0, 6, crowd.workers)
     noise = rng.uniform(4, 20, crowd.workers)
     return lambda truth, who: np.clip(
@@ -85,7 +85,7 @@ def percent_reporters(crowd: Crowd, rng: np.random.Generator) -> Callable[[Float
 
 
 def _assign_workers(crowd: Crowd, rng: np.random.Generator) -> Ints:
-    """Distinct workers for each task, by Floyd's algorithm run on all tasks at once."""
+    """Pick distinct workers for each task, by Floyd's algorithm run on all tasks at once."""
     if (size := int(crowd.claims_per_task)) != crowd.claims_per_task:
         raise InputError("only the city has a mean number of claims; make --claims-per-task whole")
     who = np.empty((crowd.tasks, size), np.int64)
@@ -113,5 +113,6 @@ def _simulation(truth: Floats, who: Ints, value: Floats) -> Simulation:
 
 
 def names(prefix: str, count: int) -> pa.Array:
+    """Return numbered names, such as task-07, padded so that they sort in order."""
     digits = pc.utf8_lpad(pa.array(np.arange(count)).cast(pa.string()), len(str(count - 1)), "0")
     return pc.binary_join_element_wise(prefix, digits, "-")

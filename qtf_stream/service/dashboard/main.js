@@ -1,4 +1,4 @@
-// Asks for the status once a second, and has each panel bring itself up to date.
+// Polls the status once a second and refreshes each panel. A new panel is listed in `panels`.
 
 import { getStatus } from "./lib/api.js";
 import { byId } from "./lib/dom.js";

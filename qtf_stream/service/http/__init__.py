@@ -1,1 +1,1 @@
-"""Requests: the server, its routes and who may use them."""
+"""This package takes HTTP requests: it holds the server, its routes and access control."""

@@ -1,4 +1,4 @@
-"""Who may ask, and the headers on every answer."""
+"""This module decides who may make a request, and adds security headers to every response."""
 
 import hmac
 import re
@@ -44,6 +44,7 @@ class AuthMiddleware:
         await app(scope, receive, send_with_headers)
 
     def _rejection(self, path: str, headers: Headers) -> Response | None:
+        """Return an error if the token is wrong or, where none is set, the Host is not local."""
         if self._token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(given.strip().encode(), self._token.encode())
@@ -51,7 +52,7 @@ class AuthMiddleware:
                 why = "the token is missing or wrong; send Authorization: Bearer TOKEN"
                 return error_response(401, why, {"WWW-Authenticate": "Bearer"})
         elif self._loopback:
-            # Any web page can reach loopback, by pointing a name of its own there.
+            # This stops DNS rebinding, in which a web page points a name of its own at loopback.
             host = re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")
             if not is_loopback(host):
                 why = "the Host header is not localhost; use that, or set a token"

@@ -1,4 +1,4 @@
-"""JSON Schemas of the answers."""
+"""These JSON Schemas describe the responses in the OpenAPI document."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -43,7 +43,7 @@ def _doc(schema: Schema, description: str) -> Schema:
 
 
 def _columns(schema: pa.Schema) -> dict[str, Schema]:
-    """Its fractions may be null, as they are in a deletion."""
+    """Describe a table's columns. A float may be null, as it is in a deleted row."""
     types = TYPES | {pa.float64(): _or_null(NUMBER)}
     return {field.name: types[field.type] for field in schema if field.name != "deleted"}
 

@@ -1,4 +1,4 @@
-"""Listening on an address, on a thread of its own."""
+"""The server listens on a background thread for as long as the pipeline runs."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ log = logging.getLogger("qtf")
 
 class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """An event stream never ends, and a client need not read, so none is waited for."""
+        """Drop every connection at once, since an event stream never ends by itself."""
         for connection in list(self.server_state.connections):
             connection.transport.abort()
         await super().shutdown(sockets)
@@ -33,6 +33,7 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) -> Iterator[None]:
+    """Serve inside the `with` block. Any address but loopback needs a token or `no_auth`."""
     host, port = _parse(address)
     if not (is_loopback(host) or token or no_auth):
         raise InputError(
@@ -77,7 +78,7 @@ def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:  # the second is for a name that cannot be one
+    except (OSError, TypeError) as error:  # a host name that cannot be encoded is a TypeError
         number = getattr(error, "errno", None) or 0
         cause = os.strerror(number) if number > 0 else "no such host"
         raise InputError(f"cannot serve at {host}:{port} ({cause}); change --serve") from error

@@ -1,1 +1,1 @@
-"""The health of the run: status, metrics and the broker."""
+"""This package follows the run, and reports its status, readiness and metrics."""

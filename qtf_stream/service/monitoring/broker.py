@@ -1,4 +1,4 @@
-"""Whether a broker is there, and how far behind we are, however busy or idle the pipeline is."""
+"""A background thread polls a broker, so that readiness and lag never wait for the pipeline."""
 
 import threading
 import time
@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 
 from qtf_stream.pipeline.protocols import Probe
 
-POLL_SECONDS = 2.0  # between looks, at most
-OUTAGE_SHARE = 2 / 3  # of the timeout, with no answer, means down
+POLL_SECONDS = 2.0  # the longest wait between polls
+OUTAGE_SHARE = 2 / 3  # a broker that is silent for this share of the timeout counts as down
 
 
 class BrokerMonitor:
@@ -20,6 +20,7 @@ class BrokerMonitor:
 
     @property
     def outage(self) -> str | None:
+        """Say why the broker counts as down, or return None if it is up."""
         if self._last_success is None:
             return f"{self._probe.name} has not answered yet"
         if (silence := time.monotonic() - self._last_success) > OUTAGE_SHARE * self._timeout:

@@ -1,4 +1,4 @@
-"""What the service learns from the pipeline. The pipeline's thread writes it; others read it."""
+"""The monitor records what the pipeline does, for the HTTP handlers to read."""
 
 import time
 from collections import Counter, deque
@@ -19,21 +19,25 @@ from qtf_stream.service.queries.encoding import Body, to_iso
 from qtf_stream.service.queries.executor import CpuBudget, QueryExecutor
 from qtf_stream.state.header import Header
 
-RATE_SECONDS = 10  # the claims a second are a mean over this long
-SUMMARY_SHARE = 0.005  # of the time goes to the engine's summary, which reads every worker
+RATE_SECONDS = 10  # the ingestion rate is a mean over this long
+SUMMARY_SHARE = 0.005  # the most time spent on the engine's summary, which reads every worker
 STATUS_OPTIONS = ("window", "grace", "bounds", "level", "target_width")
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Monitor:
-    """A `Watcher`. What it hands over is never changed afterwards, so it takes no locks."""
+    """This is the pipeline's `Watcher`, and only the pipeline's thread writes to it.
 
-    _engine: Explainer  # these come with `follow`
+    The server's thread reads it without a lock, which is safe because the pipeline never changes a
+    value that it has handed over.
+    """
+
+    _engine: Explainer  # `follow` sets these two
     _context: RunContext
 
     def __init__(self, state: Path | None, simulated: bool) -> None:
         self.state, self.simulated, self.started = state, simulated, time.monotonic()
-        self.phase = "loading the state" if state else "starting"  # empty once it is under way
+        self.phase = "loading the state" if state else "starting"  # empty once it is running
         self.executor: QueryExecutor | None = None
         self.options: Options | None = None
         self.summary: dict[str, Any] = {}
@@ -55,6 +59,7 @@ class Monitor:
         self._summary_is_stale = self._step_committed = False
 
     def follow(self, engine: Explainer, context: RunContext) -> None:
+        """Attach to the engine once it is loaded. This comes before `begin`."""
         self._engine, self._context, self.options = engine, context, engine.store.options
         self.phase = "connecting, and compiling or loading the kernels"
         engine.explains_finals = True
@@ -87,6 +92,7 @@ class Monitor:
             arrivals[-1] = second, arrivals[-1][1] + len(batch)
 
     def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
+        """Do what needs the engine at rest: refresh its summary and fetch claims for readers."""
         assert self.executor
         if self._step_committed:
             self._step_committed = False
@@ -137,7 +143,7 @@ class Monitor:
 
     @property
     def why_not_ready(self) -> list[str]:
-        """Why the service is not ready."""
+        """List the reasons why the service is not ready. The list is empty when it is."""
         if self.phase:
             return [self.phase]
         if self._context.stop.requested:

@@ -1,1 +1,1 @@
-"""Queries over a copy of the published rows."""
+"""This package answers queries from a copy of the published rows, away from the engine."""

@@ -1,4 +1,4 @@
-"""What readers see: the last published rows, with a bounded history. One thread has it."""
+"""The result cache holds what readers see: the last published rows and a bounded history."""
 
 from collections import deque
 
@@ -14,11 +14,13 @@ MAX_FINAL_ROWS = 500_000  # kept, besides each place's newest
 MAX_CLAIM_BYTES = 64 << 20  # of final windows
 MAX_REJECT_BYTES = 1 << 20
 MAX_REJECTS_PER_COMMIT, MAX_RECORD_LENGTH = 1000, 1000
-CHUNKS = 16  # the oldest rows go in about this many steps
-SLACK = 1000  # rows; a table is tidied when it has grown by this and a half
+CHUNKS = 16  # a buffer drops about one part in this many at a time
+SLACK = 1000  # a table is compacted when it has grown by half, plus this many rows
 
 
 class TableBuffer:
+    """A buffer keeps the newest rows of a growing table that fit in a number of bytes."""
+
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self.chunks: deque[pa.Table] = deque()  # oldest first
@@ -28,8 +30,8 @@ class TableBuffer:
         if rows.nbytes > self._max_bytes:
             chunks.clear()
             first = len(rows) - max(len(rows) * self._max_bytes // rows.nbytes, 1)
-            rows = rows.take(np.arange(first, len(rows)))  # a slice would hold on to it all
-        # Parts of like size are joined, so that there are few, and a row is seldom copied.
+            rows = rows.take(np.arange(first, len(rows)))  # a slice would keep all the memory
+        # Chunks of like size are joined, so that there are few, and a row is seldom copied.
         while chunks and chunks[-1].nbytes < min(2 * rows.nbytes, self._max_bytes // CHUNKS):
             rows = pa.concat_tables([chunks.pop(), rows]).combine_chunks()
         chunks.append(rows)
@@ -38,8 +40,10 @@ class TableBuffer:
 
 
 class ResultCache:
+    """Only the query executor's thread may change the cache or run a view on it."""
+
     def __init__(self, epoch: int, revision: int, results: Tables) -> None:
-        """The truths may come as a reader, and be more than is kept."""
+        """Load the results. The truths may be a batch reader, with more rows than will be kept."""
         self.epoch, self.revision, self.horizon = epoch, revision, NO_TIME
         self.tables = {name: KeyedTable(results[name].schema) for name in KEYS}
         self.final_claims = TableBuffer(MAX_CLAIM_BYTES)
@@ -52,6 +56,7 @@ class ResultCache:
                 self._upsert(name, pa.table(batch), NO_TIME)
 
     def apply(self, revision: int, time: int, changes: Tables, claims: list[pa.Table]) -> None:
+        """Take in one commit: its changed rows, and the claims of the windows that became final."""
         for name in changes.keys() & KEYS:
             self._upsert(name, changes[name], time)
         for table in filter(None, claims):
@@ -72,6 +77,7 @@ class ResultCache:
         self.horizon = horizon
 
     def _upsert(self, name: str, changes: pa.Table, time: int) -> None:
+        """Update a table and, once it has grown enough, drop its deleted and oldest rows."""
         rows = self.tables[name]
         rows.upsert(changes, time)
         if len(rows) < self._compact_at[name]:
@@ -79,7 +85,7 @@ class ResultCache:
         kept = rows["live"].copy()
         if rows.windowed:
             finals = kept & rows["final"]
-            # Not the newest of all, for an open window may yet be retracted.
+            # Each place keeps its newest final window, as an open one may yet be retracted.
             history = np.flatnonzero(finals & ~rows.newest(finals))
             ends = rows["window_end"][history]
             kept[history[ends <= self.horizon]] = False

@@ -1,4 +1,4 @@
-"""Answers as JSON, in which a table is a list of objects."""
+"""Responses are encoded as JSON, in which an Arrow table becomes a list of objects."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -16,7 +16,7 @@ JsonRows: TypeAlias = list[dict[str, Any]]
 
 
 def to_json(answer: object) -> bytes:
-    """NaN and infinity become null."""
+    """Encode a response. NaN and infinity become null."""
     return msgspec.json.encode(answer, enc_hook=to_rows)
 
 
@@ -30,6 +30,6 @@ def transpose(columns: Mapping[str, list[Any]]) -> JsonRows:
 
 
 def to_iso(times: ArrayLike) -> list[str | None]:
-    """From microseconds. It is several times as fast as going by way of datetimes."""
+    """Format microseconds as ISO 8601, several times as fast as `datetime` would."""
     texts = np.datetime_as_string(np.asarray(times).astype("datetime64[us]")).tolist()
     return [None if text == "NaT" else text.removesuffix(".000000") + "Z" for text in texts]

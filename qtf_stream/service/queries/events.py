@@ -1,4 +1,4 @@
-"""Recent commits, as server-sent events. Each client keeps its own place, and has no queue."""
+"""Recent commits are sent as server-sent events. All clients read one log, each at its own pace."""
 
 import asyncio
 import time
@@ -9,8 +9,8 @@ from functools import cached_property
 from qtf_stream.claims.batch import KEYS, Tables
 from qtf_stream.service.queries.encoding import to_json
 
-MAX_EVENTS = 128  # kept for clients that are behind
-MAX_ROWS, MAX_BYTES = 1000, 1 << 17  # in a commit that is sent
+MAX_EVENTS = 128  # are kept for clients that are behind
+MAX_ROWS, MAX_BYTES = 1000, 1 << 17  # a larger commit is sent as a refetch
 POLL_SECONDS, HEARTBEAT_SECONDS = 0.1, 10.0
 
 
@@ -32,7 +32,7 @@ class Event:
 
 class EventLog:
     def __init__(self, epoch: int, revision: int) -> None:
-        # Replaced whole, so that another thread can read it. Its revisions are consecutive.
+        # The tuple is replaced whole, so any thread can read it. Its revisions are consecutive.
         self._recent: tuple[Event, ...] = (Event(epoch, revision),)
 
     def add(self, revision: int, changes: Tables) -> None:
@@ -42,7 +42,7 @@ class EventLog:
         self._recent = (*self._recent[1 - MAX_EVENTS :], event)
 
     async def stream(self, last_id: str) -> AsyncIterator[bytes]:
-        """The events after this one, for ever."""
+        """Yield the events after the one with this id, without end."""
         epoch, _, revision = last_id.partition("-")
         known = epoch == str(self._recent[-1].epoch) and revision.isdecimal() and len(revision) < 20
         seen, last_sent = int(revision) if known else None, time.monotonic()
@@ -58,6 +58,7 @@ class EventLog:
             await asyncio.sleep(POLL_SECONDS)
 
     def _after(self, seen: int | None) -> tuple[int, list[Event]]:
+        """Return the newest revision and the events since `seen`, or a refetch if any is lost."""
         recent = self._recent
         newest = recent[-1]
         if seen is not None and recent[0].revision - 1 <= seen <= newest.revision:

@@ -1,4 +1,8 @@
-"""The thread that has the board. It takes commits and queries in turn, and remembers answers."""
+"""One thread applies commits to the result cache and runs queries on it, so they never overlap.
+
+Three threads meet here. The pipeline's submits updates, the server's awaits queries, and the
+executor's own does both kinds of work. Recent query results are reused.
+"""
 
 import asyncio
 import time
@@ -18,13 +22,13 @@ from qtf_stream.service.queries.encoding import Body, Query, to_json
 
 View = Callable[..., Body]
 
-CHEAP_SECONDS = 0.003  # an answer that costs more than this outlives its revision,
-TTL_FACTOR, MAX_TTL_SECONDS = 120, 3.0  # by this many times the excess, up to this long
-MAX_RESULTS, MAX_RESULT_BYTES = 128, 1 << 19  # answers, and the size of each
-MAX_REQUESTS = 64  # waiting for the engine
-ENGINE_SHARE = 0.03  # of the pipeline's time goes to them, at most
+CHEAP_SECONDS = 0.003  # a result that costs more may be reused after the next commit,
+TTL_FACTOR, MAX_TTL_SECONDS = 120, 3.0  # for this many times the excess cost, up to a limit
+MAX_RESULTS, MAX_RESULT_BYTES = 128, 1 << 19  # how many are kept, and the size of each
+MAX_REQUESTS = 64  # that may wait for the pipeline's thread
+ENGINE_SHARE = 0.03  # the most of the pipeline's time that goes to those requests
 TIMEOUT_SECONDS = 5.0
-BURST_SECONDS = 1.0  # what was not spent in this long may be spent at once
+BURST_SECONDS = 1.0  # a budget saves up its unused share for this long
 ENGINE_BUSY = "the engine is busy, as when it settles or waits for a broker"
 SHUTTING_DOWN = "the run is ending"
 
@@ -34,6 +38,8 @@ def unavailable(why: str) -> HTTPException:
 
 
 class CpuBudget:
+    """A budget limits some work to a share of the time, as a token bucket of CPU seconds."""
+
     def __init__(self, share: float) -> None:
         self._share, self._available_at = share, 0.0
 
@@ -52,14 +58,16 @@ class CpuBudget:
 
 class Result(NamedTuple):
     body: bytes
-    version: int  # the changes that the board had taken
+    version: int  # how many updates had been applied when it was computed
     expires_at: float
 
 
 class ClaimsRequest(NamedTuple):
+    """A query sends this to the pipeline's thread, which alone may read claims from the engine."""
+
     task: str
     compute: Callable[[pa.Table], Result]
-    accepted: Future[Future[Result]]
+    accepted: Future[Future[Result]]  # is set once the claims are read and the view is queued
 
 
 class QueryExecutor:
@@ -75,7 +83,7 @@ class QueryExecutor:
         self._submitted = self._applied = 0
 
     def stop_accepting(self) -> None:
-        """The pipeline has ended, so nobody is to wait for it."""
+        """Fail the requests that wait for the pipeline, which has ended, and refuse new ones."""
         self._stopping = True
         while not self._requests.empty():
             if (waiting := self._requests.get().accepted).set_running_or_notify_cancel():
@@ -85,14 +93,14 @@ class QueryExecutor:
         self._thread.shutdown(cancel_futures=True)
 
     def update(self, change: Callable[[], None]) -> None:
-        """Have the board changed, without waiting. If it missed a change, the run ends."""
+        """Queue a change to the cache. If an earlier one failed, raise its error to end the run."""
         if self._failure:
             raise self._failure
         self._submitted += 1
         self._thread.submit(self._apply, change)
 
     def serve_claims_requests(self, explain: Callable[[str], pa.Table]) -> None:
-        """For the pipeline's thread, between commits. It takes only those that were waiting."""
+        """Serve the requests that are waiting. The pipeline's thread calls this between commits."""
         for _ in range(self._requests.qsize()):
             if not self._budget.available:
                 return
@@ -100,21 +108,22 @@ class QueryExecutor:
             if accepted.set_running_or_notify_cancel():
                 with self._budget.charge():
                     claims = explain(task)
-                # Next in line after the last commit, so the board will match the engine.
+                # This is queued right after the last commit, so the cache will match the engine.
                 accepted.set_result(self._thread.submit(compute, claims))
 
     async def query(self, view: View, query: Query) -> bytes:
+        """Run a view on the cache, and return its JSON."""
         key = view, *query.values()
         if body := self._cached(key):
             return body
         async with self._query_lock:
-            if body := self._cached(key):  # someone ahead in the queue wanted the same
+            if body := self._cached(key):  # an earlier request has just computed it
                 return body
             result = await asyncio.wrap_future(self._thread.submit(self._compute, view, query))
             return self._store(key, result)
 
     async def query_with_claims(self, view: View, query: Query) -> bytes:
-        """For a view that needs a task's claims from the engine too."""
+        """Run a view that also needs a task's claims from the engine, and return its JSON."""
         key = view, *query.values()
         if body := self._cached(key):
             return body

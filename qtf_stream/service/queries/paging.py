@@ -1,4 +1,4 @@
-"""One page of rows in sorted order, in linear time: only the page's own rows are sorted."""
+"""A page of sorted rows is found in linear time, because only the rows on the page are sorted."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from qtf_stream.model.numeric.arrays import Bools, Floats, Ints
 from qtf_stream.service.queries.encoding import JsonRows, Query, to_rows
 from qtf_stream.service.queries.rows import KeyedTable
 
-SAMPLE_STRIDE = 199  # one row in so many is sampled, to rule most of them out of an early page
+SAMPLE_STRIDE = 199  # sampling one row in this many rules most rows out of an early page
 
 
 class Order(NamedTuple):
@@ -29,7 +29,7 @@ class Order(NamedTuple):
 
 
 def page_of_rows(rows: KeyedTable, slots: Ints, query: Query) -> JsonRows:
-    """Nulls come last. A name's rows go by time, and other ties in the order of their slots."""
+    """Return one page. Nulls come last; one name's rows go by time, and other ties by slot."""
     order, offset = Order.parse(query["sort"], list(rows.types)), query["offset"]
     if (end := min(offset + query["limit"], len(slots))) <= offset:
         return []
@@ -40,14 +40,14 @@ def page_of_rows(rows: KeyedTable, slots: Ints, query: Query) -> JsonRows:
 
 
 def page_of_table(table: pa.Table, query: Query) -> JsonRows:
-    """For the few rows of one task."""
+    """Return one page of a table that is small enough to sort whole, such as a task's claims."""
     column, descending = Order.parse(query["sort"], table.column_names)
     order = pc.sort_indices(table, [(column, "descending" if descending else "ascending")])
     return to_rows(table.take(order[query["offset"] :][: query["limit"]]))
 
 
 def _ranked(rows: KeyedTable, slots: Ints, order: Order, start: int, end: int) -> Ints:
-    """The slots from one rank up to another."""
+    """Return the slots that would stand from `start` to `end` if they were all sorted."""
     if len(slots) == 1:
         return slots
     if order.column != rows.name:
@@ -61,7 +61,7 @@ def _ranked(rows: KeyedTable, slots: Ints, order: Order, start: int, end: int) -
 
 
 def _not_after(rows: KeyedTable, order: Order, slot: int) -> Bools:
-    """At least the rows that come no later than this one. It copies no column."""
+    """Mark every row that sorts no later than this slot, and perhaps some that tie with it."""
     if order.column == rows.name:
         names, compare = rows.names, pc.greater_equal if order.descending else pc.less_equal
         return rows.with_names(compare(names, names[int(rows["name_id"][slot])]))
@@ -78,13 +78,14 @@ def _is_null(cells: NDArray[Any]) -> Bools:
 
 
 def _ascending(cells: NDArray[Any], descending: bool) -> Floats:
-    """Keys that put some cells in the order wanted. Floats hold times exactly until 2255."""
+    """Return keys that sort the cells as wanted. Floats hold times exactly until the year 2255."""
     keys: Floats = cells.astype(float) * (-1 if descending else 1)
     keys[_is_null(cells)] = np.inf
     return keys
 
 
 def _by_number(keys: Floats, start: int, end: int) -> Ints:
+    """Return `argsort(keys)[start:end]`, sorting only the keys that can fall in that range."""
     head = np.partition(keys, end - 1)[:end]
     low, high = np.partition(head, start)[start], head[-1]
     band = np.flatnonzero((keys >= low) & (keys <= high))
@@ -93,6 +94,7 @@ def _by_number(keys: Floats, start: int, end: int) -> Ints:
 
 
 def _by_name(names: pa.Array, ties: Ints, start: int, end: int) -> Ints:
+    """Do as `_by_number` does for text, with equal names in the order of `ties`."""
     low, high = (
         names[pc.partition_nth_indices(names, pivot=rank)[rank].as_py()]
         for rank in (start, end - 1)

@@ -1,4 +1,4 @@
-"""The last published row of each key, updated in place at a cost that follows the changes."""
+"""A keyed table holds the last published row of each key, and is updated in place."""
 
 import math
 from typing import Any
@@ -13,19 +13,21 @@ from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.service.queries.encoding import JsonRows, to_iso, transpose
 
-# Text other than names is held as its place here. The order is the alphabet's, for sorting.
+# These columns hold an index into their labels, which are in alphabetical order for sorting.
 LABELS = {"scale": ("additive", "multiplicative"), "flag": ("inverted", "noisy", "stuck")}
 DTYPES = {TEXT: np.float32, TIME: np.int64}
 
 
 class KeyedTable:
-    """A key is a name, with a window if there are any. Null is NaN, or NO_TIME for a time.
+    """A key is a name and, if the run has windows, a window. A slot is a row's position.
 
-    Besides the schema's columns there are `live`, and `name_id`: the slot of the row's name.
+    The columns are NumPy arrays, in which null is NaN, or NO_TIME for a time. Besides the schema's
+    columns there are `live`, which is false for a deleted row, and `name_id`, an index into
+    `names`.
     """
 
     def __init__(self, schema: pa.Schema) -> None:
-        """The first column has the names."""
+        """Make an empty table. The schema's first column holds the names."""
         self.types = {field.name: field.type for field in schema} | {"updated": TIME}
         self.name, self.windowed = schema.names[0], "window_start" in schema.names
         self._keys = IdEncoder()
@@ -35,7 +37,7 @@ class KeyedTable:
         self._columns = {name: np.zeros(0, dtypes[name]) for name in dtypes if name != self.name}
 
     def __len__(self) -> int:
-        """Deleted rows count, until they are dropped."""
+        """Count the slots, including those of deleted rows that `keep` has not yet dropped."""
         return self._keys.size
 
     def __getitem__(self, column: str) -> NDArray[Any]:
@@ -62,19 +64,19 @@ class KeyedTable:
         self._names = self._names.keep(in_use) if self.windowed else self._keys
 
     def slots_of(self, name: str) -> Ints:
-        """The slots of a name's rows."""
+        """Return the slots of one name's rows."""
         found = self._names.find(pa.array([name], TEXT))
         return np.flatnonzero(self["name_id"] == found[0]) if self.windowed else found[found >= 0]
 
     def newest(self, among: Bools) -> Bools:
-        """Of these rows, each name's last window."""
+        """Mark each name's last window among these rows."""
         name_ids, starts = self["name_id"], self["window_start"]
         last = np.full(self._names.size, np.iinfo(np.int64).min)
         np.maximum.at(last, name_ids[among], starts[among])
         return np.asarray(among & (starts == last[name_ids]))
 
     def count(self, column: str) -> dict[str, int]:
-        """The rows with each label. Any thread may ask, and be out by a commit in progress."""
+        """Count the rows with each label. Any thread may call this, and see a commit half done."""
         columns = self._columns
         size = min(len(columns[column]), len(columns["live"]))
         codes = columns[column][:size][columns["live"][:size]]
@@ -82,12 +84,12 @@ class KeyedTable:
 
     @property
     def names(self) -> pa.Array:
-        """By owner. It shares the vocabulary's memory, and so is not to be kept."""
+        """Return the names by id. They share the encoder's memory, so do not keep them."""
         buffers = (pa.py_buffer(self._names.arrays[name]) for name in ("ends", "text"))
         return pa.LargeStringArray.from_buffers(self._names.size, *buffers)
 
     def with_names(self, chosen: pa.BooleanArray) -> Bools:
-        """The rows of the chosen names."""
+        """Turn a mask over the names into a mask over the rows."""
         return np.asarray(chosen)[self["name_id"] if self.windowed else slice(None)]
 
     def take(self, slots: Ints) -> JsonRows:

@@ -1,4 +1,4 @@
-"""Answers to queries, from the board."""
+"""Each view computes the response to one route from the result cache and the query."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from qtf_stream.service.queries.encoding import Body, Query, to_rows
 from qtf_stream.service.queries.paging import page_of_rows, page_of_table
 from qtf_stream.service.queries.rows import LABELS, KeyedTable
 
-# The parameters that filter on a column: that column, and how it compares with the value.
+# Each of these parameters keeps the rows whose column compares with its value in this way.
 FILTERS = {
     "done": ("done", np.equal),
     "final": ("final", np.equal),
@@ -51,7 +51,7 @@ def rejects(cache: ResultCache, query: Query) -> Body:
 
 
 def claims(cache: ResultCache, query: Query, held: pa.Table) -> Body:
-    """`held` has the task's claims that the engine holds."""
+    """List a task's claims. `held` has those that the engine still holds in memory."""
     rows, slots = cache.tables["truths"], _retained(cache, query)
     if rows.windowed and query["since"] is not None:
         slots = slots[rows["window_end"][slots] > query["since"]]
@@ -74,7 +74,7 @@ def explanation(cache: ResultCache, query: Query, held: pa.Table) -> Body:
 
 
 def _retained(cache: ResultCache, query: Query) -> Ints:
-    """The matching truths that have not expired. A place that is asked for has its newest."""
+    """Find the matching truths that have not expired. A place asked for by name keeps its last."""
     rows = cache.tables["truths"]
     slots = _matching(rows, query)
     if not (rows.windowed and len(slots)):
@@ -85,7 +85,7 @@ def _retained(cache: ResultCache, query: Query) -> Ints:
 
 
 def _matching(rows: KeyedTable, query: Query) -> Ints:
-    """The slots of the rows with the names that are asked for."""
+    """Find the slots of the live rows whose names the query asks for."""
     if (name := query[rows.name]) is None:
         slots = np.flatnonzero(rows["live"])
     else:
@@ -110,7 +110,7 @@ def _filtered(rows: KeyedTable, slots: Ints, query: Query) -> Ints:
 
 
 def _claims_on(cache: ResultCache, slots: Ints, task: str, held: pa.Table) -> pa.Table:
-    """The claims on these rows of one task."""
+    """Gather the claims behind these rows of one task, from the cache and from the engine."""
     if not ((rows := cache.tables["truths"]).windowed and len(slots)):
         return held if len(slots) else held[:0]
     starts, tables = rows["window_start"][slots], []
@@ -119,7 +119,7 @@ def _claims_on(cache: ResultCache, slots: Ints, task: str, held: pa.Table) -> pa
         if windows[0].value <= starts.max() and windows[-1].value >= starts.min():
             tables.append(chunk.filter(pc.equal(chunk["task"], pa.scalar(task, TEXT))))
     finals = pa.concat_tables([held[:0], *tables])
-    # A young engine holds final windows too, but its fit of them has moved on from their rows.
+    # An engine with few claims still refits final windows, so the cached weights are preferred.
     held = held.filter(pc.invert(pc.is_in(held["window_start"], pc.unique(finals["window_start"]))))
     table = pa.concat_tables([finals, held])
     return table.filter(pc.is_in(table["window_start"], pa.array(starts, TIME)))

@@ -1,4 +1,4 @@
-// How a value follows from its claims: what each said, less its worker's bias, and its weight.
+// Draws the table that explains a value: each claim, its correction for bias, and its weight.
 
 import { html } from "../lib/dom.js";
 import { count, number, percent, spreadOf } from "../lib/format.js";

@@ -1,4 +1,4 @@
-// A place's history: its raw claims, and the estimate with its band.
+// Draws a place's history: its raw claims, and the estimate with its interval.
 
 import { svg } from "../lib/dom.js";
 import { clock, day, estimate, interval, number } from "../lib/format.js";
@@ -16,7 +16,7 @@ const TIME_STEPS = [
 export const startOf = (row) => Date.parse(row.window_start);
 export const endOf = (row) => Date.parse(row.window_end);
 
-/** `rows` are oldest first, and `chosen` is the one being explained. */
+/** Draw the `rows`, which are oldest first, and shade the `chosen` one. */
 export function chart(rows, claims, chosen, width) {
   const bounds = rows.flatMap((row) => [row.lower, row.upper]);
   const values = extent(bounds, claims.map((claim) => claim.value), 1.5);
@@ -92,7 +92,7 @@ function runs(rows) {
   return found;
 }
 
-/** Through each window's middle, and out to the run's edges so that a lone window shows. */
+/** Return points at each window's middle and at the run's edges, so that a lone window shows. */
 function trace(run, field, x, y) {
   const point = (time, row) => `${x(time).toFixed(1)},${y(row[field]).toFixed(1)}`;
   const middles = run.map((row) => point((startOf(row) + endOf(row)) / 2, row));

@@ -1,4 +1,4 @@
-// The small marks inside rows.
+// Draws the small marks that go inside rows.
 
 import { span, svg } from "../lib/dom.js";
 

@@ -1,8 +1,8 @@
-// From values to positions.
+// Maps values to positions, and chooses the ticks of an axis.
 
 import { clamp } from "../lib/format.js";
 
-/** The range of `core`, widened toward `others` but only so far, lest a wild one flatten it. */
+/** Return the range of `core`, widened toward `others` by at most `reach` times its width. */
 export function extent(core, others = [], reach = 0) {
   const [low, high] = [Math.min(...core), Math.max(...core)];
   const width = high - low || Math.abs(high) / 10 || 1;
@@ -14,7 +14,7 @@ export function extent(core, others = [], reach = 0) {
 export const linear = ([low, high], [from, to]) => (value) =>
   from + (to - from) * clamp((value - low) / (high - low), 0, 1);
 
-/** For drawings that stretch with their box. */
+/** Map values to percentages, for drawings that stretch with their box. */
 export const across = (range) => (value) => `${linear(range, [3, 97])(value).toFixed(1)}%`;
 
 export function multiples([low, high], step) {
@@ -22,7 +22,7 @@ export function multiples([low, high], step) {
   return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step);
 }
 
-/** A round step that cuts the range into `most` parts or fewer. */
+/** Return a round step that cuts the range into `most` parts or fewer. */
 export function roundStep([low, high], most) {
   const least = (high - low) / most;
   const power = 10 ** Math.floor(Math.log10(least));

@@ -1,9 +1,9 @@
-// Requests to the process that served this page. Paths are relative, so a proxy may add a prefix.
+// Makes requests to the server. Paths are relative, so that a proxy may add a prefix.
 
 const TOKEN = "qtf-token";
 const TIMEOUT = 15_000; // ms; a connection that hangs must end up shown as lost
 
-const answers = new Map(); // as of the current commit, so a quiet service is asked only its status
+const answers = new Map(); // kept until the next commit, so an idle service is seldom asked
 let current;
 const commitOf = ({ epoch, revision }) => `${epoch} ${revision}`;
 
@@ -25,7 +25,7 @@ export async function get(route, query) {
   return answer;
 }
 
-/** It throws an error with the HTTP `status`, which is 0 if there was no answer. */
+/** Fetch JSON, or throw an error with the HTTP `status`, which is 0 if there was no answer. */
 async function request(url) {
   let status = 0;
   try {

@@ -1,9 +1,9 @@
-// Numbers and times, with as many digits as they deserve.
+// Formats numbers and times, with no more digits than their uncertainty warrants.
 
 const magnitude = (value) => Math.floor(Math.log10(Math.abs(value)));
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-/** A value that is known to within about `spread`. With none, it gets six digits at most. */
+/** Format a value known to within about `spread`. Without a spread, show six digits at most. */
 export function number(value, spread) {
   if (value == null) return "–";
   const size = Math.abs(value);
@@ -52,7 +52,7 @@ export const ago = (seconds) => (seconds < 2 ? "just now" : `${duration(seconds)
 export const day = (time) =>
   new Date(time).toLocaleDateString("en-GB", { day: "numeric", month: "short", year: "numeric" });
 
-/** A time in the reader's zone, precise enough to tell apart those `step` milliseconds apart. */
+/** Format a local time precisely enough to tell apart times that differ by `step` ms. */
 export function clock(time, step) {
   if (step >= 86_400_000) return day(time);
   const timeStyle = step % 60_000 ? "medium" : "short";

@@ -1,4 +1,4 @@
-// A panel's search box, menus and pages. Only one page of rows is ever fetched.
+// Runs a panel's search box, menus and paging. Only one page of rows is ever fetched.
 
 import { get } from "./api.js";
 import { html, show } from "./dom.js";

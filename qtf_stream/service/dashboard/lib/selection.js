@@ -1,15 +1,15 @@
-// The chosen task and window, which live in the URL so that they can be shared and gone back to.
+// Keeps the chosen task and window in the URL, so that links and the Back button work.
 
 let fallback = null;
 
-/** Shown until the reader chooses. It stays put, however the list then changes. */
+/** Set the task to show until the reader chooses one. Only the first call counts. */
 export function setDefaultTask(task) {
   if (fallback != null) return;
   fallback = task;
   dispatchEvent(new Event("refresh"));
 }
 
-/** `start` is NaN unless a window is chosen. */
+/** Return the chosen task and its window's `start`, which is NaN unless a window is chosen. */
 export function selection() {
   const chosen = new URLSearchParams(location.hash.slice(1));
   return { task: chosen.get("task") || fallback, start: Date.parse(chosen.get("window")) };

@@ -1,4 +1,4 @@
-// A worker's bias, precision and flag, in plain words.
+// Describes a worker's bias, precision and flag in plain words.
 
 import { number, percent } from "./format.js";
 

@@ -1,4 +1,4 @@
-// Whether what is shown is live, and the token if one is wanted.
+// Shows whether the page is live, and asks for the token if the server wants one.
 
 import { setToken, token } from "../lib/api.js";
 import { byId, show } from "../lib/dom.js";
@@ -9,8 +9,8 @@ export function showConnection(status) {
   for (const sign of document.querySelectorAll(".simulated")) sign.hidden = !status.simulated;
   main.hidden = status.revision == null;
   main.classList.remove("stale");
-  if (status.ready) setState("good", "Live");
-  else setState("warn", "Not ready", `The service is not ready: ${status.why_not_ready.join("; ")}.`);
+  if (status.ready) return setState("good", "Live");
+  setState("warn", "Not ready", `The service is not ready: ${status.why_not_ready.join("; ")}.`);
 }
 
 export function showFailure(error) {

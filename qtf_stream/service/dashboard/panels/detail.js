@@ -1,4 +1,4 @@
-// The chosen place or task: its value, its history, and the claims behind it.
+// Shows the chosen place or task: its value, its history, and the claims behind it.
 
 import { explanation, MAX_CLAIMS } from "../charts/explanation.js";
 import { chart, period, startOf } from "../charts/history.js";
@@ -40,7 +40,7 @@ export async function refreshDetail({ options }) {
   );
 }
 
-/** Oldest first. A chosen window stays in view once the newest ones have left it behind. */
+/** Fetch the newest windows, oldest first, or those around the chosen one if it is older. */
 async function historyOf(task, start, windowed) {
   const query = { task, sort: windowed && "-window_start", limit: WINDOWS };
   let { rows } = await get("truths", query);
@@ -85,7 +85,7 @@ function legend(dots, { level }) {
   );
 }
 
-/** With no window chosen the panel follows the stream, and that is what comes after the newest. */
+/** Make the links between windows. "Later" from the newest goes back to following the stream. */
 function steps(rows, row, start) {
   const at = rows.indexOf(row);
   const step = (name, to, stuck) =>

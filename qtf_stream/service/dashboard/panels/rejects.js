@@ -1,4 +1,4 @@
-// The last few rows that could not be used, and why.
+// Lists the last few rows that could not be used, and why.
 
 import { get } from "../lib/api.js";
 import { byId, html, show, span } from "../lib/dom.js";

@@ -1,4 +1,4 @@
-// The places, or the tasks if there are no windows, each with its current value.
+// Lists the places, or the tasks if there are no windows, each with its current value.
 
 import { bar, doneTag, dot, strip } from "../charts/marks.js";
 import { across, extent } from "../charts/scales.js";
@@ -21,7 +21,7 @@ export async function refreshTasks({ options, now }) {
   showPage(page);
 }
 
-/** An explanation may be a commit ahead of the list, and the two should not disagree. */
+/** Replace a row with the detail panel's copy, which may be a commit newer, so both agree. */
 export function replaceRow(newer) {
   const { task, window_start: start } = newer;
   const at = page.rows.findIndex((row) => row.task === task && row.window_start === start);

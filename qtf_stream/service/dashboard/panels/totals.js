@@ -1,4 +1,4 @@
-// The run's totals, along the top.
+// Shows the run's totals along the top of the page.
 
 import { byId, html, show } from "../lib/dom.js";
 import { ago, count, duration, number } from "../lib/format.js";

@@ -1,4 +1,4 @@
-// Who can be relied on.
+// Lists the workers, each with its bias, its noise and any flag.
 
 import { bar, dot, rule, strip } from "../charts/marks.js";
 import { across } from "../charts/scales.js";
