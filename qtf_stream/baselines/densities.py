@@ -1,8 +1,9 @@
-"""KDEm needs each task's density f(t) = sum of w exp(-(t - x)^2), and its modes, quickly.
+"""This computes KDEm's density f(t) = sum of w exp(-(t - x)^2) for each task, and its modes.
 
-This is a fast Gauss transform. Points are gathered into boxes at most 1 wide. With c a box's
-centre, s = t - c and d = x - c, a point adds w exp(-s^2) exp(-d^2) exp(2 d s). The last factor's
-Taylor series makes the whole box exp(-s^2) times one polynomial in s, good to about 1e-15.
+A fast Gauss transform does it in about linear time. Points are gathered into boxes at most 1 wide.
+With c a box's centre, s = t - c and d = x - c, a point adds w exp(-s^2) exp(-d^2) exp(2 d s). The
+last factor's Taylor series makes the whole box exp(-s^2) times one polynomial in s, good to about
+1e-15.
 """
 
 import math

@@ -74,6 +74,7 @@ class _MethodResults:
 
 
 def compare(dataset: Dataset, plan: Plan, on_fit: OnFit = lambda *_: None) -> Comparison:
+    """Score the plan's methods, and the median, on every draw. One that fails gets an error."""
     sampling = plan.sampling
     records = {method: _MethodResults() for method in (*plan.methods, REFERENCE)}
     blocks = min(len(dataset.scorable), metrics.MAX_BLOCKS)

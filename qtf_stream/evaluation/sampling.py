@@ -56,6 +56,7 @@ class Dataset:
     def build(
         cls, table: pa.Table, truth: Answers | None, sampling: Sampling, known: Collection[str] = ()
     ) -> "Dataset":
+        """Filter the claims and match them with the truths, or say why nothing can be scored."""
         if known and not (truth := {k: v for k, v in (truth or {}).items() if k not in known}):
             raise InputError("known answers cannot be scored; give truths for other tasks as well")
         if not len(table):

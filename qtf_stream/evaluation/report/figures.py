@@ -27,6 +27,7 @@ class Captioned(NamedTuple):
 
 
 def error_by_claims(comparison: Comparison, on_fit: OnFit) -> Iterator[Captioned]:
+    """Plot the leading methods' error as they are given fewer claims a task."""
     dataset, plan = comparison.dataset, comparison.plan
     if comparison.scored.empty:
         return

@@ -34,6 +34,7 @@ class Monitor:
 
     _engine: Explainer  # `follow` sets these two
     _context: RunContext
+    _horizon: int  # `begin` sets this; windows that end by it have expired
 
     def __init__(self, state: Path | None, simulated: bool) -> None:
         self.state, self.simulated, self.started = state, simulated, time.monotonic()

@@ -153,6 +153,7 @@ class QueryExecutor:
         return Result(body, self._applied, started + ttl)
 
     def _cached(self, key: Hashable) -> bytes | None:
+        """Return a stored result if nothing has changed since, or if it has not yet expired."""
         result = self._results.get(key)
         if result and (result.version == self._submitted or time.monotonic() < result.expires_at):
             self._results.move_to_end(key)

@@ -44,6 +44,7 @@ class KeyedTable:
         return self._columns[column][: len(self)]
 
     def upsert(self, changes: pa.Table, updated: int) -> None:
+        """Insert or overwrite the changed rows, as published at the time `updated`."""
         names = changes[self.name].combine_chunks()
         cells = {c: _to_cells(c, changes[c]) for c in changes.column_names if c in self._columns}
         slots = self._keys.encode(names, cells["window_start"].copy() if self.windowed else None)

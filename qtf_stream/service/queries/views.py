@@ -63,6 +63,7 @@ def claims(cache: ResultCache, query: Query, held: pa.Table) -> Body:
 
 
 def explanation(cache: ResultCache, query: Query, held: pa.Table) -> Body:
+    """Return one row of a task, by default its newest, with the claims behind it."""
     rows = cache.tables["truths"]
     if not len(slots := _filtered(rows, _retained(cache, query), query)):
         where = "" if query["window_start"] is None else " in that window"
