@@ -1,4 +1,4 @@
-"""`robust-m` in plain NumPy: the equations of docs/models.md, for one connected crowd."""
+"""`robust-m` in plain NumPy: the equations of docs/design/models.md, for one connected crowd."""
 
 import numpy as np
 import pandas as pd

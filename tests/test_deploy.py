@@ -23,7 +23,7 @@ from tests.support.processes import Run, qtf_command
 from tests.support.topics import last_per_key, new_topic
 
 DEPLOY = ROOT / "deploy"
-PAGE = (ROOT / "docs/operations.md").read_text()
+PAGE = (ROOT / "docs/guides/operations.md").read_text()
 ALERTS = DEPLOY / "prometheus/alerts.yml"
 RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
 MANIFESTS = {

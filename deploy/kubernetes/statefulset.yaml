@@ -1,4 +1,4 @@
-# Set the image, the broker and the model's flags, then see docs/operations.md.
+# Set the image, the broker and the model's flags, then see docs/guides/operations.md.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

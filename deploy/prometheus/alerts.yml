@@ -1,4 +1,4 @@
-# docs/operations.md says what to do about each. The scrape job must be named qtf.
+# docs/guides/operations.md says what to do about each. The scrape job must be named qtf.
 groups:
   - name: qtf
     rules:

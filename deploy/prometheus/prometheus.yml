@@ -1,4 +1,4 @@
-# For the Compose stack. docs/operations.md has the job for Kubernetes.
+# For the Compose stack. docs/guides/operations.md has the job for Kubernetes.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -14,7 +14,7 @@ from tests.support.processes import qtf_command
 from tests.support.topics import new_topic
 
 SAMPLES = ROOT / "tests" / "formats"
-BLOCKS = re.findall(r"```shell\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.S)
+BLOCKS = re.findall(r"```shell\n(.*?)```", (ROOT / "docs/guides/read-claims.md").read_text(), re.S)
 COMMANDS = [shlex.split(line) for line in "".join(BLOCKS).replace("\\\n", "").splitlines()]
 RECIPES = {sample: flags for _, _, sample, *flags in COMMANDS}
 

@@ -22,7 +22,7 @@ def test_the_description_is_valid_and_has_every_route():
     validate(DESCRIPTION)
     *routes, _ = create_app(Monitor(None, simulated=False), ROUTES).routes
     assert [route.path for route in routes] == list(DESCRIPTION["paths"])
-    manual = (ROOT / "docs/http.md").read_text()
+    manual = (ROOT / "docs/reference/http.md").read_text()
     for path, item in DESCRIPTION["paths"].items():
         for name in (path, *(parameter["name"] for parameter in item["get"]["parameters"])):
             assert f"`{name}`" in manual
@@ -130,7 +130,7 @@ def test_metrics_count_what_happened_and_are_all_in_the_manual(tmp_path):
         assert metrics[f"qtf_{name}"] > 0
     assert metrics["process_resident_memory_bytes"] > 0
     served = set(re.findall(r"^# TYPE (qtf_\w+)", client.get("/metrics"), re.M))
-    described = set(re.findall(r"`(qtf_\w+)", (ROOT / "docs/http.md").read_text()))
+    described = set(re.findall(r"`(qtf_\w+)", (ROOT / "docs/reference/http.md").read_text()))
     assert served - {"qtf_commit_seconds_created"} == described - {"qtf_source_lag_messages"}
 
 

@@ -51,7 +51,7 @@ class Paper:
 
 
 def robust(rows, sweeps):
-    """The additive robust model of docs/models.md, for one connected group of workers."""
+    """The additive robust model of docs/design/models.md, for one connected group of workers."""
     tasks, workers = defaultdict(list), defaultdict(list)
     for j, i, y in rows:
         tasks[j].append((i, y))
@@ -84,7 +84,7 @@ def robust(rows, sweeps):
 
 
 class Ledger:
-    """The claims that count, by the rules of docs/claims.md. A claim is a dict."""
+    """The claims that count, by the rules of docs/reference/claims.md. A claim is a dict."""
 
     def __init__(self, repeats):
         self.repeats, self.held = repeats, []
