@@ -78,7 +78,9 @@ class Monitor:
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
         assert self.executor
-        commit = header.revision, now(), dict(changes), self._final_claims.copy()
+        changes = dict(changes)
+        explained = [changes.pop(EXPLAINED)] if EXPLAINED in changes else []
+        commit = header.revision, now(), changes, explained
         self.executor.update(partial(self.executor.cache.apply, *commit))
         self._read_header(header)
         self._summary_is_stale = self._step_committed = True
