@@ -49,8 +49,7 @@ def _settles_mark(votes: Counter[str], mark: str, usual: str) -> bool:
     if mark != usual:
         outnumbered = not grouped and votes[mark] <= thousands
         return not outnumbered and _is_enough(votes[mark], decimals + thousands)
-    lone = mark == POINT and votes[mark] == 1 and thousands > 0
-    return grouped > 0 or (not lone and _is_enough(votes[mark], thousands))
+    return grouped > 0 or _is_enough(votes[mark], thousands)
 
 
 def date_order(votes: Counter[str]) -> str | None:
