@@ -143,3 +143,53 @@ def test_an_old_deletion_is_not_sent_again_over_a_final_row(tmp_path):
     run_on([at("09:02", id=3), at("09:12", id=4)], tmp_path, *FLAGS)
     qtf_command("forget", NAME, "--state", "state", cwd=tmp_path)
     assert {row["table"] for row in run_on([], tmp_path, *FLAGS) if row["deleted"]} == {"abilities"}
+
+
+def rejects_after_forgetting(worker, folder, name, text, *flags):
+    (folder / name).write_text(text)
+    qtf_command("run", name, "--state", "state", "--out", "-", *flags, cwd=folder)
+    qtf_command("forget", worker, "--state", "state", cwd=folder)
+    qtf_command("export", "--state", "state", "--out", "out", cwd=folder)
+    lines = (folder / "out/rejects.jsonl").read_text().splitlines()
+    return {
+        row["origin"].removeprefix(f"{name}, "): row["record"] for row in map(json.loads, lines)
+    }
+
+
+@pytest.mark.parametrize("worker", ["7", "value", "oops"])
+@pytest.mark.parametrize(("heading", "flags"), [("Worker", []), ("who", ["--worker", "who"])])
+def test_only_the_worker_s_own_rejects_are_erased(tmp_path, worker, heading, flags):
+    rows = [f"a,{worker},1", "a,ann,2", "7,ann,oops", f"b,{worker},oops", "7,,oops", "b,ann 7,oops"]
+    text = "\n".join([f"task,{heading},value", *rows, f"c,{worker},1,extra"])
+    kept = rejects_after_forgetting(worker, tmp_path, "in.csv", text, *flags)
+    assert list(kept) == ["row 4", "row 6", "row 7"]
+    assert json.loads(kept["row 4"]) == {"task": "7", heading: "ann", "value": "oops"}
+
+
+def test_a_name_that_is_only_a_task_s_is_no_worker(tmp_path):
+    (tmp_path / "in.csv").write_text("task,worker,value\n7,ann,1\n7,ann,oops\n")
+    qtf_command("run", "in.csv", "--state", "state", "--out", "-", cwd=tmp_path)
+    for name, message in [("7", "no worker called"), ("", "is empty"), (" ", "is empty")]:
+        assert (
+            message in qtf_command("forget", name, "--state", "state", cwd=tmp_path, code=2).stderr
+        )
+    qtf_command("export", "--state", "state", "--out", "out", cwd=tmp_path)
+    assert "oops" in (tmp_path / "out/rejects.jsonl").read_text()
+
+
+def test_a_record_of_several_workers_keeps_only_the_others_rejects(tmp_path):
+    answers = [[(7, 1), ("ann", 2)], [("ann", "x"), (7, "y"), ("bo", "z")], [(7, "x"), ("ann", 1)]]
+    records = [{"task": 7, "by": [{"who": w, "n": n} for w, n in one]} for one in answers]
+    records.append({"task": 7, "by": [{"who": "ann", "n": "x"}]})
+    text, flags = "\n".join(map(json.dumps, records)), ["--worker", "by[].who", "--value", "by[].n"]
+    kept = rejects_after_forgetting("7", tmp_path, "in.jsonl", text, *flags)
+    assert list(kept) == ["line 2, item 1", "line 2, item 3", "line 4"]
+    assert kept["line 2, item 1"].startswith("withheld") and "bo" in kept["line 2, item 3"]
+    assert json.loads(kept["line 4"]) == records[3]
+
+
+def test_a_wide_table_s_rejects_lose_the_worker_s_column(tmp_path):
+    text = "task,7,ann\na,1,2\n7,3,x\nb,y,z\n"
+    kept = rejects_after_forgetting("7", tmp_path, "in.csv", text, "--wide")
+    assert list(kept) == ["row 3, column ann", "row 4, column ann"]
+    assert json.loads(kept["row 3, column ann"]) == {"task": "7", "ann": "x"}
