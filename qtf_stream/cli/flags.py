@@ -94,7 +94,7 @@ reading = _together(
         help="For dates like 03/04/2024.  [default: as the column shows]",
     ),
     click.option(
-        "--encoding", metavar="NAME", help="Of text that is not Unicode.  [default: cp1252]"
+        "--encoding", metavar="NAME", help="Of text files.  [default: Unicode, or else cp1252]"
     ),
     click.option("--sheet", metavar="NAME", help="Of an xlsx file.  [default: the one that fits]"),
     click.option(
