@@ -1,4 +1,4 @@
-"""This module reads claims from standard input, and writes results to standard output."""
+"""Reads claims from standard input, and writes results to standard output."""
 
 import sys
 from collections.abc import Callable, Mapping

@@ -10,6 +10,7 @@ import pyarrow as pa
 from qtf_stream.api.frames import fit_all, to_frame
 from qtf_stream.api.keywords import to_options, with_options
 from qtf_stream.baselines.batch import batch_fit
+from qtf_stream.claims.batch import KEYS
 from qtf_stream.engine.results.tables import with_done
 
 
@@ -51,12 +52,7 @@ def fit(claims: pd.DataFrame | pa.Table, method: str = "auto", **options: Any) -
     summary: dict[str, Any] = processor.describe()
     if "known" in summary and not summary["known"]["with_claims"]:
         warnings.warn("no known answer's task has claims; are they spelt alike?", stacklevel=2)
-    return Result(  # nothing was published before, so the changes are the results
-        to_frame(tables["truths"].drop_columns("deleted")),
-        to_frame(tables["abilities"].drop_columns("deleted")),
-        to_frame(tables["rejects"]),
-        summary["method"],
-        summary["why"],
-        summary["converged"],
-        summary["iterations"],
-    )
+    # Nothing was published before, so the changes are the results.
+    truths, abilities = (to_frame(tables[name].drop_columns("deleted")) for name in KEYS)
+    about = (summary[name] for name in ("method", "why", "converged", "iterations"))
+    return Result(truths, abilities, to_frame(tables["rejects"]), *about)

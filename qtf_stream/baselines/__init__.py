@@ -1,1 +1,1 @@
-"""This package holds the methods that QTF is compared with. They run in batch only."""
+"""Holds the methods that QTF is compared with. They run in batch only."""

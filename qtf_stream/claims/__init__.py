@@ -1,1 +1,1 @@
-"""This package turns raw records into valid claims, by mapping and checking their fields."""
+"""Turns raw records into valid claims, by mapping and checking their fields."""

@@ -35,11 +35,8 @@ WINDOW_COLUMNS = {"window_start": TIME, "window_end": TIME, "final": _FLAG}
 def schema_of(name: str, windowed: bool) -> pa.Schema:
     """The schema of the changed truths or abilities."""
     *columns, deleted = CHANGES[name]
-    return pa.schema(
-        [*columns, *WINDOW_COLUMNS.items(), deleted]
-        if windowed and name == "truths"
-        else CHANGES[name]
-    )
+    windows = WINDOW_COLUMNS.items() if windowed and name == "truths" else ()
+    return pa.schema([*columns, *windows, deleted])
 
 
 def key_of(name: str, columns: Container[str]) -> list[str]:

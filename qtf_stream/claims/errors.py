@@ -1,4 +1,4 @@
-"""This module has the error and the warnings about input, whose text may not be safe to show."""
+"""Has the error and the warnings about input, whose text may not be safe to show."""
 
 import logging
 import re
@@ -22,3 +22,7 @@ def printable(text: str) -> str:
 def say_once(message: str, level: int = logging.WARNING) -> None:
     """Log a message only once, although its cause recurs with every batch or poll."""
     logging.getLogger("qtf").log(level, "%s", message)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

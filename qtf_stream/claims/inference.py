@@ -1,4 +1,4 @@
-"""This module infers what a cell such as 1,234 or 03/04/2024 means from the rest of its column."""
+"""Infers what a cell such as 1,234 or 03/04/2024 means from the rest of its column."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -10,14 +10,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.cells import conventions
 from qtf_stream.claims.cells.arrays import Mask, is_numeric, text
-from qtf_stream.claims.cells.conventions import (
-    DAY_FIRST,
-    DOTTED,
-    POINT,
-    UNSHOWN,
-    GetConvention,
-    consensus,
-)
+from qtf_stream.claims.cells.conventions import POINT, UNSHOWN, GetConvention, consensus
 from qtf_stream.claims.cells.numbers import mark_votes
 from qtf_stream.claims.cells.times import order_votes
 from qtf_stream.claims.errors import InputError
@@ -26,7 +19,7 @@ from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.claims.records.reshape import column_of, shape
 
 VOTES: dict[str, Callable[[pa.Array], Counter[str]]] = {"value": mark_votes, "time": order_votes}
-CUSTOMARY = {"value": POINT, "time": DAY_FIRST}  # for 1.234 and 03.04.2024
+CUSTOMARY = {"value": POINT, "time": conventions.DAY_FIRST}  # for 1.234 and 03.04.2024
 CONCLUSIVE = 100  # votes for a decimal point, after which counting stops
 CONTRADICTIONS = {
     "value": "decimal commas (after numbers like 1.234 were read with decimal points)",
@@ -71,7 +64,7 @@ def convention_of(role: str, column: pa.Array, records: Records, mapping: Mappin
         else:
             choice = conventions.date_order(votes)
         # Later rows may put a convention in doubt, but must not switch the column to the other.
-        applied = CUSTOMARY[role] if choice == UNSHOWN and votes[DOTTED] else choice
+        applied = CUSTOMARY[role] if choice == UNSHOWN and votes[conventions.DOTTED] else choice
         return None if applied and scope.applied.setdefault(role, applied) != applied else choice
 
     return convention

@@ -1,4 +1,4 @@
-"""This module checks that the input has the fields that a mapping names."""
+"""Checks that the input has the fields that a mapping names."""
 
 import logging
 from collections.abc import Sequence
@@ -63,11 +63,8 @@ class Presence:
             if not any(_has_field(names, other) for other in records.scope.neighbours()):
                 return False
             self._elsewhere.add(names)
-            log.warning(
-                "Some files, such as %s, have no column %r. It is taken as empty in them.",
-                records.source,
-                names[0],
-            )
+            lacking = f"Some files, such as {records.source}, have no column {names[0]!r}"
+            log.warning("%s. It is taken as empty in them.", lacking)
         return True
 
 

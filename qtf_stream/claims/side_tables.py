@@ -1,4 +1,4 @@
-"""This module reads tables of known answers, which have a task and its truth on each row."""
+"""Reads tables of known answers, which have a task and its truth on each row."""
 
 import math
 from collections.abc import Iterable

@@ -10,17 +10,13 @@ from numba.core import event
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from qtf_stream.claims.errors import printable
+from qtf_stream.claims.errors import plural, printable
 
 COMPILING = "Compiling kernels, which are then kept. All of them together take a minute or so."
 
 
 def say(*lines: str) -> None:
     click.echo("\n".join(map(printable, lines)), err=True)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class ProgressBar(event.Listener):  # type: ignore[misc]

@@ -3,7 +3,8 @@
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from qtf_stream.cli.console import plural, progress_bar, say
+from qtf_stream.claims.errors import plural
+from qtf_stream.cli.console import progress_bar, say
 from qtf_stream.cli.flags import Flags, to_mapping
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options

@@ -16,9 +16,25 @@ F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]  # by parameter name
 
 BATCH_SIZE = 65_536
+WHOLE, POSITIVE = click.IntRange(min=0), click.IntRange(min=1)
+SHARE, ABOVE_ZERO = click.FloatRange(0, 1), click.FloatRange(0, min_open=True)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def flag(
+    usage: str, help: str | None, kind: Any = None, default: Any = None, **more: Any
+) -> Callable[[F], F]:
+    """A flag, given as `--name VALUE`, with `...` if it may be repeated, or as a bare switch.
+
+    `kind` is a type, or a list of choices.
+    """
+    name, _, metavar = usage.removesuffix("...").partition(" ")
+    more |= {"multiple": usage.endswith("..."), "is_flag": not metavar and kind in (None, bool)}
+    more |= {} if default is None and kind is not bool else {"default": default}
+    kind = click.Choice(kind) if isinstance(kind, list | tuple) else kind
+    return click.option(name, type=kind, metavar=metavar or None, help=help, **more)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -63,47 +79,34 @@ config = click.option(
     help="A TOML file with the same names as the flags. Flags override it.",
 )
 
-reading = _together(
+reading = together(
     click.argument("source", nargs=-1, required=True),
-    click.option(
-        "--task",
-        metavar="FIELD",
-        help="What a claim is about: a column, or a path like data[].site.  [default: task]",
+    flag(
+        "--task FIELD",
+        "What a claim is about: a column, or a path like data[].site.  [default: task]",
     ),
-    click.option("--worker", metavar="FIELD", help="Who made it.  [default: worker]"),
-    click.option("--value", metavar="FIELD", help="The number claimed.  [default: value, label]"),
-    click.option("--time", metavar="FIELD", help="When.  [default: time, if there is one]"),
-    click.option("--id", multiple=True, metavar="FIELD", help="Its identity; may be repeated."),
-    click.option(
-        "--where", multiple=True, metavar="FIELD=VALUE", help="Keep only such rows; also !=."
-    ),
-    click.option(
-        "--retract-when", multiple=True, metavar="FIELD=VALUE", help="Such rows withdraw a claim."
-    ),
-    click.option("--missing", multiple=True, metavar="VALUE", help="A value that means no claim."),
-    click.option("--wide", is_flag=True, help="The table has a column for each worker."),
-    click.option("--timezone", metavar="ZONE", help="Of times that name none.  [default: UTC]"),
-    click.option(
+    flag("--worker FIELD", "Who made it.  [default: worker]"),
+    flag("--value FIELD", "The number claimed.  [default: value, label]"),
+    flag("--time FIELD", "When.  [default: time, if there is one]"),
+    flag("--id FIELD...", "Its identity; may be repeated."),
+    flag("--where FIELD=VALUE...", "Keep only such rows; also !=."),
+    flag("--retract-when FIELD=VALUE...", "Such rows withdraw a claim."),
+    flag("--missing VALUE...", "A value that means no claim."),
+    flag("--wide", "The table has a column for each worker."),
+    flag("--timezone ZONE", "Of times that name none.  [default: UTC]"),
+    flag(
         "--decimal",
-        type=click.Choice([POINT, COMMA]),
-        help="The decimal mark, for numbers like 1,234.  [default: as the column shows]",
+        "The decimal mark, for numbers like 1,234.  [default: as the column shows]",
+        [POINT, COMMA],
     ),
-    click.option(
+    flag(
         "--date-order",
-        type=click.Choice([DAY_FIRST, MONTH_FIRST]),
-        help="For dates like 03/04/2024.  [default: as the column shows]",
+        "For dates like 03/04/2024.  [default: as the column shows]",
+        [DAY_FIRST, MONTH_FIRST],
     ),
-    click.option(
-        "--encoding", metavar="NAME", help="Of text files.  [default: Unicode, or else cp1252]"
-    ),
-    click.option("--sheet", metavar="NAME", help="Of an xlsx file.  [default: the one that fits]"),
-    click.option(
-        "--batch-size",
-        type=click.IntRange(1, 100_000_000),
-        default=BATCH_SIZE,
-        metavar="N",
-        help="The most rows read at a time.",
-    ),
+    flag("--encoding NAME", "Of text files.  [default: Unicode, or else cp1252]"),
+    flag("--sheet NAME", "Of an xlsx file.  [default: the one that fits]"),
+    flag("--batch-size N", "The most rows read at a time.", click.IntRange(1, 10**8), BATCH_SIZE),
 )
 
 
@@ -111,69 +114,48 @@ def options(*names: str) -> Callable[[F], F]:
     """The flags for these model options or, by default, for all, made from their declarations."""
     flags = []
     for name in names or SPECS:
-        spec, flag = SPECS[name], name.replace("_", "-")
-        spelling = f"--{flag}/--no-{flag}" if spec.kind is bool else f"--{flag}"
-        kind = click.Choice(spec.kind) if isinstance(spec.kind, tuple) else spec.kind
-        shown: Flags = {"metavar": spec.metavar, "help": spec.help}
-        flags.append(click.option(spelling, type=kind, default=spec.default, **shown))
-    return _together(*flags)
+        spec, word = SPECS[name], name.replace("_", "-")
+        usage = f"--{word}/--no-{word}" if spec.kind is bool else f"--{word} {spec.metavar or ''}"
+        flags.append(flag(usage, spec.help, spec.kind, spec.default))
+    return together(*flags)
 
 
-keeping = _together(
-    click.option("--state", metavar="FOLDER", help="Keep the state here, and carry on from it."),
-    click.option(
-        "--finalize", is_flag=True, help="With --state, close every window when the input ends."
-    ),
-    click.option(
+keeping = together(
+    flag("--state FOLDER", "Keep the state here, and carry on from it."),
+    flag("--finalize", "With --state, close every window when the input ends."),
+    flag(
         "--new-epoch",
-        is_flag=True,
-        help="After restoring a backup of --state: send everything again, outranking older rows.",
+        "After restoring a backup of --state: send everything again, outranking older rows.",
     ),
-    click.option(
-        "--retain",
-        metavar="LENGTH",
-        help="How long to keep final rows, rejects and updates/.  [default: for ever]",
+    flag(
+        "--retain LENGTH", "How long to keep final rows, rejects and updates/.  [default: for ever]"
     ),
 )
 
-cluster = click.option(
-    "--cluster",
-    metavar="ADDRESS",
-    help="Shard the tasks on Dask: local:N for N processes here, or a scheduler's address.",
+cluster = flag(
+    "--cluster ADDRESS",
+    "Shard the tasks on Dask: local:N for N processes here, or a scheduler's address.",
 )
 
-connecting = _together(
-    click.option(
-        "--kafka",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="A kafka-python setting. VALUE may be env:NAME or file:PATH.",
-    ),
-    click.option(
-        "--timeout",
-        type=click.FloatRange(3, 3600),
-        default=30,
-        metavar="SECONDS",
-        help="Patience with a broker, a cluster or a half-written file.",
+connecting = together(
+    flag("--kafka KEY=VALUE...", "A kafka-python setting. VALUE may be env:NAME or file:PATH."),
+    flag(
+        "--timeout SECONDS",
+        "Patience with a broker, a cluster or a half-written file.",
+        click.FloatRange(3, 3600),
+        30,
     ),
 )
 
 
 def writing(*, required: bool) -> Callable[[F], F]:
-    return _together(
-        click.option(
-            "--out",
-            multiple=True,
+    return together(
+        flag(
+            "--out DEST...",
+            "A folder, - for JSON Lines on stdout, or kafka://HOST:PORT/PREFIX; repeatable.",
             required=required,
-            metavar="DEST",
-            help="A folder, - for JSON Lines on stdout, or kafka://HOST:PORT/PREFIX; repeatable.",
         ),
-        click.option(
-            "--format",
-            type=click.Choice(["parquet", "csv"]),
-            default="parquet",
-            help="For the tables in a folder.",
-        ),
+        flag("--format", "For the tables in a folder.", ["parquet", "csv"], "parquet"),
         connecting,
     )
 

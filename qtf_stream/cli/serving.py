@@ -1,4 +1,4 @@
-"""This module defines `--serve` and its token flags, and starts the server that they ask for."""
+"""Defines `--serve` and its token flags, and starts the server that they ask for."""
 
 import os
 from collections.abc import Iterator
@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
 from qtf_stream.claims.errors import InputError
-from qtf_stream.cli.flags import F, Flags
+from qtf_stream.cli.flags import Flags, flag, together
 
 if TYPE_CHECKING:
     from qtf_stream.service.monitoring.monitor import Monitor
@@ -17,18 +15,11 @@ if TYPE_CHECKING:
 TOKEN = "QTF_TOKEN"
 
 
-def serve_flags(command: F) -> F:
-    command = click.option(
-        "--no-auth", is_flag=True, help="Serve other machines without asking for a token."
-    )(command)
-    command = click.option(
-        "--token-file", metavar="FILE", help=f"The API's bearer token.  [default: ${TOKEN}]"
-    )(command)
-    return click.option(
-        "--serve",
-        metavar="HOST:PORT",
-        help="Serve the dashboard, API and metrics while it runs. A port alone is on loopback.",
-    )(command)
+serve_flags = together(
+    flag("--serve HOST:PORT", "Serve the dashboard, API and metrics. A port alone is on loopback."),
+    flag("--token-file FILE", f"The API's bearer token.  [default: ${TOKEN}]"),
+    flag("--no-auth", "Serve other machines without asking for a token."),
+)
 
 
 def check_flags(flags: Flags) -> None:

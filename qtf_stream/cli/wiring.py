@@ -122,10 +122,8 @@ def read_claims(flags: Flags) -> pa.Table:
     """The claims that count, in memory."""
     reader, listing = Reader(to_mapping(flags)), ClaimList(Options(repeats=flags["repeats"]))
     context = to_context(flags)
-    source, pipeline = (
-        _source(flags | {"out": ()}, context),
-        Pipeline(reader, listing, {}, None, Plan(), flags["batch_size"]),
-    )
+    source = _source(flags | {"out": ()}, context)
+    pipeline = Pipeline(reader, listing, {}, None, Plan(), flags["batch_size"])
     with progress_bar(beside_stdout=False) as progress:
         summary = pipeline.run(source, context.stop, progress)
     summarise(summary, reader.explain_rejects())

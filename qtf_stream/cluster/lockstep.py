@@ -27,10 +27,7 @@ class Lockstep:
         return self.each(method, [arguments] * len(self), on_sweep)
 
     def each(
-        self,
-        method: str,
-        arguments: Sequence[tuple[object, ...]],
-        on_sweep: OnSweep = None,
+        self, method: str, arguments: Sequence[tuple[object, ...]], on_sweep: OnSweep = None
     ) -> tuple[list[Any], Tables]:
         """What each shard returned, and the tables that they sent, in order of shard."""
         replies = self.hosts.ask({k: Call(method, own) for k, own in enumerate(arguments)})

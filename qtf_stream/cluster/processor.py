@@ -58,10 +58,8 @@ class Cluster:
 
     def _describe(self) -> dict[str, object]:
         summary: dict[str, object] = self._calls.all("describe")[0][0]
+        pairs = zip(self._calls.hosts.addresses, self._calls.statuses, strict=True)
         shards = [
-            {"address": address, "claims": int(status.counters.claims), "bytes": status.nbytes}
-            for address, status in zip(
-                self._calls.hosts.addresses, self._calls.statuses, strict=True
-            )
+            {"address": a, "claims": int(s.counters.claims), "bytes": s.nbytes} for a, s in pairs
         ]
         return summary | {"shards": shards}

@@ -8,7 +8,7 @@ from qtf_stream.engine.options import Options
 from qtf_stream.engine.peers import Peers
 from qtf_stream.engine.results import explain, tables
 from qtf_stream.engine.solver import iterate
-from qtf_stream.engine.solver.iterate import OnSweep, Solver
+from qtf_stream.engine.solver.iterate import OnSweep, Solver, Stopping
 from qtf_stream.engine.solver.known import Calibrator
 from qtf_stream.engine.solver.selection import Selector
 from qtf_stream.engine.solver.sweep import Sweeper
@@ -162,10 +162,7 @@ class Estimator:
         self._known.forget_slots()
 
     def _refit(
-        self,
-        new: Hyperparameters,
-        stopping: iterate.Stopping | None = None,
-        on_sweep: OnSweep = None,
+        self, new: Hyperparameters, stopping: Stopping | None = None, on_sweep: OnSweep = None
     ) -> None:
         """Fit every claim in memory from a cold start; by default, only roughly."""
         store, solver, selector = self.store, self.solver, self.selector

@@ -1,1 +1,1 @@
-"""This package measures methods against known truths, and simulates data that has them."""
+"""Measures methods against known truths, and simulates data that has them."""

@@ -41,13 +41,8 @@ class Trial:
 def to_batch(claims: pd.DataFrame) -> ClaimBatch:
     """These claims as a batch. The repeats rule has been applied, so it needs no times or ids."""
     size, value = len(claims), claims["value"].to_numpy(float, copy=True)
-    return ClaimBatch(
-        _text(claims.task),
-        _text(claims.worker),
-        value,
-        np.full(size, NO_TIME),
-        np.zeros(size, bool),
-    )
+    names = _text(claims.task), _text(claims.worker)
+    return ClaimBatch(*names, value, np.full(size, NO_TIME), np.zeros(size, bool))
 
 
 def attempt(batch: ClaimBatch, options: Options) -> Trial:

@@ -111,9 +111,8 @@ def _regress(crowd: Row, groups: Table, seen: Evidence, weight: Floats, s0: floa
 
     # The prior on the bias loosens with the answers: it is there to bound what a wrong one can do.
     crowd.bias_variance = 1 / (inverse.sum() + 1 / ((BIAS_PRIOR * len(misses)) ** 2 * s0))
-    crowd.bias = _shrink(
-        crowd.bias_variance * (inverse @ mean_miss), crowd.bias_variance, len(misses)
-    )
+    bias = crowd.bias_variance * (inverse @ mean_miss)
+    crowd.bias = _shrink(bias, crowd.bias_variance, len(misses))
     crowd.slope_variance = 1 / (max(regressor @ x, 0.0) + SLOPE_PRIOR**-2)
     slope = crowd.slope_variance * (regressor @ misses)
     crowd.slope = _shrink(min(slope, 1.0), crowd.slope_variance, len(misses))  # never inverts

@@ -30,9 +30,7 @@ def interval(
     lower = min(max(from_scale(z - half_width, multiplicative, offset), low), truth)
     upper = max(min(from_scale(z + half_width, multiplicative, offset), high), truth)
     if half_width > 0 and upper == lower:  # narrower than floating point can show
-        lower, upper = (
-            (lower, np.nextafter(upper, high))
-            if upper < high
-            else (np.nextafter(lower, low), upper)
-        )
+        if upper < high:
+            return truth, lower, np.nextafter(upper, high)
+        lower = np.nextafter(lower, low)
     return truth, lower, upper

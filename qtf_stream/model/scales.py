@@ -4,6 +4,7 @@ import math
 
 from qtf_stream.model.numeric.jit import inline
 
+SCALES = ("additive", "multiplicative")  # by name, indexed by whether it is the latter
 PAPER_ZERO = 1e-4  # what the paper puts in place of a zero claim (section 5.1.1)
 LARGEST_LOG = 700.0  # exp() of anything larger is about to overflow
 

@@ -14,16 +14,9 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.results.tables import with_done
+from qtf_stream.pipeline import protocols
 from qtf_stream.pipeline.feed import Feed, Plan, Step
-from qtf_stream.pipeline.protocols import (
-    Observer,
-    Positions,
-    Processor,
-    Progress,
-    Sink,
-    Source,
-    Watcher,
-)
+from qtf_stream.pipeline.protocols import Positions, Processor, Progress, Sink, Source
 from qtf_stream.pipeline.step import process
 from qtf_stream.pipeline.stopping import Stop, StoppedError
 from qtf_stream.state.format import UNSORTED
@@ -46,8 +39,8 @@ class Pipeline:
         journal: Journal | None,
         plan: Plan,
         size: int,
-        observer: Observer | None = None,
-        watcher: Watcher | None = None,
+        observer: protocols.Observer | None = None,
+        watcher: protocols.Watcher | None = None,
     ) -> None:
         """Sinks go by the names under which the journal remembers what they were given."""
         self._reader, self._processor, self._sinks = reader, processor, sinks

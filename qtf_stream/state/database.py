@@ -168,10 +168,8 @@ class Database:
 
     def _keys(self, condition: str, *values: object) -> list[int]:
         with self._explained():
-            return [
-                key
-                for (key,) in self._sql.execute(f"SELECT id FROM parts WHERE {condition}", values)
-            ]
+            found = self._sql.execute(f"SELECT id FROM parts WHERE {condition}", values)
+            return [key for (key,) in found]
 
     def _read(self, key: int) -> tuple[str, int, pa.Table]:
         with self._explained():

@@ -183,11 +183,8 @@ class Journal:
         stale += [fmt.REJECTS] * (header.epoch != self.header.epoch)
         before = self._last_rows(estimator.store.frontier) if header.delivered else None
         header.revision = max(header.revision, self.header.revision) + 1
-        self._engine, self.header, self.positions = (
-            RestorableEstimator(estimator),
-            header,
-            positions,
-        )
+        self._engine = RestorableEstimator(estimator)
+        self.header, self.positions = header, positions
         with self.db.transaction():
             self.db.drop(stale)
             self.spill.copy(spill, header.revision)

@@ -1,1 +1,1 @@
-"""This package reads claims from files, and writes results to a folder."""
+"""Reads claims from files, and writes results to a folder."""

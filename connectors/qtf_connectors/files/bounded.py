@@ -1,4 +1,4 @@
-"""This module reads a file up to a fixed length, although the file may still be growing."""
+"""Reads a file up to a fixed length, although the file may still be growing."""
 
 import io
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""This module expands files, folders and globs into the list of files to read."""
+"""Expands files, folders and globs into the list of files to read."""
 
 import glob
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module writes results to a folder, replacing its files atomically."""
+"""Writes results to a folder, replacing its files atomically."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""This module reads files, folders and globs, and keeps a ledger so that each row is read once."""
+"""Reads files, folders and globs, and keeps a ledger so that each row is read once."""
 
 import io
 import logging

@@ -1,1 +1,1 @@
-"""This package turns bytes into records, and tables into bytes."""
+"""Turns bytes into records, and tables into bytes."""

@@ -1,4 +1,4 @@
-"""This module reads CSV and other delimited text, and leaves every cell as text."""
+"""Reads CSV and other delimited text, and leaves every cell as text."""
 
 import csv
 import io

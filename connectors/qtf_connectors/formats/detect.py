@@ -1,4 +1,4 @@
-"""This module detects a stream's format and encoding, and calls the reader for that format."""
+"""Detects a stream's format and encoding, and calls the reader for that format."""
 
 import codecs
 import re

@@ -1,4 +1,4 @@
-"""This module finds the header of a CSV file or a spreadsheet, and batches the rows under it."""
+"""Finds the header of a CSV file or a spreadsheet, and batches the rows under it."""
 
 from collections.abc import Iterator
 from functools import cache

@@ -1,4 +1,4 @@
-"""This module reads JSON Lines, and JSON documents of any size."""
+"""Reads JSON Lines, and JSON documents of any size."""
 
 import codecs
 import json

@@ -1,4 +1,4 @@
-"""This module turns Kafka messages, from a broker or saved in a file, into records."""
+"""Turns Kafka messages, from a broker or saved in a file, into records."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module reads Parquet files."""
+"""Reads Parquet files."""
 
 from collections.abc import Iterator
 from typing import Any

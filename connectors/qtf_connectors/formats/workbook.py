@@ -1,4 +1,4 @@
-"""This module reads xlsx workbooks, and takes each cell as the spreadsheet shows it."""
+"""Reads xlsx workbooks, and takes each cell as the spreadsheet shows it."""
 
 import re
 import warnings

@@ -1,4 +1,4 @@
-"""This module writes tables as CSV and as JSON Lines."""
+"""Writes tables as CSV and as JSON Lines."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -1,1 +1,1 @@
-"""This package reads from and writes to Kafka topics, with kafka-python."""
+"""Reads from and writes to Kafka topics, with kafka-python."""

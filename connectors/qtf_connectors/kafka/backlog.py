@@ -1,4 +1,4 @@
-"""This module tracks which of a topic's partitions the source is behind on."""
+"""Tracks which of a topic's partitions the source is behind on."""
 
 from collections.abc import Iterable
 from typing import Any

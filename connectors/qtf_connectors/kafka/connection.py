@@ -1,4 +1,4 @@
-"""This module adds time-outs and retries to Kafka's clients, as a broker or a client may hang."""
+"""Adds time-outs and retries to Kafka's clients, as a broker or a client may hang."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""This module checks a broker's health and the source's lag, even while the run is stuck."""
+"""Checks a broker's health and the source's lag, even while the run is stuck."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module parses Kafka addresses, and the settings that are passed to the clients."""
+"""Parses Kafka addresses, and the settings that are passed to the clients."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""This module publishes rows to Kafka topics, and waits until the broker has every message."""
+"""Publishes rows to Kafka topics, and waits until the broker has every message."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""This module reads a Kafka topic from the offsets in our state, which it copies to a group."""
+"""Reads a Kafka topic from the offsets in our state, which it copies to a group."""
 
 import logging
 import time

@@ -1,1 +1,1 @@
-"""This package reads one column's cells as text, numbers or times."""
+"""Reads one column's cells as text, numbers or times."""

@@ -5,12 +5,10 @@ from functools import cache
 
 import pyarrow as pa
 
-from qtf_stream.claims.cells.arrays import Floats, Mask, from_objects, is_empty
+from qtf_stream.claims.cells.arrays import Floats, Mask
 from qtf_stream.claims.cells.conventions import date_order, decimal_mark
 from qtf_stream.claims.cells.numbers import mark_votes, read_numbers
 from qtf_stream.claims.cells.times import Micros, order_votes, read_times
-
-__all__ = ["from_objects", "is_empty", "numbers", "times"]
 
 
 def numbers(column: pa.Array) -> tuple[Floats, Mask]:

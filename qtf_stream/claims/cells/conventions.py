@@ -1,4 +1,4 @@
-"""This module decides a column's decimal mark, or its order of day and month, by a vote.
+"""Decides a column's decimal mark, or its order of day and month, by a vote.
 
 A cell such as 12,5 or 25/04/2024 has one meaning, and votes for the convention that it shows.
 A cell such as 1,234 or 03/04/2024 is ambiguous, and follows the votes if they are strong enough.

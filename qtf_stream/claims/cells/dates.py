@@ -1,4 +1,4 @@
-"""This module parses one date or time, in the many ways that people and their tools write it."""
+"""Parses one date or time, in the many ways that people and their tools write it."""
 
 import re
 from contextlib import suppress

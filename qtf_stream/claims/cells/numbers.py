@@ -1,4 +1,4 @@
-"""This module parses numbers as people write them: 1,234.5 or 1.234,5 or 1 234 or 45%."""
+"""Parses numbers as people write them: 1,234.5 or 1.234,5 or 1 234 or 45%."""
 
 from collections import Counter
 
@@ -7,17 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import TEXT
-from qtf_stream.claims.cells import arrays
+from qtf_stream.claims.cells import arrays, conventions
 from qtf_stream.claims.cells.arrays import Floats, Mask, floats
-from qtf_stream.claims.cells.conventions import (
-    COMMA,
-    DOTTED,
-    GROUPED,
-    POINT,
-    UNDOTTED,
-    UNSHOWN,
-    GetConvention,
-)
+from qtf_stream.claims.cells.conventions import COMMA, POINT, UNSHOWN, GetConvention
 
 PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 SPACERS = r"\p{Zs}'\x{2019}"  # between thousands, whatever the decimal mark
@@ -38,10 +30,8 @@ def read_numbers(column: pa.Array, convention: GetConvention) -> tuple[Floats, M
         values = plain_numbers(cells)
     given, doubtful = ~arrays.is_empty(cells), none.copy()
     unread = given & np.isnan(values)
-    if (like_thousands := _has_three_decimals(cells)).any() and convention() not in (
-        POINT,
-        UNSHOWN,
-    ):
+    like_thousands = _has_three_decimals(cells)
+    if like_thousands.any() and convention() not in (POINT, UNSHOWN):
         unread |= like_thousands
     if unread.any():
         values = values.copy()
@@ -73,11 +63,11 @@ def mark_votes(column: pa.Array) -> Counter[str]:
     cells = pc.utf8_trim_whitespace(cells.filter(_has_mark(cells)))
     fits = {mark: _fits(cells, mark) for mark in OTHER}
     found = {}
-    for mark, ambiguous in ((POINT, DOTTED), (COMMA, UNDOTTED)):
+    for mark, ambiguous in ((POINT, conventions.DOTTED), (COMMA, conventions.UNDOTTED)):
         has_mark = np.asarray(pc.match_substring(cells, mark))
         found[ambiguous] = has_mark & fits[POINT] & fits[COMMA]
         found[mark] = fits[mark] & ~fits[OTHER[mark]]
-        found[GROUPED[OTHER[mark]]] = has_mark & fits[OTHER[mark]] & ~fits[mark]
+        found[conventions.GROUPED[OTHER[mark]]] = has_mark & fits[OTHER[mark]] & ~fits[mark]
     return +Counter({key: int(rows.sum()) for key, rows in found.items()})
 
 

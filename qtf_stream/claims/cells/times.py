@@ -1,4 +1,4 @@
-"""This module reads columns of any type as times."""
+"""Reads columns of any type as times."""
 
 import re
 from collections import Counter

@@ -1,1 +1,1 @@
-"""This package turns records of any shape into rows that hold one claim each."""
+"""Turns records of any shape into rows that hold one claim each."""

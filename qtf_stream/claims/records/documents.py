@@ -1,4 +1,4 @@
-"""This module decodes JSON and follows paths in it, including into JSON held in strings."""
+"""Decodes JSON and follows paths in it, including into JSON held in strings."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,15 +9,8 @@ from typing import Any
 import msgspec
 
 from qtf_stream.claims import limits
-from qtf_stream.claims.records.paths import (
-    LENGTH,
-    Path,
-    Wildcard,
-    fold,
-    leading_keys,
-    match_wildcard,
-    quote_key,
-)
+from qtf_stream.claims.records import paths
+from qtf_stream.claims.records.paths import Path, Wildcard, fold, match_wildcard
 
 SAMPLE = 20  # items of an array, and levels, that an outline looks at
 
@@ -97,13 +90,13 @@ def follow(cell: Any, path: Path) -> Any:
     if isinstance(cell, list):
         if isinstance(step, int) and -len(cell) <= step < len(cell):
             return follow(cell[step], path[1:])
-        return len(cell) if path == (LENGTH,) else ABSENT
+        return len(cell) if path == (paths.LENGTH,) else ABSENT
     if not isinstance(cell, dict):
         return ABSENT
     if step in cell and (found := follow(cell[step], path[1:])) is not ABSENT:
         return found
     # A key may have dots in it, or be in another letter case.
-    keys = leading_keys(path)
+    keys = paths.leading_keys(path)
     for length in range(1, len(keys) + 1):
         name = ".".join(keys[:length])
         key = name if name in cell else next((k for k in cell if fold(str(k)) == fold(name)), None)
@@ -124,7 +117,7 @@ def items(cell: Any) -> list[Any]:
 def members(cell: Any, path: Path, each: Wildcard) -> dict[str, Any]:
     """Return the values under the keys that match a pattern, by what its `*` stands for."""
     for length in range(len(path), -1, -1):
-        if len(keys := leading_keys(path[length:])) < len(path) - length:
+        if len(keys := paths.leading_keys(path[length:])) < len(path) - length:
             break
         pattern, parent = ".".join([*keys, each.pattern or "*"]), follow(cell, path[:length])
         if isinstance(parent := parse_embedded(parent), Missing) and parent is not ABSENT:
@@ -145,7 +138,7 @@ def _leaves(cell: Any, path: str, depth: int) -> Iterator[str]:
     cell = parse_embedded(cell)
     if depth and cell and isinstance(cell, dict):
         for key, inner in cell.items():
-            step = f"{path}.{quote_key(str(key))}" if path else str(key)
+            step = f"{path}.{paths.quote_key(str(key))}" if path else str(key)
             yield from _leaves(inner, step, depth - 1)
     elif depth and cell and isinstance(cell, list):
         for inner in cell[:SAMPLE]:

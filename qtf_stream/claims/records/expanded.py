@@ -1,4 +1,4 @@
-"""This module holds the rows that nested or wide records expand to."""
+"""Holds the rows that nested or wide records expand to."""
 
 from collections.abc import Callable
 from typing import NamedTuple

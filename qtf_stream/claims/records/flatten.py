@@ -1,4 +1,4 @@
-"""This module flattens JSON documents into a row for each innermost item that the paths reach."""
+"""Flattens JSON documents into a row for each innermost item that the paths reach."""
 
 from collections import defaultdict
 from itertools import chain

@@ -1,4 +1,4 @@
-"""This module decodes JSON texts into records."""
+"""Decodes JSON texts into records."""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""This module parses paths to a record's fields, such as `data[].peopleCount.value`."""
+"""Parses paths to a record's fields, such as `data[].peopleCount.value`."""
 
 import re
 import unicodedata

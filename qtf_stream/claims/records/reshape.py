@@ -1,4 +1,4 @@
-"""This module reshapes nested and wide records into rows that hold one claim each."""
+"""Reshapes nested and wide records into rows that hold one claim each."""
 
 from typing import Any
 

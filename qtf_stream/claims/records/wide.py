@@ -1,4 +1,4 @@
-"""This module unpivots wide tables, which have a column for each worker or for each task."""
+"""Unpivots wide tables, which have a column for each worker or for each task."""
 
 from collections import Counter
 from dataclasses import replace

@@ -10,6 +10,7 @@ import click
 from qtf_stream.cli.commands.replay import replay
 from qtf_stream.cli.commands.run import run
 from qtf_stream.cli.commands.simulate import save
+from qtf_stream.cli.flags import WHOLE, flag
 from qtf_stream.cli.serving import check_flags, serve_flags
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ LIVE_FLAGS = (
 
 
 @click.command()
-@click.option("--out", type=Path, metavar="FOLDER", help="Keep the claims and results here.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N")
+@flag("--out FOLDER", "Keep the claims and results here.", Path)
+@flag("--seed N", None, WHOLE, 0)
 @serve_flags
 @click.pass_context
 def demo(context: click.Context, /, out: Path | None, seed: int, **serving: Any) -> None:

@@ -3,7 +3,6 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qtf_stream.cli import flags
-from qtf_stream.cli.flags import F
+from qtf_stream.cli.flags import POSITIVE, WHOLE, flag
 from qtf_stream.engine.options import BASELINES, METHODS, Options
 
 if TYPE_CHECKING:
@@ -20,36 +19,30 @@ if TYPE_CHECKING:
 WIDTH = 80
 
 
-def _count(name: str, default: int | None, help: str, least: int = 1) -> Callable[[F], F]:
-    return click.option(name, type=click.IntRange(least), default=default, metavar="N", help=help)
-
-
 @click.command()
-@click.option("--truth", metavar="FILE", help="What to score against: the columns task and truth.")
-@click.option(
-    "--method",
-    type=click.Choice(METHODS + BASELINES),
-    multiple=True,
-    metavar="NAME",
-    help=f"May be repeated.  [default: all of {', '.join(METHODS + BASELINES)}]",
+@flag("--truth FILE", "What to score against: the columns task and truth.")
+@flag(
+    "--method NAME...",
+    f"May be repeated.  [default: all of {', '.join(METHODS + BASELINES)}]",
+    METHODS + BASELINES,
 )
-@click.option(
+@flag(
     "--rank-by",
-    type=click.Choice(["mae", "rmse", "mape"]),
-    default="mae",
-    help="The error that orders the rows and decides the verdict.",
+    "The error that orders the rows and decides the verdict.",
+    ["mae", "rmse", "mape"],
+    "mae",
 )
-@click.option(
-    "--format", type=click.Choice(["table", "csv", "json"]), default="table", help="For stdout."
+@flag("--format", "For stdout.", ["table", "csv", "json"], "table")
+@flag("--report FILE", "Also write an HTML report with plots.", Path)
+@flag("--claims-per-task N", "The most claims of a task in a draw.  [default: all]", POSITIVE)
+@flag(
+    "--tasks N", "The most tasks in a draw, of those that can be scored.  [default: all]", POSITIVE
 )
-@click.option("--report", type=Path, metavar="FILE", help="Also write an HTML report with plots.")
-@_count("--claims-per-task", None, "The most claims of a task in a draw.  [default: all]")
-@_count("--tasks", None, "The most tasks in a draw, of those that can be scored.  [default: all]")
-@_count("--draws", 1, "Random draws to average over.")
-@_count("--seed", 0, "For the draws and the bootstrap.", least=0)
-@_count("--min-worker-claims", 1, "First leave out workers with fewer claims.", least=0)
-@_count("--min-task-claims", 1, "Then leave out tasks with fewer claims.", least=0)
-@click.option("--round", is_flag=True, help="Round estimates, halves away from zero.")
+@flag("--draws N", "Random draws to average over.", POSITIVE, 1)
+@flag("--seed N", "For the draws and the bootstrap.", WHOLE, 0)
+@flag("--min-worker-claims N", "First leave out workers with fewer claims.", WHOLE, 1)
+@flag("--min-task-claims N", "Then leave out tasks with fewer claims.", WHOLE, 1)
+@flag("--round", "Round estimates, halves away from zero.")
 @flags.options("repeats", "level", "offset", "known")
 @flags.reading
 @flags.connecting
@@ -92,10 +85,8 @@ def _show(comparison: "Comparison", form: str) -> None:
     from qtf_stream.evaluation.report import wording
 
     table = comparison.table
-    paragraphs = [
-        wording.verdict(comparison) + wording.failures(comparison),
-        wording.notes(comparison),
-    ]
+    verdict = wording.verdict(comparison) + wording.failures(comparison)
+    paragraphs = [verdict, wording.notes(comparison)]
     if form == "csv":
         click.echo(table.to_csv(index=False, lineterminator="\n"), nl=False)
     elif form == "json":  # NaN becomes null

@@ -7,13 +7,15 @@ from typing import Any
 
 import click
 
+from qtf_stream.claims.errors import plural
 from qtf_stream.cli import flags
+from qtf_stream.cli.flags import flag
 
 
 @click.command()
-@click.option("--state", required=True, metavar="FOLDER", help="The saved state.")
+@flag("--state FOLDER", "The saved state.", required=True)
 @flags.writing(required=True)
-@click.option("--claims", is_flag=True, help="Give the claims that count, not the results.")
+@flag("--claims", "Give the claims that count, not the results.")
 @flags.config
 def export(**given: Any) -> None:
     """Write the results last published, from saved state.
@@ -21,7 +23,7 @@ def export(**given: Any) -> None:
     Stop the run that is using the state first.
     """
     from qtf_stream.claims.batch import Tables
-    from qtf_stream.cli.console import plural, say
+    from qtf_stream.cli.console import say
     from qtf_stream.cli.wiring import open_sinks, to_context
     from qtf_stream.engine.results.tables import with_done
     from qtf_stream.pipeline.runner import stamp

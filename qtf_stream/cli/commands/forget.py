@@ -5,19 +5,21 @@ from pathlib import Path
 
 import click
 
+from qtf_stream.claims.errors import plural
 from qtf_stream.cli import flags
+from qtf_stream.cli.flags import flag
 
 
 @click.command()
 @click.argument("worker")
-@click.option("--state", required=True, metavar="FOLDER", help="The saved state.")
+@flag("--state FOLDER", "The saved state.", required=True)
 @flags.config
 def forget(worker: str, state: str) -> None:
     """Erase a worker from saved state, and recompute what is still open.
 
     Stop the run that is using the state first.
     """
-    from qtf_stream.cli.console import plural, progress_bar, say
+    from qtf_stream.cli.console import progress_bar, say
     from qtf_stream.state import forgetting
     from qtf_stream.state.journal import Journal
 

@@ -6,19 +6,15 @@ import click
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.cli import flags
+from qtf_stream.cli.flags import ABOVE_ZERO, flag
 from qtf_stream.cli.serving import serve_flags
 
 
 @click.command()
 @flags.writing(required=True)
-@click.option(
-    "--speed",
-    type=click.FloatRange(0, min_open=True),
-    metavar="N",
-    help="N times as fast as it happened.  [default: as fast as possible]",
-)
-@click.option("--until", metavar="TIME", help="Stop after the claims of this time.")
-@click.option("--truth", metavar="FILE", help="Score what was published against these truths.")
+@flag("--speed N", "N times as fast as it happened.  [default: as fast as possible]", ABOVE_ZERO)
+@flag("--until TIME", "Stop after the claims of this time.")
+@flag("--truth FILE", "Score what was published against these truths.")
 @flags.keeping
 @serve_flags
 @flags.cluster

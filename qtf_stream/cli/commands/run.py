@@ -5,14 +5,15 @@ from typing import Any
 import click
 
 from qtf_stream.cli import flags
+from qtf_stream.cli.flags import flag
 from qtf_stream.cli.serving import serve_flags
 
 
 @click.command()
 @flags.writing(required=True)
 @flags.keeping
-@click.option("--follow", is_flag=True, help="Keep reading as claims arrive, until stopped.")
-@click.option("--skip-lost", is_flag=True, help="Go on if unread Kafka messages were deleted.")
+@flag("--follow", "Keep reading as claims arrive, until stopped.")
+@flag("--skip-lost", "Go on if unread Kafka messages were deleted.")
 @serve_flags
 @flags.cluster
 @flags.options()

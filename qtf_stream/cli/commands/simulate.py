@@ -9,51 +9,25 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qtf_stream.cli import flags
+from qtf_stream.cli.flags import ABOVE_ZERO, POSITIVE, SHARE, WHOLE, flag
 
 if TYPE_CHECKING:
     from qtf_stream.evaluation.simulation.simulator import Simulation
 
-POSITIVE = click.IntRange(min=1)
-
 
 @click.command()
 @click.argument("scenario", type=click.Choice(["counts", "percent", "city"]))
-@click.option("--out", required=True, metavar="DEST", help="A folder, or kafka://HOST:PORT/TOPIC.")
-@click.option("--rate", type=POSITIVE, metavar="N", help="To Kafka: claims a second, dated now.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N")
-@click.option("--tasks", type=POSITIVE, metavar="N", help="[default: 1000; city: 20 places]")
-@click.option("--workers", type=POSITIVE, metavar="N", help="[default: 100; city: 200]")
-@click.option(
-    "--claims-per-task",
-    type=click.FloatRange(0, min_open=True),
-    metavar="N",
-    help="[default: 5; city: 1.5 a window, on average]",
-)
-@click.option(
-    "--windows", type=POSITIVE, default=288, metavar="N", help="city: so many of 5 minutes."
-)
-@click.option(
-    "--gross-errors",
-    type=click.FloatRange(0, 1),
-    default=0.0,
-    metavar="SHARE",
-    help="Claims to replace by 0, a tenth or ten times.",
-)
-@click.option(
-    "--max-truth",
-    type=click.IntRange(5, 10**15),
-    default=1000,
-    metavar="N",
-    help="counts: truths run from 5 to this.",
-)
-@click.option("--log-uniform", is_flag=True, help="counts: make small truths commoner.")
-@click.option(
-    "--high-quality",
-    type=click.FloatRange(0, 1),
-    default=0.0,
-    metavar="SHARE",
-    help="counts: workers who are precise and nearly unbiased.",
-)
+@flag("--out DEST", "A folder, or kafka://HOST:PORT/TOPIC.", required=True)
+@flag("--rate N", "To Kafka: claims a second, dated now.", POSITIVE)
+@flag("--seed N", None, WHOLE, 0)
+@flag("--tasks N", "[default: 1000; city: 20 places]", POSITIVE)
+@flag("--workers N", "[default: 100; city: 200]", POSITIVE)
+@flag("--claims-per-task N", "[default: 5; city: 1.5 a window, on average]", ABOVE_ZERO)
+@flag("--windows N", "city: so many of 5 minutes.", POSITIVE, 288)
+@flag("--gross-errors SHARE", "Claims to replace by 0, a tenth or ten times.", SHARE, 0.0)
+@flag("--max-truth N", "counts: truths run from 5 to this.", click.IntRange(5, 10**15), 1000)
+@flag("--log-uniform", "counts: make small truths commoner.")
+@flag("--high-quality SHARE", "counts: workers who are precise and nearly unbiased.", SHARE, 0.0)
 @flags.connecting
 @flags.config
 def simulate(

@@ -3,19 +3,10 @@
 import math
 from typing import Any
 
+from qtf_stream.engine.store import schema
 from qtf_stream.engine.store.groups import group_of
 from qtf_stream.engine.store.queues import pending, pop
-from qtf_stream.engine.store.schema import (
-    CLOSING,
-    FINAL,
-    Calibration,
-    Graph,
-    Priors,
-    Published,
-    Settings,
-    Windows,
-    Workers,
-)
+from qtf_stream.engine.store.schema import Calibration, Graph, Priors, Published, Settings
 from qtf_stream.model import robust
 from qtf_stream.model.calibration import half_width, shared_error
 from qtf_stream.model.intervals import interval
@@ -51,7 +42,7 @@ def worth_publishing(truth_step: Any, bound_step: Any, width: Any) -> Any:
 @kernel
 def update_truths(
     graph: Graph,
-    windows: Windows,
+    windows: schema.Windows,
     calibration: Calibration,
     published: Published,
     settings: Settings,
@@ -66,9 +57,9 @@ def update_truths(
     while pending(graph.tasks.unpublished):
         t = pop(graph.tasks.unpublished)
         task, row = graph.tasks.rows[t], published.truths[t]
-        if task.stage == FINAL:
+        if task.stage == schema.FINAL:
             continue
-        moved = task.claims != row.claims or task.stage == CLOSING
+        moved = task.claims != row.claims or task.stage == schema.CLOSING
         if task.claims:
             if task.answer:
                 truth = lower = upper = known[task.answer - 1]
@@ -85,8 +76,8 @@ def update_truths(
         if moved:
             row.claims, slots[count] = task.claims, t
             count += 1
-        if task.stage == CLOSING:
-            task.stage, window = FINAL, windows.rows[t]
+        if task.stage == schema.CLOSING:
+            task.stage, window = schema.FINAL, windows.rows[t]
             place = windows.places[window.place]
             if window.number > place.latest or not published.latest[window.place].claims:
                 place.latest, published.latest[window.place] = window.number, row
@@ -104,7 +95,7 @@ def _interval(settings: Settings, z: float, half: float, empty: bool) -> tuple[f
 
 @kernel
 def update_abilities(
-    workers: Workers,
+    workers: schema.Workers,
     calibration: Calibration,
     published: Table,
     multiplicative: bool,

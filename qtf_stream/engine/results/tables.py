@@ -11,9 +11,9 @@ from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.model.health import FLAGS
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Table
+from qtf_stream.model.scales import SCALES
 
-SCALES = pa.array(["additive", "multiplicative"], TEXT)
-FLAG_NAMES = pa.array(FLAGS, TEXT)
+SCALE_NAMES, FLAG_NAMES = pa.array(SCALES, TEXT), pa.array(FLAGS, TEXT)
 
 
 def changed_rows(store: ClaimStore, quantiles: Floats, known: Floats, exact: bool) -> Tables:
@@ -32,10 +32,8 @@ def results(store: ClaimStore) -> Tables:
     published, stages = store.arrays.published, store.arrays.tasks.rows["stage"]
     truths = _truths_of(store, np.flatnonzero((published.truths["claims"] > 0) & (stages != FINAL)))
     abilities = _abilities_of(store, np.flatnonzero(published.abilities["claims"]))
-    return {
-        "truths": truths.drop_columns("deleted"),
-        "abilities": abilities.drop_columns("deleted"),
-    }
+    tables = {"truths": truths, "abilities": abilities}
+    return {name: table.drop_columns("deleted") for name, table in tables.items()}
 
 
 def latest(store: ClaimStore) -> pa.Table:
@@ -95,7 +93,7 @@ def _truths_of(store: ClaimStore, slots: Ints) -> pa.Table:
 def _abilities_of(store: ClaimStore, slots: Ints) -> pa.Table:
     rows = store.arrays.published.abilities.take(slots)
     columns = {"worker": store.workers.names(slots), **_numbers(rows, "bias", "precision")}
-    columns["scale"] = SCALES.take(rows["multiplicative"].astype(np.int8))
+    columns["scale"] = SCALE_NAMES.take(rows["multiplicative"].astype(np.int8))
     columns["flag"] = FLAG_NAMES.take(rows["flag"])
     return _table(CHANGES["abilities"], columns, rows)
 

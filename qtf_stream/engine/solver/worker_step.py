@@ -77,10 +77,8 @@ def step_priors(workers: Workers, priors: Priors, counters: Row, s0: float, eps:
         shared = robust.shared_variance(priors.tau2, group.counted)
         variance = typical_v + shared
         largest = max(largest, abs(step) / math.sqrt(variance))
-        if group.counted and (
-            abs(group.shift - group.seen_shift) > eps * math.sqrt(variance)
-            or abs(shared - group.seen_shared) > 2 * eps * variance
-        ):
+        moved = abs(group.shift - group.seen_shift) > eps * math.sqrt(variance)
+        if group.counted and (moved or abs(shared - group.seen_shared) > 2 * eps * variance):
             group.seen_shift, group.seen_shared = group.shift, shared
             mark_group(workers, leader)
     if priors.counted == 0:

@@ -25,11 +25,8 @@ class Kept(NamedTuple):
 def compact(arrays: Arrays) -> Kept:
     """Drop empty active rows, and the tasks, workers and claim ids that nothing refers to."""
     kept, counters, windowed = _in_use(arrays), arrays.counters, arrays.settings.windowed
-    if (
-        counters.active == counters.claims + 1
-        and not counters.garbage
-        and all(map(np.all, kept[:2]))
-    ):
+    is_compact = counters.active == counters.claims + 1 and not counters.garbage
+    if is_compact and kept.tasks.all() and kept.workers.all():
         tasks, windows = counters.tasks, counters.tasks if windowed else 1
         arrays.trim(active=counters.active, tasks=tasks, windows=windows, workers=counters.workers)
         return kept._replace(ids=np.ones_like(kept.ids))

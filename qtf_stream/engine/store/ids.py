@@ -63,11 +63,11 @@ class IdEncoder:
         return slots
 
     def names(self, slots: Ints) -> pa.LargeStringArray:
-        return self._all_names().take(slots)
+        return self.all_names().take(slots)
 
     def digests(self) -> Codes:
         """A hash of every key, in order of slot."""
-        return digest(self._all_names(), self.arrays["windows"][: self.size])
+        return digest(self.all_names(), self.arrays["windows"][: self.size])
 
     def windows(self, slots: Ints) -> Ints | None:
         windows = self.arrays["windows"]
@@ -82,7 +82,7 @@ class IdEncoder:
         smaller.encode(self.names(slots), self.windows(slots))
         return smaller
 
-    def _all_names(self) -> pa.LargeStringArray:
+    def all_names(self) -> pa.LargeStringArray:
         buffers = pa.py_buffer(self.arrays["ends"]), pa.py_buffer(self.arrays["text"])
         return pa.LargeStringArray.from_buffers(self.size, *buffers)
 

@@ -155,22 +155,16 @@ def _is_redelivery(claims: Claims, workers: Table, address: int, rows: Rows, k: 
     else:
         loser = claims.superseded[-address]
         claim, value, time = claims.active[loser.active], loser.value, loser.time
-    return bool(
-        value == rows.value[k]
-        and time == rows.time[k]
-        and claim.task == rows.task[k]
-        and _same_worker(workers, claim.worker, rows.worker[k])
-    )
+    same = value == rows.value[k] and time == rows.time[k] and claim.task == rows.task[k]
+    return bool(same and _same_worker(workers, claim.worker, rows.worker[k]))
 
 
 @helper
 def _matches(rows: Rows, k: int, value: float, time: int) -> bool:
     """Whether a claim has the value and the time that a retraction gives, if it gives them."""
-    return (
-        not math.isnan(value)
-        and (math.isnan(rows.value[k]) or rows.value[k] == value)
-        and (rows.time[k] == NO_TIME or rows.time[k] == time)
-    )
+    same_value = math.isnan(rows.value[k]) or rows.value[k] == value
+    same_time = rows.time[k] == NO_TIME or rows.time[k] == time
+    return bool(same_value and same_time and not math.isnan(value))
 
 
 @helper

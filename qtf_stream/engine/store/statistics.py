@@ -47,12 +47,9 @@ def apply_deltas(graph: Graph, statistics: Statistics, settings: Settings, w: in
     worker.peak_squares = max(worker.peak_squares, live.yy + live.rr)
     add_sums(live, statistics.deltas[w])
     clear(statistics.deltas[w])
-    if (
-        live.n == 0
-        or worker.claims == 0
-        or live.c < CANCELLATION * worker.peak_c
-        or live.yy + live.rr < CANCELLATION * worker.peak_squares
-    ):
+    squares = live.yy + live.rr
+    swamped = live.c < CANCELLATION * worker.peak_c or squares < CANCELLATION * worker.peak_squares
+    if swamped or live.n == 0 or worker.claims == 0:
         i, remaining = worker.head, live.n  # an exact count, unless claims decay
         clear(live)
         worker.peak_c = worker.peak_squares = 0.0

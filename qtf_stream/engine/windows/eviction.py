@@ -2,18 +2,11 @@
 
 import math
 
+from qtf_stream.engine.store import schema
 from qtf_stream.engine.store.claims import count_claim, remove
 from qtf_stream.engine.store.groups import shift_of
 from qtf_stream.engine.store.queues import push
-from qtf_stream.engine.store.schema import (
-    NONE,
-    UNSOLVED,
-    Claims,
-    Graph,
-    Settings,
-    Statistics,
-    Windows,
-)
+from qtf_stream.engine.store.schema import NONE, Graph, Settings, Statistics, Windows
 from qtf_stream.engine.store.statistics import add_terms
 from qtf_stream.engine.windows.kalman import absorb, is_absorbed
 from qtf_stream.model.numeric.arrays import Bools, Ints, Row, Table
@@ -87,7 +80,7 @@ def _evict_claim(
         place.pool = owner = w if place.pool == NONE else place.pool
         workers.rows[w].claims -= 1
         workers.rows[owner].claims += 1
-    if claim.weight != UNSOLVED:
+    if claim.weight != schema.UNSOLVED:
         groups, sums = workers.groups, statistics.evicted[owner]
         by = groups[workers.rows[owner].group].shift - groups[workers.rows[w].group].shift
         add_terms(statistics.deltas[w], -1.0, graph, settings, i)
@@ -98,13 +91,13 @@ def _evict_claim(
     push(workers.dirty, w)
     push(workers.dirty, owner)
     count_claim(counters, tasks.rows[claim.task], claim, -1)
-    claim.value, claim.weight = math.nan, UNSOLVED
+    claim.value, claim.weight = math.nan, schema.UNSOLVED
     claims.by_id[claims.details[i].id] = 0
     counters.garbage += 1
 
 
 @helper
-def _drop_superseded(claims: Claims, counters: Row, i: int) -> None:
+def _drop_superseded(claims: schema.Claims, counters: Row, i: int) -> None:
     detail = claims.details[i]
     while detail.superseded:
         loser = claims.superseded[detail.superseded]

@@ -70,10 +70,8 @@ def predict(
                 mean, variance = posterior(graph.tasks.rows[window.previous], before)
                 number = before.number
             variance = smoothing.predict(variance, rate, window.number - number)
-            if (
-                abs(mean - task.prior_mean) > MOVED * math.sqrt(variance)
-                or abs(variance - task.prior_variance) > 2 * MOVED * variance
-            ):
+            moved = abs(mean - task.prior_mean) > MOVED * math.sqrt(variance)
+            if moved or abs(variance - task.prior_variance) > 2 * MOVED * variance:
                 task.prior_mean, task.prior_variance = mean, variance
                 mark_dirty(graph.tasks, t)
             t = window.next

@@ -1,1 +1,1 @@
-"""This package presents a comparison of methods as sentences, plots and an HTML page."""
+"""Presents a comparison of methods as sentences, plots and an HTML page."""

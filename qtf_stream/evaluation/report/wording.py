@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable
 
+from qtf_stream.claims.errors import plural
 from qtf_stream.evaluation.comparison import REFERENCE, Comparison
 from qtf_stream.evaluation.metrics import CONFIDENCE, ERRORS, MIN_TASKS
 
 NONE = "-"
+_list = ", ".join
 HELD_OUT_CAVEAT = (
     "There are no truths, so each method is scored against claims that were held out: a fifth "
     "of each task's, and at least one. That measures agreement with the crowd, not accuracy. "
@@ -64,19 +66,19 @@ def notes(comparison: Comparison) -> list[str]:
     draws = f"Means over {sampling.draws:,} draws, each with" if sampling.draws > 1 else "Fitted"
     lines = [HELD_OUT_CAVEAT] if dataset.truth is None else []
     lines.append(
-        f"{draws} {_count(round(comparison.claims_per_draw), 'claim')} on "
-        f"{_count(round(comparison.tasks_per_draw), 'task')}; "
-        f"{_count(table.tasks.iloc[0], 'task')} scored in all."
+        f"{draws} {plural(round(comparison.claims_per_draw), 'claim')} on "
+        f"{plural(round(comparison.tasks_per_draw), 'task')}; "
+        f"{plural(table.tasks.iloc[0], 'task')} scored in all."
         + (" Estimates are rounded." if sampling.round else "")
     )
     lacking = "one claim" if dataset.truth is None else "no truth"
     fate = "fitted but not scored" if sampling.tasks is None else "not drawn"
     if unscored := dataset.claims.task.nunique() - len(dataset.scorable):
-        lines.append(f"{_count(unscored, 'task')} with {lacking}: {fate}.")
+        lines.append(f"{plural(unscored, 'task')} with {lacking}: {fate}.")
     if dataset.unclaimed_truths:
-        lines.append(f"{_count(dataset.unclaimed_truths, 'truth')} with no claims: not scored.")
+        lines.append(f"{plural(dataset.unclaimed_truths, 'truth')} with no claims: not scored.")
     if dataset.filtered_claims:
-        lines.append(f"{_count(dataset.filtered_claims, 'claim')} left out by the minimums.")
+        lines.append(f"{plural(dataset.filtered_claims, 'claim')} left out by the minimums.")
     target = "held-out claim" if dataset.truth is None else "truth"
     zeros = f"{table.zero_truths.iloc[0]:,} of {len(comparison.targets):,}"
     lines.append(f"MAPE leaves out {target}s that are 0 ({zeros}).")
@@ -131,11 +133,3 @@ def _ratio(ratio: float) -> str:
 
 def _percent(share: float) -> str:
     return _format(share, ".1%" if share < 0.999 else ".0%" if share < 999 else ".0e")
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
-
-
-def _list(names: Iterable[str]) -> str:
-    return ", ".join(names)

@@ -1,1 +1,1 @@
-"""This package simulates crowds and cities, whose truths are therefore known."""
+"""Simulates crowds and cities, whose truths are therefore known."""

@@ -4,13 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import TIME
-from qtf_stream.evaluation.simulation.simulator import (
-    START,
-    Crowd,
-    Simulation,
-    names,
-    percent_reporters,
-)
+from qtf_stream.evaluation.simulation import simulator
+from qtf_stream.evaluation.simulation.simulator import START, Crowd, Simulation, names
 from qtf_stream.model.numeric.arrays import Floats
 
 WINDOW = np.timedelta64(5 * 60_000_000, "us")
@@ -25,17 +20,14 @@ def city(crowd: Crowd, windows: int = WINDOWS_A_DAY, events: float = EVENTS_A_DA
     """Simulate reports in arrival order. A task is a place, and `claims_per_task` is a mean."""
     rng = np.random.default_rng(crowd.seed)
     truth = _occupancy(crowd.tasks, windows, events, rng)
-    place, window = np.unravel_index(
-        np.repeat(np.arange(truth.size), rng.poisson(crowd.claims_per_task, truth.size)),
-        truth.shape,
-    )
+    cells = np.repeat(np.arange(truth.size), rng.poisson(crowd.claims_per_task, truth.size))
+    place, window = np.unravel_index(cells, truth.shape)
     who = rng.integers(crowd.workers, size=len(place))
-    value = np.round(percent_reporters(crowd, rng)(truth[place, window], who))
+    value = np.round(simulator.percent_reporters(crowd, rng)(truth[place, window], who))
     time = START + ((window + rng.random(len(place))) * WINDOW).astype("timedelta64[s]")
 
-    sent = np.concatenate(
-        (np.arange(len(place)), np.flatnonzero(rng.random(len(place)) < REPEATED))
-    )
+    twice = np.flatnonzero(rng.random(len(place)) < REPEATED)
+    sent = np.concatenate((np.arange(len(place)), twice))
     delay = rng.exponential(size=len(sent)) * MEAN_DELAY * (rng.random(len(sent)) < LATE)
     sent = sent[np.argsort(time[sent] + delay, kind="stable")]
     places = names("car-park", crowd.tasks)

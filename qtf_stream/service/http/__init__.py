@@ -1,1 +1,1 @@
-"""This package takes HTTP requests: it holds the server, its routes and access control."""
+"""Takes HTTP requests: it holds the server, its routes and access control."""

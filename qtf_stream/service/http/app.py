@@ -1,4 +1,4 @@
-"""This module says what a route is, and builds the Starlette application from a table of them."""
+"""Says what a route is, and builds the Starlette application from a table of them."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial

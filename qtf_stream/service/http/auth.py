@@ -1,4 +1,4 @@
-"""This module decides who may make a request, and adds security headers to every response."""
+"""Decides who may make a request, and adds security headers to every response."""
 
 import hmac
 import re

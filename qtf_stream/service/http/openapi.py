@@ -1,4 +1,4 @@
-"""This module writes the OpenAPI document that `/openapi.json` serves."""
+"""Writes the OpenAPI document that `/openapi.json` serves."""
 
 from collections.abc import Mapping
 from importlib.metadata import version

@@ -1,1 +1,1 @@
-"""This package follows the run, and reports its status, readiness and metrics."""
+"""Follows the run, and reports its status, readiness and metrics."""

@@ -1,1 +1,1 @@
-"""This package answers queries from a copy of the published rows, away from the engine."""
+"""Answers queries from a copy of the published rows, away from the engine."""

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from qtf_stream.claims.batch import TEXT, TIME
 from qtf_stream.engine.store.ids import IdEncoder
+from qtf_stream.model.health import FLAGS
 from qtf_stream.model.numeric.arrays import Bools, Ints
+from qtf_stream.model.scales import SCALES
 from qtf_stream.service.queries.encoding import JsonRows, to_iso, transpose
 
 # These columns hold an index into their labels, which are in alphabetical order for sorting.
-LABELS = {"scale": ("additive", "multiplicative"), "flag": ("inverted", "noisy", "stuck")}
+LABELS = {"scale": SCALES, "flag": tuple(sorted(filter(None, FLAGS)))}
 DTYPES = {TEXT: np.float32, TIME: np.int64}
 
 
@@ -86,8 +88,7 @@ class KeyedTable:
     @property
     def names(self) -> pa.Array:
         """Return the names by id. They share the encoder's memory, so do not keep them."""
-        buffers = (pa.py_buffer(self._names.arrays[name]) for name in ("ends", "text"))
-        return pa.LargeStringArray.from_buffers(self._names.size, *buffers)
+        return self._names.all_names()
 
     def with_names(self, chosen: pa.BooleanArray) -> Bools:
         """Turn a mask over the names into a mask over the rows."""
