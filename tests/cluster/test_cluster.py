@@ -181,7 +181,8 @@ def test_windows_whose_state_moves_between_one_process_and_shards(tmp_path, on_d
         for name, where in (("one", []), ("many", on_dask if k in (1, 2) else [])):
             flags = ["--state", f"{name}-state", "--out", name, *where]
             qtf_command(*run, *flags, cwd=tmp_path, rig=(assign, COMPACT_OFTEN))
-        assert_alike(tmp_path / "many", tmp_path / "one", typical=0.05, worst=0.5)
+        # Shards hear of each other's sums once a batch, so their streaming fit differs a little.
+        assert_alike(tmp_path / "many", tmp_path / "one", typical=0.025, worst=0.1)
 
 
 def kill_a_worker_at(calls):
@@ -192,7 +193,7 @@ def kill_a_worker_at(calls):
         def wrapper(hosts, messages):
             seen.append(getattr(messages.get(0), "method", seen[-1] if seen else None))
             if (seen[-1], seen.count(seen[-1])) in calls:
-                os.kill(hosts._client.run(os.getpid)[hosts.addresses[-1]], signal.SIGKILL)
+                kill_last_worker(hosts)
             return ask(hosts, messages)
 
         return wrapper
@@ -210,6 +211,39 @@ def test_killed_workers_lose_nothing(tmp_path, on_dask):
     lines = pd.DataFrame(map(json.loads, run.stdout.splitlines())).query("table == 'truths'")
     last = lines.sort_values("revision", kind="stable").groupby("task").truth.last()
     assert last.tolist() == read(tmp_path / "many", "truths").truth.tolist()
+
+
+@pytest.mark.parametrize("method", ["update", "stages"])
+def test_a_worker_killed_late_in_a_batch_has_every_piece_applied_again(tmp_path, on_dask, method):
+    """With a half-life, this one batch is cut into ten pieces, and each is screened in its turn."""
+    day(30).to_parquet(tmp_path / "claims.parquet")
+    run = ["run", "claims.parquet", *CITY, "--half-life", "2h", *on_dask]
+    qtf_command(*run, "--out", "whole", cwd=tmp_path)
+    rig = kill_a_worker_at_call, method, 8
+    killed = qtf_command(*run, "--out", "killed", cwd=tmp_path, rig=rig)
+    assert killed.stderr.count("A Dask worker was lost") == 1
+    assert_alike(tmp_path / "killed", tmp_path / "whole")
+
+
+def kill_a_worker_at_call(method, number):
+    """As `kill_a_worker_at`, counting the calls of a method and not the rounds within them."""
+    calls = []
+
+    def wrap(ask):
+        def wrapper(hosts, messages):
+            if getattr(messages.get(0), "method", None) == method:
+                calls.append(method)
+                if len(calls) == number:
+                    kill_last_worker(hosts)
+            return ask(hosts, messages)
+
+        return wrapper
+
+    patch("qtf_stream.cluster.hosts.Hosts.ask", wrap)
+
+
+def kill_last_worker(hosts):
+    os.kill(hosts._client.run(os.getpid)[hosts.addresses[-1]], signal.SIGKILL)
 
 
 def test_a_local_cluster_is_served_stopped_and_carried_on_from(tmp_path):

@@ -19,17 +19,22 @@ def column(values, like):
     return pd.Series(values)[like.index]
 
 
-@pytest.mark.parametrize("method", ["qtf-a", "qtf-m"])
-@pytest.mark.parametrize("name", ["vehicles", "occupancy"])
-def test_agrees_with_plain_loops(real, name, method):
+@pytest.mark.parametrize(
+    ("name", "method", "stop", "tolerance"),
+    [
+        # Stopping by the same rule, the product and the loops take the very same steps.
+        ("vehicles", "qtf-a", 1e-6, 1e-9),
+        ("vehicles", "qtf-m", 1e-6, 1e-9),
+        ("occupancy", "qtf-a", 1e-6, 1e-9),
+        # This fit is slow enough to be accelerated, toward the limit that the loops creep to.
+        ("occupancy", "qtf-m", 3e-7, 1e-3),
+    ],
+)
+def test_agrees_with_plain_loops(real, name, method, stop, tolerance):
     claims = real(name)
     result = qtf.fit(claims, method)
     truths, abilities = by_key(result.truths), by_key(result.abilities)
-    # Where the product stops early by the same rule, the two take the very same steps.
-    # Otherwise it has skipped ahead, to the limit that the loops are still creeping toward.
-    exact = result.iterations < 200
-    z, precision, h, lam = oracles.Paper(claims, method == "qtf-m").solve(1e-6 if exact else 3e-7)
-    tolerance = 1e-9 if exact else 1e-3
+    z, precision, h, lam = oracles.Paper(claims, method == "qtf-m").solve(stop)
 
     assert result.converged
     found = on_scale(truths.truth, method)
