@@ -93,3 +93,9 @@ def test_links(page):
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*?\]\((.*?)\)", PAGES[0].read_text(), re.M)
     assert sorted(ROOT / target for target in listed) == PAGES[1:]
+
+
+@pages
+def test_the_source_files_that_a_page_names_exist(page):
+    for path in re.findall(r"`((?:qtf_stream|qtf_connectors|tests)/[\w/.]+)`", page.read_text()):
+        assert (ROOT / path).exists() or (ROOT / "connectors" / path).exists(), path

@@ -59,7 +59,7 @@ def run_pipeline(
 ) -> None:
     context, plan, store = context or to_context(flags), plan or Plan(), processor.store
     reader = Reader(to_mapping(flags), service=context.follow)
-    source = flags.get("feed") or _source(flags, context)  # the demo brings its own
+    source = flags.get("feed") or open_source(flags, context)  # the demo brings its own
     listing = type(processor) is ClaimList
     live = (
         (lambda: (store.clock, plan.horizon(store.clock)))
@@ -122,7 +122,7 @@ def read_claims(flags: Flags) -> pa.Table:
     """The claims that count, in memory."""
     reader, listing = Reader(to_mapping(flags)), ClaimList(Options(repeats=flags["repeats"]))
     context = to_context(flags)
-    source = _source(flags | {"out": ()}, context)
+    source = open_source(flags | {"out": ()}, context)
     pipeline = Pipeline(reader, listing, {}, None, Plan(), flags["batch_size"])
     with progress_bar(beside_stdout=False) as progress:
         summary = pipeline.run(source, context.stop, progress)
@@ -149,7 +149,7 @@ def _folders(places: Sequence[str]) -> list[Path]:
     return [Path(place).expanduser() for place in places if place != STDIO and not is_url(place)]
 
 
-def _source(flags: Flags, context: RunContext) -> Source:
+def open_source(flags: Flags, context: RunContext) -> Source:
     places = list(dict.fromkeys(flags["source"]))
     excluded = _folders([*flags["out"], *filter(None, map(flags.get, ("state", "known", "truth")))])
     sources: list[Source] = []
