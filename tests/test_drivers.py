@@ -142,7 +142,7 @@ def test_every_driver_takes_every_option_with_one_default(name):
     assert f"{name}: {SPECS[name].help}" in qtf.fit.__doc__
     for command in ("fit", "run", "replay"):
         (flag,) = (param for param in commands.commands[command].params if param.name == name)
-        assert flag.default == SPECS[name].default
+        assert flag.to_info_dict()["default"] == SPECS[name].default
 
 
 @pytest.mark.parametrize("function", [qtf.Engine, lambda **more: qtf.fit(frame([]), **more)])

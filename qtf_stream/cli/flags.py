@@ -28,10 +28,11 @@ def flag(
     `kind` is a type, or a list of choices.
     """
     name, _, metavar = usage.removesuffix("...").partition(" ")
-    more |= {"multiple": usage.endswith("..."), "is_flag": not metavar and kind in (None, bool)}
+    more |= {"is_flag": True} if not metavar and kind in (None, bool) else {}
     more |= {} if default is None and kind is not bool else {"default": default}
+    more |= {"metavar": metavar or None, "multiple": usage.endswith("...")}
     kind = click.Choice(kind) if isinstance(kind, list | tuple) else kind
-    return click.option(name, type=kind, metavar=metavar or None, help=help, **more)
+    return click.option(name, type=kind, help=help, **more)
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:

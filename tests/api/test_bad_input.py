@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import qtf_stream as qtf
 from qtf_stream.claims.batch import NO_TIME
-from qtf_stream.claims.cells import columns
+from qtf_stream.claims.cells import arrays, columns
 from tests.support import assert_same, frame, simulated
 
 
@@ -150,7 +150,7 @@ SECONDS = int(MOMENT.timestamp())
     ids=repr,
 )
 def test_times_are_utc_microseconds(cell):
-    for column in (pa.array([cell, None]), columns.from_objects([cell, None, "soon"])):
+    for column in (pa.array([cell, None]), arrays.from_objects([cell, None, "soon"])):
         micros, bad = columns.times(column)
         assert list(micros[:2]) == [SECONDS * 10**6, NO_TIME]
         assert list(bad) == [False, False, True][: len(bad)]

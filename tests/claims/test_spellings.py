@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from qtf_connectors.files.source import FileSource
 from qtf_stream import InputError, fit
 from qtf_stream.claims.batch import NO_TIME
-from qtf_stream.claims.cells import columns
+from qtf_stream.claims.cells import arrays, columns
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
 from qtf_stream.cli.wiring import read_answers
@@ -127,7 +127,7 @@ def test_a_typed_number_is_never_in_doubt(tmp_path):
     values = (1.234, "1.234", "2,5", "3,5")
     records = [{"task": "t", "worker": "w", "value": value} for value in values]
     assert read(write(tmp_path / "a.jsonl", records)).values == [1.234, 1234, 2.5, 3.5]
-    for cells in (pa.array([Decimal("1.234")]), columns.from_objects([Decimal("1.234"), "x"])):
+    for cells in (pa.array([Decimal("1.234")]), arrays.from_objects([Decimal("1.234"), "x"])):
         assert read_numbers(cells, lambda: ",")[0][0] == 1.234
 
 
