@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from qtf_stream.claims.errors import InputError
-from qtf_stream.engine.options import SPECS
+from qtf_stream.engine.options import SPECS, Options
 
 
 @dataclass
@@ -23,6 +23,8 @@ class Header:
 
     def check_settings(self, settings: dict[str, Any], folder: Path) -> None:
         """Record these settings, unless the state in this folder was made with others."""
+        if self.settings:  # an option that is newer than the state has had its default all along
+            self.settings = Options().settings | self.settings
         self.settings |= {name: settings[name] for name, spec in SPECS.items() if spec.adjustable}
         for name, wanted in settings.items():
             saved, wanted = _flag(name, self.settings.setdefault(name, wanted)), _flag(name, wanted)

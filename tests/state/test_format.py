@@ -48,13 +48,28 @@ def test_a_new_state_has_the_names_of_a_released_one(tmp_path, scenario):
     assert saved_names(tmp_path / "state") == saved_names(tmp_path / "released")
 
 
-def test_a_saved_option_that_is_not_known_is_not_passed_over(tmp_path):
-    simulated(tasks=5)[0].to_parquet(tmp_path / "in.parquet")
-    qtf_command("run", "in.parquet", "--state", "state", "--out", "-", cwd=tmp_path)
-    with closing(sqlite3.connect(tmp_path / "state/state.sqlite")) as sql, sql:
+RUN = ["run", "in.parquet", "--state", "state", "--out", "-"]
+
+
+def save_with_header_edited(folder, old, new):
+    simulated(tasks=5)[0].to_parquet(folder / "in.parquet")
+    qtf_command(*RUN, cwd=folder)
+    with closing(sqlite3.connect(folder / "state/state.sqlite")) as sql, sql:
         (text,) = sql.execute("SELECT json FROM facts WHERE kind = 'header'").fetchone()
-        text = text.replace('"half_life"', '"halving_time"')
+        assert old in text
+        text = text.replace(old, new)
         row = text, crc32c(f"header{text}".encode())
         sql.execute("UPDATE facts SET json = ?, checksum = ? WHERE kind = 'header'", row)
+
+
+def test_an_option_that_is_newer_than_the_state_has_its_default_there(tmp_path):
+    save_with_header_edited(tmp_path, '"half_life": null, ', "")
+    refused = qtf_command(*RUN, "--half-life", "1h", cwd=tmp_path, code=2)
+    assert "was made with no --half-life" in refused.stderr
+    qtf_command(*RUN, cwd=tmp_path)
+
+
+def test_a_saved_option_that_is_not_known_is_not_passed_over(tmp_path):
+    save_with_header_edited(tmp_path, '"half_life"', '"halving_time"')
     refused = qtf_command("export", "--state", "state", "--out", "-", cwd=tmp_path, code=2)
     assert "halving_time" in refused.stderr and "upgrade" in refused.stderr
