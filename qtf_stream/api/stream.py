@@ -18,8 +18,8 @@ from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Duration
 from qtf_stream.engine.results import tables
 from qtf_stream.pipeline.step import process, receive
-from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
+from qtf_stream.state.run_metadata import Header
 from qtf_stream.state.spill import SpillStore
 
 

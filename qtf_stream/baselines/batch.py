@@ -17,7 +17,7 @@ from qtf_stream.model.intervals import quantiles
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.pipeline.ordered_fit import OrderedFit
 from qtf_stream.pipeline.protocols import Processor
-from qtf_stream.state.rows import as_results
+from qtf_stream.state.changes import as_results
 
 Method = Callable[[Claims, Sweeps], Estimate]
 

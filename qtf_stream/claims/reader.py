@@ -39,7 +39,7 @@ class Reader:
             reason = str(error).partition(" (")[0].replace(records.source, "its file", 1)
             every = np.ones(len(records), bool)
             return Parsed(records, ClaimBatch.empty(), ~every, every, {reason: every})
-        # Nobody is there to pass a flag to a service, and a topic's messages have many authors.
+        # An ambiguous number or date stops only a one-off run on files. Elsewhere it is rejected.
         if result.doubt and self._cli and not self._service and records.scope:
             raise InputError(result.doubt)
         parsed, rows = self._to_parsed(result), result.rows

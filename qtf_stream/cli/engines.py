@@ -27,7 +27,7 @@ def open_engine(
         journal.save_known(options.known)
     engine = journal.engine() if address is None else _cluster(stack, journal, flags, kind)
     if width != options.target_width:  # so that every destination gets each row's new `done`
-        journal.supersede(deleting=False)
+        journal.republish_all(deleting=False)
     if flags.get("new_epoch"):
         journal.start_epoch()
     return engine, journal

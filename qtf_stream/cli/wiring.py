@@ -23,10 +23,10 @@ from qtf_stream.engine.batch import ClaimList
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.warmup import warm_up
+from qtf_stream.pipeline.combined_source import Sources
 from qtf_stream.pipeline.feed import Plan
 from qtf_stream.pipeline.protocols import Observer, Processor, RunContext, Sink, Source, Watcher
 from qtf_stream.pipeline.runner import Pipeline
-from qtf_stream.pipeline.sources import Sources
 from qtf_stream.state.journal import Journal
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 from qtf_stream.cluster.shard import Shard, Status
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.peers import Part, Peers, Whole
+from qtf_stream.engine.other_shards import Part, Peers, Whole
 from qtf_stream.engine.warmup import warm_up
 
 

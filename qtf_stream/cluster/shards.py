@@ -12,7 +12,7 @@ from qtf_stream.cluster import routing
 from qtf_stream.cluster.hosts import Hosts, LostError
 from qtf_stream.cluster.lockstep import Lockstep
 from qtf_stream.engine.estimator import Estimator
-from qtf_stream.engine.peers import add_counters
+from qtf_stream.engine.other_shards import add_counters
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.engine.store.view import ABSENT, OUTCOMES, StoreView, T
 from qtf_stream.model.numeric.arrays import Ints, Row

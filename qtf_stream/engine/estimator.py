@@ -5,7 +5,7 @@ import pyarrow as pa
 from qtf_stream.claims.batch import EXPLAINED, TEXT, ClaimBatch, Tables
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import Options
-from qtf_stream.engine.peers import Peers
+from qtf_stream.engine.other_shards import Peers
 from qtf_stream.engine.results import explain, tables
 from qtf_stream.engine.solver import iterate
 from qtf_stream.engine.solver.iterate import OnSweep, Solver, Stopping
@@ -24,7 +24,7 @@ from qtf_stream.model.numeric.arrays import Ints
 BASE_BUDGET = 500_000
 BUDGET_PER_ROW = 50
 
-RENEWALS = 8  # of the windows' priors, in a refit
+RENEWALS = 8  # a refit recomputes each window's prior this many times
 
 
 class Estimator:
@@ -33,7 +33,7 @@ class Estimator:
     A `watermark` is the event time before which no more claims are expected.
     """
 
-    evicts = True  # final windows from memory
+    evicts = True  # whether final windows are dropped from memory
     explains_finals = False  # if set, the changes have the claims of the windows that became final
 
     def __init__(self, options: Options, peers: Peers | None = None) -> None:
@@ -92,7 +92,7 @@ class Estimator:
     def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
         """Take in rows, and iterate on what they change. No rows means idle time."""
         self.load(batch)
-        solver, windows, scale = self.solver, self._windows, self.selector.current.multiplicative
+        solver, windows, before = self.solver, self._windows, self.method
         budget = BASE_BUDGET + BUDGET_PER_ROW * len(batch)
         if (hyperparameters := self.selector.review()) is not None:
             self._refit(hyperparameters)
@@ -112,7 +112,7 @@ class Estimator:
                 windows.smooth(ending)
                 push_each(self.store.arrays.tasks.dirty, ending)
                 solver.catch_up(budget)
-            return self._publish(scale != self.selector.current.multiplicative, ending)
+            return self._publish(ending, exact=self.method != before)
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
         """Reach the batch answer. The start is cold, so the claims' history cannot matter."""
@@ -122,7 +122,7 @@ class Estimator:
             self.settled = True
         with uninterrupted():
             self._windows.link()
-            return self._publish(True, self._windows.advance(watermark))
+            return self._publish(self._windows.advance(watermark), exact=True)
 
     def forget(self, worker: str) -> tuple[int, Tables]:
         """Erase a worker and settle. Returns the number of its claims, and the changes."""
@@ -182,10 +182,13 @@ class Estimator:
         self.iterations, self.converged = solver.converge(sweeper, stopping or rough, on_sweep)
         self._known.review(exact=True)
         solver.mark_clean()
-        selector.fitted_claims = max(int(store.global_counters().claims), selector.fixed)
+        selector.fitted_claims = max(int(store.global_counters().claims), int(selector.fixed))
 
-    def _publish(self, exact: bool, ending: Ints) -> Tables:
-        """The rows that have moved or ended. What has ended is then evicted, if it may be."""
+    def _publish(self, ending: Ints, exact: bool) -> Tables:
+        """Close these windows, and return the rows that have moved enough or, if `exact`, at all.
+
+        Final windows are evicted once there are claims enough to fix the hyperparameters for good.
+        """
         windows, selector = self._windows, self.selector
         windows.close(ending)
         changes = tables.changed_rows(self.store, self._quantiles, self._known.truths, exact)
@@ -194,7 +197,7 @@ class Estimator:
         if self.evicts and windows.on_any_shard(len(ending)) and (selector.fixed or windows.mature):
             if not (selector.fixed or self.settled):
                 self._refit(selector.select())
-                changes = tables.merge([changes, self._publish(False, ending[:0])])
+                changes = tables.merge([changes, self._publish(ending[:0], exact=False)])
             selector.fixed = True
             windows.evict()
             self.solver.catch_up(0)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from qtf_stream.claims.errors import InputError
@@ -53,14 +53,17 @@ def choice(help: str, *choices: str, metavar: str | None = None) -> Any:
 
 
 def number(default: Any, help: str, valid: Callable[[Any], bool], advice: str, **more: Any) -> Any:
-    def parse(name: str, value: Any) -> float | None:
+    """An option that is a number, for which `valid` holds. Pass `kind=int` for a whole one."""
+    kind = more.pop("kind", float)
+
+    def parse(name: str, value: Any) -> Any:
         if value is default is None:
             return None
-        if not (isinstance(value, Real) and valid(value)):
+        if not (isinstance(value, Integral if kind is int else Real) and valid(value)):
             raise InputError(f"{name.replace('_', ' ')} is {value!r}; give {advice}")
-        return float(value)
+        return kind(value)
 
-    return option(default, help, parse, float, "NUMBER", **more)
+    return option(default, help, parse, kind, "NUMBER", **more)
 
 
 def length(default: str | None, help: str, is_wait: bool = False) -> Any:

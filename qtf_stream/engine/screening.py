@@ -48,7 +48,7 @@ def against_state(
 ) -> Refusals:
     """The checks whose outcome changes as windows close, and so are made just before an update.
 
-    Rows are `in_turn` unless earlier ones are waiting to be sorted.
+    `in_turn` is false for rows that have yet to be sorted, whose earlier rows may not be in yet.
     """
     refused = {} if accepts_negative else {NEGATIVE: (batch.value < 0) & ~batch.retract}
     if not (store.options.window and len(batch)):

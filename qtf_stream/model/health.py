@@ -5,15 +5,15 @@ import math
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper
 
-FLAGS = (None, "stuck", "inverted", "noisy")  # as they are published
+FLAGS = (None, "stuck", "inverted", "noisy")  # as they are published, each with its code below
 SOUND, STUCK, INVERTED, NOISY = range(len(FLAGS))
 
 FEWEST_CLAIMS = 10
-STILL = 0.05  # a stuck worker's variance, at most, as a share of its truths',
-QUIET = 0.25  # and of ordinary noise
-OPPOSED = -0.5  # an inverted worker's correlation with its truths,
-CERTAIN = -3.0  # also in standard errors
-LOUD = 3.0  # a noisy worker's standard deviation, in ordinary ones
+# A stuck worker's claims have under these shares of its truths' variance, and of the usual noise's.
+STUCK_OF_TRUTHS, STUCK_OF_NOISE = 0.05, 0.25
+# An inverted worker's correlation with its truths is below this, and so many standard errors.
+INVERTED_CORRELATION, INVERTED_ERRORS = -0.5, -3.0
+NOISY_FACTOR = 3.0  # a noisy worker's standard deviation is over this many times the usual one
 ROUNDING = 1e-12
 
 
@@ -28,9 +28,9 @@ def diagnose(sums: Row, lam: float, s2: float, s0: float) -> int:
     claims, covariance = max(sums.yy / sums.n - y * y, 0.0), sums.yr / sums.n - y * r
     truths = claims - 2 * covariance + sums.rr / sums.n - r * r
     if truths > ordinary + ROUNDING * y * y:  # or there was nothing to follow
-        if claims < min(STILL * truths, QUIET * ordinary):
+        if claims < min(STUCK_OF_TRUTHS * truths, STUCK_OF_NOISE * ordinary):
             return STUCK
         correlation = (claims - covariance) / math.sqrt(claims * truths)
-        if correlation < min(OPPOSED, CERTAIN / math.sqrt(sums.n)):
+        if correlation < min(INVERTED_CORRELATION, INVERTED_ERRORS / math.sqrt(sums.n)):
             return INVERTED
-    return NOISY if lam * ordinary * LOUD**2 < 1 else SOUND
+    return NOISY if lam * ordinary * NOISY_FACTOR**2 < 1 else SOUND

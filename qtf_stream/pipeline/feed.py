@@ -1,4 +1,4 @@
-"""From a source's deliveries to the steps that the pipeline commits."""
+"""From a source's deliveries to the micro-batches that the pipeline commits."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -41,8 +41,8 @@ class Plan:
         return None if self.retain is None or clock is None else clock - self.retain
 
 
-class Step(NamedTuple):
-    """What is processed and committed together."""
+class MicroBatch(NamedTuple):
+    """One step of the pipeline: what is processed and committed together."""
 
     parsed: Parsed | None = None  # an empty one is idle time, and None is no time for the engine
     tables: Tables = {}  # noqa: RUF012  # while sorting: rejects, and rows for the spill store
@@ -63,7 +63,7 @@ class Feed:
     share: float | None = field(default=None, init=False)  # of the sorted rows, taken so far
     exhausted: bool = field(default=True, init=False)  # or stopped short by `until`
 
-    def steps(self, deliveries: Iterable[Delivery], positions: Positions) -> Iterator[Step]:
+    def steps(self, deliveries: Iterable[Delivery], positions: Positions) -> Iterator[MicroBatch]:
         self._sorting = positions.get(SORTING) or {"rows": 0, "cursors": []}
         if self.plan.sort:
             yield from self._sort_runs(deliveries)
@@ -72,7 +72,7 @@ class Feed:
         if not self.plan.sort:
             yield from self._as_they_come(deliveries)
 
-    def _as_they_come(self, deliveries: Iterable[Delivery]) -> Iterator[Step]:
+    def _as_they_come(self, deliveries: Iterable[Delivery]) -> Iterator[MicroBatch]:
         store = self.processor.store
         watermark = Watermark(store.options.micros)
 
@@ -83,24 +83,24 @@ class Feed:
             return min(reached, now())  # a fast clock must not make the others late
 
         for delivery in deliveries:
-            yield Step(
+            yield MicroBatch(
                 self._receive(delivery), {}, delivery.positions, partial(watermark_of, delivery)
             )
 
-    def _sort_runs(self, deliveries: Iterable[Delivery]) -> Iterator[Step]:
+    def _sort_runs(self, deliveries: Iterable[Delivery]) -> Iterator[MicroBatch]:
         batches: list[ClaimBatch] = []
         rejects: list[pa.Table] = []
         positions: Positions = {}
         newest, committed = NO_TIME, 0
 
-        def run() -> Step:
+        def run() -> MicroBatch:
             tables = {"rejects": pa.concat_tables([NO_REJECTS, *rejects])}
             if batches:
                 rows = tables[UNSORTED] = sorting.to_run(batches, self._sorting["rows"], newest)
                 self.spilled += len(rows)
                 self._sorting = self._sorting | {"rows": self._sorting["rows"] + len(rows)}
                 positions[SORTING] = self._sorting
-            return Step(None, tables, positions)
+            return MicroBatch(None, tables, positions)
 
         for delivery in deliveries:
             # What can be refused already is refused now, while its record and origin are at hand.
@@ -110,7 +110,7 @@ class Feed:
             rejects += filter(None, [self.reader.finish(parsed)])
             positions |= delivery.positions
             if self.reader.read - committed < RUN_ROWS:
-                yield Step()
+                yield MicroBatch()
                 continue
             yield run()
             newest = max([newest, *(int(batch.time.max()) for batch in batches)])
@@ -118,7 +118,7 @@ class Feed:
         if positions or self.reader.read > committed:
             yield run()
 
-    def _merge_runs(self) -> Iterator[Step]:
+    def _merge_runs(self) -> Iterator[MicroBatch]:
         plan, micros = self.plan, self.processor.store.options.micros
         total, cursors = self._sorting["rows"], self._sorting["cursors"]
         rows = self._until(sorting.merge(self.spill.unsorted(), cursors))
@@ -130,18 +130,18 @@ class Feed:
                 pace = pace or partial(_due, time.monotonic(), order, plan.speed)
                 while (wait := pace(order) - time.monotonic()) > 0:
                     time.sleep(min(wait, NAP_SECONDS))
-                    yield Step()
+                    yield MicroBatch()
             taken += len(table)
             self.spilled, self.share = self.spilled - len(table), taken / total
             position = {"rows": total, "cursors": [*earlier, [total - 1, order, int(arrivals[-1])]]}
             parsed = Parsed.of(claims_from_table(table), "the valid rows as read", arrivals + 1)
             reached = order if following is None else following
-            yield Step(parsed, {}, {SORTING: position}, partial(_not_past_now, reached))
+            yield MicroBatch(parsed, {}, {SORTING: position}, partial(_not_past_now, reached))
         if not plan.resumable:
             self.reader.filtered += self.spilled
             self.spilled, self.exhausted = 0, True
         if self.exhausted:
-            yield Step(None, {UNSORTED: None}, {SORTING: None})
+            yield MicroBatch(None, {UNSORTED: None}, {SORTING: None})
 
     def _receive(self, delivery: Delivery) -> Parsed:
         if delivery.records is None:

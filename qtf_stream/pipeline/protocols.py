@@ -11,7 +11,7 @@ from qtf_stream.claims.records.base import Records
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.view import StoreView
 from qtf_stream.pipeline.stopping import Stop
-from qtf_stream.state.header import Header
+from qtf_stream.state.run_metadata import Header
 
 Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes up
 
@@ -60,19 +60,25 @@ class Source(Protocol):
 
 
 class Sink(Protocol):
+    """A destination. It raises InputError for a bad address, and OSError if it cannot write."""
+
     def publish(self, changes: Tables) -> None:
-        """Take the rows that one batch changed or rejected. Blocking here slows the source."""
+        """Take one commit's tables, of which any may be absent. Blocking here slows the source.
+
+        `truths` and `abilities` have the changed rows, whose key is `claims.batch.key_of`, with the
+        columns `deleted`, `epoch` and `revision`. The other tables are `rejects` and `claims`.
+        """
 
     def flush(
         self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
     ) -> None:
-        """Make sure of all that was published. `results` builds the full tables, if wanted.
+        """Make all that was published durable, as it will not be sent again. `last` ends the run.
 
-        A table that may be larger than memory comes as a reader of batches.
+        `results` builds the whole tables, if there are any; a large one is a reader of batches.
         """
 
     def close(self) -> None:
-        """Let go of everything, whether or not the run finished."""
+        """Release everything, whether or not the run finished."""
 
 
 class Processor(Protocol):

@@ -15,13 +15,13 @@ from qtf_stream.claims.reader import Reader
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.results.tables import with_done
 from qtf_stream.pipeline import protocols
-from qtf_stream.pipeline.feed import Feed, Plan, Step
+from qtf_stream.pipeline.feed import Feed, MicroBatch, Plan
 from qtf_stream.pipeline.protocols import Positions, Processor, Progress, Sink, Source
 from qtf_stream.pipeline.step import process
 from qtf_stream.pipeline.stopping import Stop, StoppedError
 from qtf_stream.state.format import UNSORTED
-from qtf_stream.state.header import Header
 from qtf_stream.state.journal import Journal
+from qtf_stream.state.run_metadata import Header
 from qtf_stream.state.spill import SpillStore
 
 OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they add up to `read`
@@ -99,7 +99,7 @@ class Pipeline:
         newest = self._processor.store.newest
         return min(newest if self._feed.exhausted else self._plan.until, now())
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: MicroBatch) -> None:
         started, batch, changes, watermark = time.monotonic(), ClaimBatch.empty(), step.tables, None
         if step.parsed is not None:
             if self._journal and step.parsed.claims:  # to be compressed while the engine works
@@ -110,19 +110,19 @@ class Pipeline:
                 self._journal and batch is not step.parsed.claims
             ):  # the log has only what was applied
                 self._journal.stage(batch)
-        read = bool(step.positions or step.tables or (step.parsed and step.parsed.records))
-        self._commit(batch, changes, step.positions, read)
+        advanced = bool(step.positions or step.tables or (step.parsed and step.parsed.records))
+        self._commit(batch, changes, step.positions, advanced)
         if self._watcher:
             self._watcher.after_step(time.monotonic() - started, watermark, self._spill.horizon)
 
     def _commit(
-        self, batch: ClaimBatch, changes: Tables, positions: Positions, read: bool = False
+        self, batch: ClaimBatch, changes: Tables, positions: Positions, advanced: bool = False
     ) -> None:
         """A crash before step 2 loses nothing, and one after it only repeats output."""
         header, frontier = self._header, self._processor.store.frontier
         changes = {name: table for name, table in changes.items() if table is None or len(table)}
         explained = {EXPLAINED: changes.pop(EXPLAINED)} if EXPLAINED in changes else {}
-        if not (read or changes or frontier != header.frontier):
+        if not (advanced or changes or frontier != header.frontier):
             return
         # 1. Give the step the next revision, and bring the counts up to date.
         header.revision, header.frontier = header.revision + 1, frontier

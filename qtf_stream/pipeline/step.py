@@ -61,7 +61,7 @@ def screen(processor: Processor, batch: ClaimBatch, in_turn: bool = True) -> Ref
 def _in_pieces(
     processor: Processor, batch: ClaimBatch, pieces: list[tuple[slice, int | None]]
 ) -> tuple[Tables, Refusals]:
-    """A piece can close windows and fix the scale, so each is screened again in its turn."""
+    """Screen each piece again, as the one before may close windows or freeze the model's scale."""
     changes = []
     refusals: Refusals = defaultdict(lambda: np.zeros(len(batch), bool))
     for rows, watermark in pieces:

@@ -40,7 +40,7 @@ def forget(journal: Journal, worker: str) -> Erased:
         if not (named or rejects or waiting):
             raise InputError(f"the state has no worker called {worker!r}; check the spelling")
         journal.header.unscrubbed = True
-        journal.supersede(deleting=True)
+        journal.republish_all(deleting=True)
     journal.scrub()
     return Erased(claims + waiting, rejects, len(changes["truths"]))
 

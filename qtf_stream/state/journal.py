@@ -19,14 +19,14 @@ from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import SPECS, Options
 from qtf_stream.state import format as fmt
 from qtf_stream.state import snapshot
+from qtf_stream.state.changes import as_changes, as_results, deletions
 from qtf_stream.state.database import Database, Part, pack
-from qtf_stream.state.header import Header
 from qtf_stream.state.restore import Restorable, RestorableEstimator
-from qtf_stream.state.rows import as_changes, as_results, deletions
+from qtf_stream.state.run_metadata import Header
 from qtf_stream.state.spill import SpillStore
 
 COMPACTED = (fmt.CLAIMS, *KEYS, *fmt.EVICTED_TABLES)  # the parts that compaction rewrites
-SLACK = 200_000  # rows; the log is compacted when it weighs this more than thrice what is held
+SLACK = 200_000  # the log is compacted when it has over 3 times the rows held, plus this many
 SNAPSHOT_SECONDS = 30.0  # between snapshots, at least,
 SNAPSHOT_SHARE = 0.05  # and they take at most this share of the time
 
@@ -193,7 +193,7 @@ class Journal:
         self._snapshot()
         self.db.shrink()
 
-    def supersede(self, deleting: bool) -> None:
+    def republish_all(self, deleting: bool) -> None:
         """Make the engine, which was changed outside a run, the next revision."""
         before = self._last_rows() if deleting else None
         self.header.revision += 1

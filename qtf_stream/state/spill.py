@@ -1,4 +1,4 @@
-"""Rows that are kept on disk alone: final windows, and claims that are waiting to be sorted."""
+"""Rows that live on disk and not in memory: every final result, and claims that await sorting."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain

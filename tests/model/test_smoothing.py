@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import qtf_stream as qtf
-from qtf_stream.model.temporal import smoothing
+from qtf_stream.model.temporal import kalman
 from tests.support.feeds import LIVE, START, WINDOW, beside, cycles, feed, live, reports, rmse
 
 
@@ -49,9 +49,9 @@ def test_a_jump_is_followed_by_the_second_window(before, after):
 
 
 def test_a_lone_wild_claim_moves_less_than_many_that_agree():
-    lone, _, _ = smoothing.update(20, 4, 80, 25, claims=1)
-    many, _, _ = smoothing.update(20, 4, 80, 25, claims=5)
-    near, variance, _ = smoothing.update(20, 4, 22, 4, claims=5)
+    lone, _, _ = kalman.update(20, 4, 80, 25, claims=1)
+    many, _, _ = kalman.update(20, 4, 80, 25, claims=5)
+    near, variance, _ = kalman.update(20, 4, 22, 4, claims=5)
     assert lone < 45 and many == pytest.approx(80, abs=0.01)
     assert (near, variance) == pytest.approx((21, 2), abs=0.02)  # as a Kalman filter has it
 

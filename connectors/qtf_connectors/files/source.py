@@ -47,7 +47,7 @@ class FileSource:
         mapping: Mapping | None = None,
         may_be_utf8: bool = False,
     ) -> None:
-        """`may_be_utf8` lets even a file given by name differ from the mapping's encoding."""
+        """`may_be_utf8` accepts UTF-8 even in a named file, whatever --encoding says."""
         self._named = set() if may_be_utf8 else {Path(place).expanduser() for place in places}
         self._places, self._context, self._excluded = places, context, excluded
         self._mapping = mapping or Mapping()

@@ -27,8 +27,8 @@ def export(**given: Any) -> None:
     from qtf_stream.cli.wiring import open_sinks, to_context
     from qtf_stream.engine.results.tables import with_done
     from qtf_stream.pipeline.runner import stamp
+    from qtf_stream.state.changes import as_changes
     from qtf_stream.state.journal import Journal
-    from qtf_stream.state.rows import as_changes
 
     with ExitStack() as stack:
         journal = Journal(Path(given["state"]).expanduser(), create=False)

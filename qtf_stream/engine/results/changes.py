@@ -67,7 +67,7 @@ def update_truths(
                 z, variance, shared, quantile, g = estimate(graph, settings, priors, quantiles, t)
                 error, error_variance = shared_error(crowd, calibration.groups[g], z, shared)
                 half = half_width(crowd, variance, error_variance, quantile, quantiles[0])
-                truth, lower, upper = _interval(settings, z - error, half, task.empty)
+                truth, lower, upper = _interval(settings, z - error, half, task.mostly_zero)
             bounds = max(abs(lower - row.lower), abs(upper - row.upper))
             moved |= (upper - lower <= target) != (row.upper - row.lower <= target)
             width = 0.0 if exact else upper - lower
@@ -85,10 +85,10 @@ def update_truths(
 
 
 @inline
-def _interval(settings: Settings, z: float, half: float, empty: bool) -> tuple[float, float, float]:
-    """An empty task's truth is 0, or as near to that as the bounds allow."""
+def _interval(settings: Settings, z: float, half: float, zero: bool) -> tuple[float, float, float]:
+    """If a task's claims are mostly 0, its truth is 0, or as near as the bounds allow."""
     low, high = settings.low, settings.high
-    if empty:
+    if zero:
         z, low = -math.inf, min(max(low, 0.0), high)
     return interval(z, half, settings.multiplicative, settings.offset, low, high)
 

@@ -82,7 +82,7 @@ def _explain(
                 y = to_scale(claim.value, multiplicative, offset) - worker.h
                 term.claim, term.weight = i, worker.lam
                 term.corrected = from_scale(y + shift, multiplicative, offset)
-                if task.empty:
+                if task.mostly_zero:
                     term.corrected, term.weight = claim.value, claim.value == 0
                 elif settings.robust:
                     squared = robust.scaled_error(y - z, worker.lam, v + worker.vh)
@@ -97,7 +97,7 @@ def _explain(
 @helper
 def _share_of_claims(task: Row, window: Row, settings: Settings, precision: float) -> float:
     """The claims' share of a truth. The rest is the prior's, or the known answer's."""
-    if task.answer or task.empty:
+    if task.answer or task.mostly_zero:
         return 0.0 if task.answer else 1.0
     if not settings.robust:
         return float(precision * task.v)

@@ -157,7 +157,7 @@ def _gather(
     count = 0
     for t in slots:
         task = graph.tasks.rows[t]
-        if task.claims and not task.empty:
+        if task.claims and not task.mostly_zero:
             row, found = rows[count], estimate(graph, settings, priors, quantiles, t)
             row.z, variance, row.shared, row.quantile, row.group = found
             row.variance = max(variance, LEAST_VARIANCE * settings.s0)

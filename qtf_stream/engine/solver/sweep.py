@@ -13,7 +13,7 @@ import numpy as np
 from qtf_stream.engine.solver.task_step import Scratch, new_scratch, note_zeros, solve
 from qtf_stream.engine.store.arrays import Arrays
 from qtf_stream.engine.store.schema import UNSOLVED, Graph, Settings
-from qtf_stream.engine.store.statistics import age_weight
+from qtf_stream.engine.store.worker_sums import age_weight
 from qtf_stream.engine.threads import in_parallel
 from qtf_stream.model.numeric.arrays import Floats, Ints, Slots, Table
 from qtf_stream.model.numeric.jit import kernel, prefetch
@@ -116,12 +116,12 @@ def _sweep(
         y, by, rows = layout.y[start:end], layout.by[start:end], layout.row[start:end]
         step, difficulty = solve(task, window, y, by, workers, settings, scratch, tolerance)
         largest, z, v = max(largest, step), task.z, task.v if settings.robust else 0.0
-        if task.empty:
+        if task.mostly_zero:
             continue
         for k in range(len(y)):
             weight = scratch.weight[k] * difficulty
             add_claim(sums[by[k]], age_weight(claims, settings, rows[k]), weight, y[k] - z, v)
-        for k in range(len(y) * last):
+        for k in range(len(y) if last else 0):
             prefetch(claims.active, layout.row[min(start + k + AHEAD, len(layout.row) - 1)])
             add_moments(sums[by[k]], age_weight(claims, settings, rows[k]), y[k], y[k] - z)
             claims.active[rows[k]].weight = scratch.weight[k] * difficulty

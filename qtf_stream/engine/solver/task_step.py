@@ -11,8 +11,8 @@ import numpy as np
 
 from qtf_stream.engine.store.queues import pending, pop, push
 from qtf_stream.engine.store.schema import UNSOLVED, Graph, Settings
-from qtf_stream.engine.store.statistics import add_scaled_terms
-from qtf_stream.engine.windows.kalman import posterior
+from qtf_stream.engine.store.worker_sums import add_scaled_terms
+from qtf_stream.engine.windows.filtering import posterior
 from qtf_stream.model import paper, robust
 from qtf_stream.model.numeric.arrays import Floats, Row, Slots, Table
 from qtf_stream.model.numeric.jit import inline, kernel
@@ -66,8 +66,8 @@ def solve_dirty(
         while i:
             claim = claims.active[i]
             if not math.isnan(claim.value):
-                claim.weight = UNSOLVED if task.empty else scratch.weight[k] * difficulty
-                if not task.empty:
+                claim.weight = UNSOLVED if task.mostly_zero else scratch.weight[k] * difficulty
+                if not task.mostly_zero:
                     add_scaled_terms(deltas[claim.worker], 1.0, claims, task, settings, i, ys[k])
                 push(workers.dirty, claim.worker)
                 k += 1
@@ -76,7 +76,7 @@ def solve_dirty(
 
 @inline
 def note_zeros(task: Row, zeros: int, settings: Settings) -> None:
-    task.empty = settings.empties and 2 * zeros > task.claims
+    task.mostly_zero = settings.empties and 2 * zeros > task.claims
 
 
 @inline
@@ -101,10 +101,10 @@ def solve(
     step, difficulty = 0.0, 1.0
     if m == 0:
         return step, difficulty
-    for k in range(m * restart):
+    for k in range(m if restart else 0):
         scratch.work[k] = y[k] - (workers[by[k]].h if settings.robust else 0.0)
 
-    if task.empty:  # nobody miscounts nothing
+    if task.mostly_zero:  # there is nothing there to miscount, so the truth is 0
         precision = 0.0
         for w in by:
             precision += workers[w].lam

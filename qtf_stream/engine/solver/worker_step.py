@@ -6,7 +6,7 @@ from qtf_stream.engine.store.dirty import drift, mark_group, note_drift
 from qtf_stream.engine.store.groups import count_worker
 from qtf_stream.engine.store.queues import pending, pop, push
 from qtf_stream.engine.store.schema import Graph, Priors, Settings, Statistics, Workers
-from qtf_stream.engine.store.statistics import apply_deltas
+from qtf_stream.engine.store.worker_sums import apply_deltas
 from qtf_stream.model import health, paper, robust
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper, kernel
@@ -27,7 +27,7 @@ def step_workers(
         if worker.anonymous and worker.remote_claims:  # a proxy for another shard's
             continue
         apply_deltas(graph, statistics, settings, w)
-        sums = statistics.deltas[w]  # it is free between steps, and kernels may not allocate
+        sums = statistics.deltas[w]  # now zero, so it can serve as scratch space
         for part in (statistics.live, statistics.evicted, statistics.remote):
             add_sums(sums, part[w])
         h, lam = worker.h, worker.lam

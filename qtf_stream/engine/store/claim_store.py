@@ -9,7 +9,7 @@ from qtf_stream.claims.batch import NO_TIME, TIME, ClaimBatch
 from qtf_stream.claims.cells.arrays import is_empty
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import REPEATS, Options
-from qtf_stream.engine.peers import Peers, add_counters
+from qtf_stream.engine.other_shards import Peers, add_counters
 from qtf_stream.engine.store import compaction, groups
 from qtf_stream.engine.store.arrays import Arrays
 from qtf_stream.engine.store.ids import IdEncoder

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qtf_stream.engine.store.arrays import QUEUES, ROWS, Arrays, table_size
-from qtf_stream.engine.store.claims import SCAN_LIMIT, index_pairs
+from qtf_stream.engine.store.claim_lists import SCAN_LIMIT, index_pairs
 from qtf_stream.engine.store.groups import recount
 from qtf_stream.engine.store.queues import HEADER, pending, pop, push
 from qtf_stream.engine.store.schema import NONE, OPEN, Claims, Graph

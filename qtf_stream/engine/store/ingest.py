@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine.options import REPEATS
-from qtf_stream.engine.store.claims import SCAN_LIMIT, find_row, insert, new_row, remove
+from qtf_stream.engine.store.claim_lists import SCAN_LIMIT, find_row, insert, new_row, remove
 from qtf_stream.engine.store.groups import group_of, join
 from qtf_stream.engine.store.schema import Claims, Graph, Settings, Statistics, Windows
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel, prefetch
 
 LAST, ALL = REPEATS.index("last"), REPEATS.index("all")
-AHEAD = 8  # rows
+AHEAD = 8  # memory is prefetched for the row that is this far ahead
 
 
 class Rows(NamedTuple):
@@ -89,7 +89,8 @@ def _add(
             return False
         former = claims.active[i].value
         remove(graph, statistics, windows, settings, i)
-        _supersede(claims, counters, i, former, held.time, held.id, arrival)  # it beat the earlier
+        # The old claim outranks all those that it had superseded.
+        _supersede(claims, counters, i, former, held.time, held.id, arrival)
     insert(graph, windows, settings, i, value, time, key)
     return first
 

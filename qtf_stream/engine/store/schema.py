@@ -11,7 +11,7 @@ A kernel takes only the parts that it uses. The symbols are those of `model/robu
 from typing import NamedTuple, TypeAlias
 
 from qtf_stream.model.numeric.arrays import Ints, Row, Table, record
-from qtf_stream.model.temporal.smoothing import FILTERS
+from qtf_stream.model.temporal.kalman import FILTERS
 
 NONE = -1  # no task, or no worker
 UNSOLVED = -1.0  # the weight of a claim that is not in its worker's sums
@@ -56,7 +56,7 @@ TASK = record(
     marks="i4",  # how often it has been marked dirty since it was last solved
     answer="i4",  # which of the known answers is its own, from 1; or 0
     changed="?",  # its claims have changed since it was last solved
-    empty="?",  # most of its claims are 0, which says nothing of their workers
+    mostly_zero="?",  # so its truth is 0, and it says nothing of its workers
     stage="i1",
 )
 

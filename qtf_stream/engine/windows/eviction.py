@@ -3,12 +3,12 @@
 import math
 
 from qtf_stream.engine.store import schema
-from qtf_stream.engine.store.claims import count_claim, remove
+from qtf_stream.engine.store.claim_lists import count_claim, remove
 from qtf_stream.engine.store.groups import shift_of
 from qtf_stream.engine.store.queues import push
 from qtf_stream.engine.store.schema import NONE, Graph, Settings, Statistics, Windows
-from qtf_stream.engine.store.statistics import add_terms
-from qtf_stream.engine.windows.kalman import absorb, is_absorbed
+from qtf_stream.engine.store.worker_sums import add_terms
+from qtf_stream.engine.windows.filtering import absorb, is_absorbed
 from qtf_stream.model.numeric.arrays import Bools, Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, kernel
 from qtf_stream.model.sums import clear, shift_residuals

@@ -6,9 +6,9 @@ from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.queues import drain, pending, push_all, push_each
 from qtf_stream.engine.store.schema import CLOSING, FINAL, NONE, OPEN
-from qtf_stream.engine.windows import eviction, kalman
+from qtf_stream.engine.windows import eviction, filtering
 from qtf_stream.model.numeric.arrays import Ints
-from qtf_stream.model.temporal.smoothing import choose_rates, rate_prior
+from qtf_stream.model.temporal.kalman import choose_rates, rate_prior
 
 SCORINGS = 16  # the rates are estimated again when one in so many of the windows has changed
 ANSWERED_WINDOWS = 1000  # of those with known answers, the newest stay in memory to calibrate
@@ -38,7 +38,7 @@ class Lifecycle:
         if len(new := slots[~rows["linked"][slots] & (a.tasks.rows["claims"][slots] > 0)]):
             rows["place"][new] = places = self._store.place_slots(self._store.tasks.names(new))
             new = new[np.lexsort((-rows["number"][new], places))]
-            kalman.link(a.graph, a.statistics, a.windows, a.settings, new)
+            filtering.link(a.graph, a.statistics, a.windows, a.settings, new)
         return np.asarray(slots[rows["linked"][slots]])
 
     def unlink(self) -> None:
@@ -59,12 +59,12 @@ class Lifecycle:
         if counters.unscored * SCORINGS >= max(counters.live_tasks, 1):
             a.counters.unscored = 0
             places = np.unique(windows.rows["place"][windows.rows["linked"]])
-            kalman.score(a.graph, windows.rows, a.settings.s0, copies := windows.places[places])
+            filtering.score(a.graph, windows.rows, a.settings.s0, copies := windows.places[places])
             prior = self._store.peers.allreduce(copies["scores"], rate_prior)
             windows.places["rate"][places], a.priors.rate = choose_rates(copies["scores"], prior)
         slots = self._in_order(slots)
         _, firsts = np.unique(windows.rows["place"][slots], return_index=True)
-        kalman.predict(a.graph, windows, a.settings, a.priors, slots[firsts])
+        filtering.predict(a.graph, windows, a.settings, a.priors, slots[firsts])
 
     def advance(self, watermark: int | None) -> Ints:
         """Move the frontier up to a watermark. Returns the windows that are to become final."""

@@ -17,7 +17,7 @@ from qtf_stream.service.monitoring.broker import BrokerMonitor
 from qtf_stream.service.queries.cache import ResultCache
 from qtf_stream.service.queries.encoding import Body, to_iso
 from qtf_stream.service.queries.executor import CpuBudget, QueryExecutor
-from qtf_stream.state.header import Header
+from qtf_stream.state.run_metadata import Header
 
 RATE_SECONDS = 10  # the ingestion rate is a mean over this long
 SUMMARY_SHARE = 0.005  # the most time spent on the engine's summary, which reads every worker

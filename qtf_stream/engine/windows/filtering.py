@@ -1,4 +1,4 @@
-"""Each place's Kalman filter, which runs along its windows in order of time.
+"""Running each place's Kalman filter along its windows, in order of time.
 
 A window's prior is the filter's prediction for it. That is a constant to the task step, and is
 renewed only from here. Information flows one way in time, so renewing the priors in every round
@@ -13,7 +13,7 @@ from qtf_stream.engine.store.schema import NONE, Graph, Priors, Settings, Statis
 from qtf_stream.model.numeric.arrays import Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel
 from qtf_stream.model.robust import INTERVAL_INFLATION
-from qtf_stream.model.temporal import smoothing
+from qtf_stream.model.temporal import kalman
 
 MOVED = 0.05  # the change in a prior, in its own standard deviations, that is worth a solve
 
@@ -69,7 +69,7 @@ def predict(
                 before = windows.rows[window.previous]
                 mean, variance = posterior(graph.tasks.rows[window.previous], before)
                 number = before.number
-            variance = smoothing.predict(variance, rate, window.number - number)
+            variance = kalman.predict(variance, rate, window.number - number)
             moved = abs(mean - task.prior_mean) > MOVED * math.sqrt(variance)
             if moved or abs(variance - task.prior_variance) > 2 * MOVED * variance:
                 task.prior_mean, task.prior_variance = mean, variance
@@ -83,7 +83,7 @@ def posterior(task: Row, window: Row) -> tuple[float, float]:
     if not _is_observed(task, window):
         return task.prior_mean, task.prior_variance
     noise = INTERVAL_INFLATION * window.own_v
-    mean, variance, _ = smoothing.update(
+    mean, variance, _ = kalman.update(
         task.prior_mean, task.prior_variance, window.own_z, noise, task.claims
     )
     return mean, variance
@@ -104,7 +104,7 @@ def absorb(place: Row, task: Row, window: Row, shift: float, s0: float) -> None:
     """Advance a place's saved filter state past a window. It is kept free of the group's shift."""
     if _is_observed(task, window):
         gap, noise = window.number - place.number, INTERVAL_INFLATION * window.own_v
-        smoothing.score(place, gap, window.own_z + shift, noise, task.claims, s0)
+        kalman.score(place, gap, window.own_z + shift, noise, task.claims, s0)
         place.z, place.variance = task.z + shift, INTERVAL_INFLATION * task.v
         place.number = window.number
 
@@ -117,4 +117,4 @@ def is_absorbed(place: Row, window: Row) -> bool:
 
 @inline
 def _is_observed(task: Row, window: Row) -> bool:
-    return bool(task.claims > 0 and window.own_v > 0 and not task.empty)
+    return bool(task.claims > 0 and window.own_v > 0 and not task.mostly_zero)

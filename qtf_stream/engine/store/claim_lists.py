@@ -8,7 +8,7 @@ from qtf_stream.engine.store.dirty import mark_dirty
 from qtf_stream.engine.store.ids import scramble
 from qtf_stream.engine.store.queues import push
 from qtf_stream.engine.store.schema import UNSOLVED, Claims, Graph, Settings, Statistics, Windows
-from qtf_stream.engine.store.statistics import add_terms
+from qtf_stream.engine.store.worker_sums import add_terms
 from qtf_stream.model.numeric.arrays import Ints, Row
 from qtf_stream.model.numeric.jit import helper, inline, kernel
 
