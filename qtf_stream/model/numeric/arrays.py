@@ -23,6 +23,18 @@ def read_only(array: Table) -> Table:
     return array
 
 
+class Record(np.void):  # type: ignore[misc]  # NumPy subclasses it too
+    """A row whose fields are attributes, as in a kernel. It is much faster than `np.record`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (self.dtype.fields or ()):
+            raise AttributeError(name)
+        return self[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+
 def record(**fields: str) -> np.dtype[np.void]:
-    """The dtype of a `Table`. Its rows have their fields as attributes, compiled or not."""
-    return np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
+    """The dtype of a `Table`, from each field's name and type."""
+    return np.dtype((Record, np.dtype(list(fields.items()), align=True)))
