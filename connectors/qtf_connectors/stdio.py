@@ -1,7 +1,6 @@
 """Reads claims from standard input, and writes results to standard output."""
 
 import sys
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from queue import Empty, Queue
 from select import select
@@ -12,15 +11,15 @@ from qtf_connectors.formats.options import ReadOptions
 from qtf_connectors.formats.writers import for_terminal, json_lines, write_csv
 from qtf_stream.claims.batch import Tables
 from qtf_stream.claims.records.base import Records
-from qtf_stream.claims.records.mapping import Mapping as FieldMapping
-from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
+from qtf_stream.claims.records.mapping import Mapping
+from qtf_stream.pipeline.protocols import Deliveries, Delivery, GetResults, Positions, Summary
 
 
 class StdinSource:
     """Standard input has no position, so what is not committed when the run ends is lost."""
 
-    def __init__(self, mapping: FieldMapping | None = None) -> None:
-        self._mapping = mapping or FieldMapping()
+    def __init__(self, mapping: Mapping | None = None) -> None:
+        self._mapping = mapping or Mapping()
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         # Read on a thread, so that a quiet pipe does not hold up flushing or stopping.
@@ -70,9 +69,7 @@ class StdoutSink:
             sys.stdout.buffer.writelines(json_lines(table, table=name))
         sys.stdout.buffer.flush()
 
-    def flush(
-        self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
-    ) -> None:
+    def flush(self, results: GetResults, summary: Summary, last: bool) -> None:
         """Everything has been published already."""
 
     def close(self) -> None:
@@ -85,9 +82,7 @@ class ClaimsCsvSink(StdoutSink):
     def publish(self, changes: Tables) -> None:
         """Claims are written whole, at the end."""
 
-    def flush(
-        self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
-    ) -> None:
+    def flush(self, results: GetResults, summary: Summary, last: bool) -> None:
         for table in results().values() if last else ():
             write_csv(table, sys.stdout.buffer, guard=for_terminal if sys.stdout.isatty() else None)
         sys.stdout.buffer.flush()

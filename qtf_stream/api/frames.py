@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -42,10 +43,8 @@ class FrameRecords(Records):
         if isinstance(series.dtype, pd.DatetimeTZDtype):  # Arrow is slow to look up a zone
             return pa.array(series.to_numpy(f"datetime64[{series.dtype.unit}]"))
         if series.dtype != object:
-            try:
+            with suppress(pa.ArrowException, TypeError):  # such as mixed categories
                 return pa.array(series.array, from_pandas=True)
-            except (pa.ArrowException, TypeError):  # such as mixed categories
-                pass
         return from_objects(series.astype(object).where(series.notna(), None).tolist())
 
     def raw(self, rows: Rows) -> list[str]:

@@ -101,9 +101,8 @@ class Engine:
 
     def truths(self) -> pd.DataFrame:
         """Each task's last published row."""
-        return self._with_done(
-            pa.table(self._spill.with_finals(self._estimator.results()["truths"]))
-        )
+        still_open = self._estimator.results()["truths"]
+        return self._with_done(pa.table(self._spill.with_finals(still_open)))
 
     def abilities(self) -> pd.DataFrame:
         """Each named worker's last published row."""

@@ -39,10 +39,8 @@ class BaselineFit(ClaimList):
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
         """Run the method. Returns every row, as a change."""
-        self._sweeps = Sweeps(on_sweep)
-        self._changes = (
-            self._fit() if self.store.counters.claims else no_changes(self.store.options)
-        )
+        store, self._sweeps = self.store, Sweeps(on_sweep)
+        self._changes = self._fit() if store.counters.claims else no_changes(store.options)
         return self._changes
 
     def results(self) -> Tables:
@@ -61,9 +59,6 @@ class BaselineFit(ClaimList):
             **({"known": known} if options.known else {}),
         }
 
-    def _schema(self, name: str) -> pa.Schema:
-        return schema_of(name, bool(self.store.options.window))
-
     def _fit(self) -> Tables:
         store, active = self.store, self.store.active()
         tasks, task = np.unique(active["task"], return_inverse=True)
@@ -80,10 +75,10 @@ class BaselineFit(ClaimList):
             "scale": pa.repeat(pa.scalar("additive", TEXT), len(workers)),
             "claims": claims.n,
         }
-        named = ~store.is_anonymous(workers)
+        named, windowed = ~store.is_anonymous(workers), bool(store.options.window)
         return {
-            "truths": _table(self._schema("truths"), truths),
-            "abilities": _table(self._schema("abilities"), abilities).filter(named),
+            "truths": _table(schema_of("truths", windowed), truths),
+            "abilities": _table(schema_of("abilities", windowed), abilities).filter(named),
         }
 
     def _numbers(self, found: Estimate, tasks: Ints) -> dict[str, pa.Array]:
@@ -104,8 +99,6 @@ class BaselineFit(ClaimList):
 def _table(schema: pa.Schema, given: dict[str, pa.Array]) -> pa.Table:
     """A table of changed rows, which is null in the columns that are not given."""
     size = len(given["claims"])
-    columns = {field.name: pa.nulls(size, field.type) for field in schema}
-    columns |= {
-        name: column for name, column in given.items() if name in columns and column is not None
-    }
+    nulls = {field.name: pa.nulls(size, field.type) for field in schema}
+    columns = {name: nulls[name] if given.get(name) is None else given[name] for name in nulls}
     return pa.table(columns | {"deleted": np.zeros(size, bool)}, schema)

@@ -50,6 +50,14 @@ def last_rows(changes: pa.Table, key: list[str]) -> pa.Table:
     return changes.take(rows.sort_by("row_min")["row_max"])
 
 
+def concatenate(tables: list[pa.Table]) -> pa.Table:
+    """Join tables of which only some may have the column `id`. The others get empty ids."""
+    rows = pa.concat_tables(tables, promote_options="default")
+    if "id" in rows.column_names and rows["id"].null_count:
+        rows = rows.set_column(rows.column_names.index("id"), "id", rows["id"].fill_null(""))
+    return rows
+
+
 @dataclass(frozen=True)
 class ClaimBatch:
     """Valid rows, each an upsert or a retraction. Text is never null: empty means absent."""

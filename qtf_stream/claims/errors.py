@@ -4,6 +4,8 @@ import logging
 import re
 from functools import lru_cache
 
+log = logging.getLogger("qtf")
+
 
 class InputError(ValueError):
     """The options, or the input as a whole, cannot be used. The message says what to do."""
@@ -21,7 +23,7 @@ def printable(text: str) -> str:
 @lru_cache(1024)
 def say_once(message: str, level: int = logging.WARNING) -> None:
     """Log a message only once, although its cause recurs with every batch or poll."""
-    logging.getLogger("qtf").log(level, "%s", message)
+    log.log(level, "%s", message)
 
 
 def plural(count: int, noun: str) -> str:

@@ -53,6 +53,5 @@ class Parsed:
         names, faults = list(self.problems), self.records.faults
         first = np.argmax([mask[rows] for mask in self.problems.values()], axis=0)
         reasons = [faults.get(row) or names[k] for row, k in zip(rows.tolist(), first, strict=True)]
-        return pa.table(
-            [self.records.origins(rows), reasons, self.records.raw(rows)], schema=REJECTS
-        )
+        columns = [self.records.origins(rows), reasons, self.records.raw(rows)]
+        return pa.table(columns, schema=REJECTS)

@@ -1,8 +1,8 @@
 """Checks that the input has the fields that a mapping names."""
 
-import logging
 from collections.abc import Sequence
 
+from qtf_stream.claims.errors import log
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.records.mapping import Mapping, Needed, missing_field
 from qtf_stream.claims.records.paths import fold, starts_at
@@ -10,8 +10,6 @@ from qtf_stream.claims.records.paths import fold, starts_at
 GRACE_ROWS = 200  # rows with no schema in which a field may be absent before it is called missing
 MOST_PATHS_KEPT = 1000
 ESSENTIAL = ("task", "worker", "value")
-
-log = logging.getLogger("qtf")
 
 
 class Presence:

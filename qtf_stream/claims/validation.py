@@ -93,9 +93,8 @@ def validate(records: Records, given: Mapping, retracting: bool) -> ValidationRe
     if mapping.missing:
         wanted &= retract | ~_is_one_of(mapping.missing, raw_value, value)
     counted = wanted & upsert
-    doubt = ambiguity_error("value", raw_value, doubtful_value & counted, rows) or ambiguity_error(
-        "time", raw_time, time.doubtful & counted, rows
-    )
+    doubt = ambiguity_error("value", raw_value, doubtful_value & counted, rows)
+    doubt = doubt or ambiguity_error("time", raw_time, time.doubtful & counted, rows)
     claims = ClaimBatch(task, worker, value, time.micros, retract, claim_id, rows.partitions)
     return ValidationResult(rows, claims, wanted, problems, doubt)
 

@@ -7,7 +7,7 @@ import sys
 import click
 
 from qtf_stream import InputError, __version__
-from qtf_stream.claims.errors import printable
+from qtf_stream.claims.errors import log, printable
 from qtf_stream.cli.commands.claims import claims
 from qtf_stream.cli.commands.demo import demo
 from qtf_stream.cli.commands.evaluate import evaluate
@@ -44,7 +44,7 @@ def _complain(message: str) -> None:
 
 
 def main() -> None:
-    log, handler = logging.getLogger("qtf"), _Stderr()
+    handler = _Stderr()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)

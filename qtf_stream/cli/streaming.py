@@ -7,7 +7,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.cli.engines import open_engine
 from qtf_stream.cli.flags import Flags
 from qtf_stream.cli.serving import served
-from qtf_stream.cli.wiring import STDIO, is_url, run_pipeline, to_context
+from qtf_stream.cli.wiring import is_path, run_pipeline, to_context
 from qtf_stream.engine.durations import to_micros
 from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.feed import Plan
@@ -20,9 +20,7 @@ def stream(
     if flags["new_epoch"] and not flags["state"]:
         raise InputError("--new-epoch is for a restored state; add --state")
     options, context = options.for_stream(), to_context(flags)
-    files = not (
-        context.follow or any(place == STDIO or is_url(place) for place in flags["source"])
-    )
+    files = not context.follow and all(map(is_path, flags["source"]))
     plan = replace(
         plan or Plan(sort=files and bool(options.window)),
         resumable=bool(flags["state"]),

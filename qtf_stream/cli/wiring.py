@@ -60,17 +60,12 @@ def run_pipeline(
     context, plan, store = context or to_context(flags), plan or Plan(), processor.store
     reader = Reader(to_mapping(flags), service=context.follow)
     source = flags.get("feed") or open_source(flags, context)  # the demo brings its own
-    listing = type(processor) is ClaimList
-    live = (
-        (lambda: (store.clock, plan.horizon(store.clock)))
-        if context.follow or plan.replay
-        else None
-    )
+    tables = ["claims"] if type(processor) is ClaimList else RESULTS
+    is_live = context.follow or plan.replay
+    live = (lambda: (store.clock, plan.horizon(store.clock))) if is_live else None
     try:
         with ExitStack() as stack:
-            sinks = open_sinks(
-                stack, flags, context, ["claims"] if listing else RESULTS, journal, live
-            )
+            sinks = open_sinks(stack, flags, context, tables, journal, live)
             progress = stack.enter_context(progress_bar(STDIO in sinks and sys.stdout.isatty()))
             if isinstance(processor, Estimator):
                 warm_up(store.options)
@@ -102,7 +97,7 @@ def open_sinks(
     sinks: dict[str, Sink] = {} if flags["out"] else {STDIO: ClaimsCsvSink()}
     for place in flags["out"]:
         folder = Path(place).expanduser()
-        name = place if place == STDIO or is_url(place) else ascii(str(folder.resolve()))
+        name = ascii(str(folder.resolve())) if is_path(place) else place
         if name in sinks:
             continue
         if place == STDIO:
@@ -145,8 +140,12 @@ def is_url(place: str) -> bool:
     return "://" in place
 
 
+def is_path(place: str) -> bool:
+    return place != STDIO and not is_url(place)
+
+
 def _folders(places: Sequence[str]) -> list[Path]:
-    return [Path(place).expanduser() for place in places if place != STDIO and not is_url(place)]
+    return [Path(place).expanduser() for place in places if is_path(place)]
 
 
 def open_source(flags: Flags, context: RunContext) -> Source:
@@ -154,7 +153,7 @@ def open_source(flags: Flags, context: RunContext) -> Source:
     excluded = _folders([*flags["out"], *filter(None, map(flags.get, ("state", "known", "truth")))])
     sources: list[Source] = []
     topics: list[str] = []
-    for local, run in groupby(places, lambda place: place != STDIO and not is_url(place)):
+    for local, run in groupby(places, is_path):
         if local:
             sources.append(FileSource(list(run), context, excluded, to_mapping(flags)))
         for place in () if local else run:

@@ -35,9 +35,8 @@ class Cluster:
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
         def work() -> Tables:
-            _, changes = self._calls.all(
-                "settle", watermark, self.explains_finals, on_sweep=on_sweep
-            )
+            arguments = watermark, self.explains_finals
+            _, changes = self._calls.all("settle", *arguments, on_sweep=on_sweep)
             self._summary = self._describe()
             return changes
 

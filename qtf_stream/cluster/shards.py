@@ -1,6 +1,5 @@
 """The shards as one store of claims, which is rebuilt from the log when a shard is lost."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable
 
@@ -8,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.claims.errors import log
 from qtf_stream.cluster import routing
 from qtf_stream.cluster.hosts import Hosts, LostError
 from qtf_stream.cluster.lockstep import Lockstep
@@ -20,8 +20,6 @@ from qtf_stream.state.evicted import Facts
 from qtf_stream.state.journal import Journal
 
 ATTEMPTS = 5  # at one piece of work
-
-log = logging.getLogger("qtf")
 
 
 class Shards(StoreView):

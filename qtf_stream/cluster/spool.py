@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pyarrow as pa
 
-from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.batch import Tables, concatenate
 
 HELD_BYTES = 8 << 20
 
@@ -34,12 +34,4 @@ def assemble(pages: Iterable[tuple[str, pa.Buffer]]) -> Tables:
     parts = defaultdict(list)
     for name, stream in held:
         parts[name].append(pa.ipc.open_stream(stream).read_all())
-    return {name: _concatenate(tables) for name, tables in parts.items()}
-
-
-def _concatenate(tables: list[pa.Table]) -> pa.Table:
-    """A shard that holds no claim with an id has no such column."""
-    whole = pa.concat_tables(tables, promote_options="default")
-    if "id" in whole.column_names and whole["id"].null_count:
-        return whole.drop_columns("id").append_column("id", whole["id"].fill_null(""))
-    return whole
+    return {name: concatenate(tables) for name, tables in parts.items()}

@@ -14,6 +14,8 @@ from qtf_stream.pipeline.stopping import Stop
 from qtf_stream.state.run_metadata import Header
 
 Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes up
+Summary: TypeAlias = Mapping[str, object]  # what `summary.json` holds
+GetResults: TypeAlias = Callable[[], Tables]  # whole tables; a large one is a reader of batches
 
 
 class Delivery(NamedTuple):
@@ -69,13 +71,8 @@ class Sink(Protocol):
         columns `deleted`, `epoch` and `revision`. The other tables are `rejects` and `claims`.
         """
 
-    def flush(
-        self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
-    ) -> None:
-        """Make all that was published durable, as it will not be sent again. `last` ends the run.
-
-        `results` builds the whole tables, if there are any; a large one is a reader of batches.
-        """
+    def flush(self, results: GetResults, summary: Summary, last: bool) -> None:
+        """Make all that was published durable, as it is not sent again. `last` ends the run."""
 
     def close(self) -> None:
         """Release everything, whether or not the run finished."""

@@ -45,9 +45,8 @@ class Pipeline:
         """Sinks go by the names under which the journal remembers what they were given."""
         self._reader, self._processor, self._sinks = reader, processor, sinks
         self._journal, self._plan, self._observer, self._watcher = journal, plan, observer, watcher
-        self._header, self._spill = (
-            (journal.header, journal.spill) if journal else (Header(), SpillStore())
-        )
+        self._header = journal.header if journal else Header()
+        self._spill = journal.spill if journal else SpillStore()
         self._feed = Feed(reader, processor, self._spill, plan, size)
         self._earlier = Counter(self._header.counts), Counter(self._header.reasons)
         self._replayed = processor.store.outcomes()
@@ -106,10 +105,8 @@ class Pipeline:
                 self._journal.stage(step.parsed.claims)
             parsed, changes, watermark = process(self._processor, step.parsed, step.watermark_of)
             batch, changes = parsed.claims, changes | {"rejects": self._reader.finish(parsed)}
-            if (
-                self._journal and batch is not step.parsed.claims
-            ):  # the log has only what was applied
-                self._journal.stage(batch)
+            if self._journal and batch is not step.parsed.claims:
+                self._journal.stage(batch)  # the log has only what was applied
         advanced = bool(step.positions or step.tables or (step.parsed and step.parsed.records))
         self._commit(batch, changes, step.positions, advanced)
         if self._watcher:

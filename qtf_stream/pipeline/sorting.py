@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import NO_TIME, ClaimBatch
+from qtf_stream.claims.batch import NO_TIME, ClaimBatch, concatenate
 from qtf_stream.engine.options import Micros
 from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.state.format import ARRIVAL, ORDER, claims_to_table
@@ -24,7 +24,7 @@ Cut: TypeAlias = Callable[[Ints, int], int]  # the length of a batch, from order
 
 def to_run(batches: list[ClaimBatch], arrival: int, newest: int) -> pa.Table:
     """One sorted run. A row with no time stays behind the newest before it, as in a live feed."""
-    rows = _joined([claims_to_table(batch) for batch in batches])
+    rows = concatenate([claims_to_table(batch) for batch in batches])
     time = np.asarray(rows["time"])
     order = np.where(time == NO_TIME, np.maximum.accumulate(np.maximum(time, newest)), time)
     rows = rows.append_column(ORDER, pa.array(order))
@@ -45,9 +45,8 @@ def merge(blocks: Iterable[pa.Table], cursors: list[Cursor]) -> Iterator[pa.Tabl
         if any(ready):
             yield _in_order(ready)
         for last, order, arrival in cursors:
-            block = block.filter(
-                ~(_up_to(block, order, arrival) & (np.asarray(block[ARRIVAL]) <= last))
-            )
+            taken = _up_to(block, order, arrival) & (np.asarray(block[ARRIVAL]) <= last)
+            block = block.filter(~taken)
         held = [*waiting, block]
     if any(held):
         yield _in_order(held)
@@ -60,7 +59,7 @@ def in_batches(
     tables, rows, done = iter(tables), None, 0
     while True:
         while (rows is None or len(rows) <= size) and (more := next(tables, None)) is not None:
-            rows = more if rows is None else _joined([rows, more]).combine_chunks()
+            rows = more if rows is None else concatenate([rows, more]).combine_chunks()
         if not rows:
             return
         order = np.asarray(rows[ORDER].slice(0, size + 1))
@@ -88,19 +87,9 @@ def as_they_happened(micros: Micros) -> Cut:
 
 
 def _up_to(rows: pa.Table, order: int, arrival: int) -> Bools:
-    orders = np.asarray(rows[ORDER])
-    return np.asarray(
-        (orders < order) | ((orders == order) & (np.asarray(rows[ARRIVAL]) <= arrival))
-    )
+    orders, arrivals = np.asarray(rows[ORDER]), np.asarray(rows[ARRIVAL])
+    return np.asarray((orders < order) | ((orders == order) & (arrivals <= arrival)))
 
 
 def _in_order(tables: list[pa.Table]) -> pa.Table:
-    return _joined(tables).sort_by([(ORDER, "ascending"), (ARRIVAL, "ascending")])
-
-
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    """Concatenate runs, of which some may have ids and some not."""
-    rows = pa.concat_tables(tables, promote_options="default")
-    if "id" in rows.column_names and rows["id"].null_count:
-        rows = rows.set_column(rows.column_names.index("id"), "id", rows["id"].fill_null(""))
-    return rows
+    return concatenate(tables).sort_by([(ORDER, "ascending"), (ARRIVAL, "ascending")])

@@ -73,9 +73,8 @@ class Journal:
         """The saved options. One that is newer than the state has its default."""
         pairs = self.db.facts(fmt.KNOWN).get(fmt.ANSWERS, [])
         known = {key if isinstance(key, str) else tuple(key): truth for key, truth in pairs}
-        saved = {
-            n: value for n, value in self.header.settings.items() if n not in fmt.READING_FLAGS
-        }
+        settings = self.header.settings
+        saved = {name: settings[name] for name in settings if name not in fmt.READING_FLAGS}
         if unknown := saved.keys() - SPECS.keys():
             raise InputError(
                 f"the state in {self.folder} was made with the option {min(unknown)}, "
@@ -87,10 +86,9 @@ class Journal:
         """The engine as it was at the last commit."""
         estimator, header = Estimator(self.options()), self.header
         usable = range(header.compacted, header.revision + 1)
-        self._snapshot_revision = snapshot.read_snapshot(
-            self.folder, estimator, header.epoch, usable
-        )
-        self.rebuild(RestorableEstimator(estimator), self._snapshot_revision)
+        revision = snapshot.read_snapshot(self.folder, estimator, header.epoch, usable)
+        self._snapshot_revision = revision
+        self.rebuild(RestorableEstimator(estimator), revision)
         return estimator
 
     def rebuild(self, engine: Restorable, after: int = 0) -> None:
@@ -249,10 +247,8 @@ class Journal:
 
     def _last_rows(self, frontier: int | None = None) -> Tables:
         windowed = bool(self.header.settings.get("window"))
-        tables = {
-            name: self._whole(name) or schema_of(name, windowed).empty_table() for name in KEYS
-        }
-        return {name: self._last_of(name, rows, frontier) for name, rows in tables.items()}
+        tables = ((n, self._whole(n) or schema_of(n, windowed).empty_table()) for n in KEYS)
+        return {name: self._last_of(name, rows, frontier) for name, rows in tables}
 
     def _last_of(self, name: str, rows: pa.Table, frontier: int | None = None) -> pa.Table:
         """For each open key, its last row, which may be a deletion."""

@@ -6,7 +6,6 @@ The file is a line of JSON, then each array's bytes, then a checksum of all that
 
 import hashlib
 import json
-import logging
 import os
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from crc32c import crc32c
 
+from qtf_stream.claims.errors import log
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.model.hyperparameters import Hyperparameters
 from qtf_stream.model.numeric.arrays import Table
@@ -21,8 +21,6 @@ from qtf_stream.model.numeric.jit import source_digest
 
 FILE = "snapshot.bin"
 ENCODERS = ("tasks", "workers", "ids", "places")
-
-log = logging.getLogger("qtf")
 
 
 def write_snapshot(folder: Path, estimator: Estimator, epoch: int, revision: int) -> None:

@@ -17,6 +17,7 @@ from qtf_connectors.formats.names import SUFFIXES
 from qtf_connectors.formats.writers import json_lines, write_csv
 from qtf_stream.claims.batch import TIME, Tables
 from qtf_stream.claims.errors import InputError
+from qtf_stream.pipeline.protocols import GetResults, Summary
 
 PART_ROWS = 1_000_000
 GROUP_ROWS = 200_000  # of results that are read from disk as they are written
@@ -55,9 +56,7 @@ class FolderSink:
                 if sum(map(len, self._updates[name])) > PART_ROWS:
                     self._write_updates()
 
-    def flush(
-        self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
-    ) -> None:
+    def flush(self, results: GetResults, summary: Summary, last: bool) -> None:
         if not (last or (self._live and self._stale)):
             return
         self._write_updates()

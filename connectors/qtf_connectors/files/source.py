@@ -1,7 +1,6 @@
 """Reads files, folders and globs, and keeps a ledger so that each row is read once."""
 
 import io
-import logging
 import os
 import time
 from collections import Counter
@@ -16,7 +15,7 @@ from qtf_connectors.files.bounded import BoundedFile
 from qtf_connectors.files.listing import Listing
 from qtf_connectors.formats.detect import read_records
 from qtf_connectors.formats.options import ReadOptions
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.errors import InputError, log
 from qtf_stream.claims.records.base import Records, Scope, SourceError
 from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions, RunContext
@@ -35,7 +34,9 @@ NEW_ENTRY: dict[str, Any] = {"stamp": [], "length": 0, "checksum": 0, "row": 0, 
 
 KEY_PREFIX = "file:"
 
-log = logging.getLogger("qtf")
+UNREADABLE = "the file cannot be read"
+OVERWRITTEN = "the file was overwritten after it was read"
+SPLIT_ROW = "a row was read before it was whole"
 
 
 class FileSource:
@@ -118,7 +119,7 @@ class FileSource:
                 raise
             if self._unchanged_for(key, stamp) > self._context.timeout:
                 log.warning("%s. It is set aside until it changes.", error)
-                failure = SourceError(name, "the file cannot be read", str(error))
+                failure = SourceError(name, UNREADABLE, str(error))
                 yield Delivery(failure, self._update_entry(key, stamp=stamp, done=True))
 
     def _read(self, path: Path, options: ReadOptions, key: str, stamp: list[int]) -> Deliveries:
@@ -133,18 +134,14 @@ class FileSource:
             if entry["row"] and file.checksum(entry["length"]) != entry["checksum"]:
                 log.warning("%s has been overwritten, and is not read again.", options.name)
                 detail = "Its earlier rows stand. Save the new ones under another name."
-                failure = SourceError(
-                    options.name, "the file was overwritten after it was read", detail
-                )
+                failure = SourceError(options.name, OVERWRITTEN, detail)
                 yield Delivery(failure, self._update_entry(key, stamp=stamp, done=True))
                 return
             checksum = file.checksum(file.length)
             extent: dict[str, Any] = {"stamp": stamp, "length": file.length, "checksum": checksum}
             if entry["row"] and file.splits_a_line(entry["length"]):
                 log.warning("%s has grown in the middle of a row already read.", options.name)
-                failure = SourceError(
-                    options.name, "a row was read before it was whole", f"row {options.after}"
-                )
+                failure = SourceError(options.name, SPLIT_ROW, f"row {options.after}")
                 yield Delivery(failure, self._update_entry(key, **extent, done=False))
             options, scope = self._resume(path, file, options, entry.get("resume"))
             totals: list[int] = []

@@ -43,9 +43,8 @@ def find_header(rows: dict[int, list[str]], mapping: Mapping) -> Header:
 
     best, chosen = (-1, False), 0
     for number, row in rows.items():
-        count = len(
-            {names for cell in row if len(cell) < LONGEST_HEADING for names in named_by(cell)}
-        )
+        headings = (cell for cell in row if len(cell) < LONGEST_HEADING)
+        count = len({names for cell in headings for names in named_by(cell)})
         is_wide_enough = 2 * filled[number] > widest
         count = count if count > 1 or is_wide_enough else 0  # or "Task,Count cars" would do
         usual = median_high(cells for n, cells in filled.items() if n >= number)

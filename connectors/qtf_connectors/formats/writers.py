@@ -60,9 +60,8 @@ def write_csv(
 
 def _csv(rows: pa.Table, quoting: str) -> bytes:
     buffer = pa.BufferOutputStream()
-    arrow_csv.write_csv(
-        rows, buffer, arrow_csv.WriteOptions(include_header=False, quoting_style=quoting)
-    )
+    options = arrow_csv.WriteOptions(include_header=False, quoting_style=quoting)
+    arrow_csv.write_csv(rows, buffer, options)
     return bytes(buffer.getvalue())
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from kafka import errors
 
 from qtf_connectors.kafka.settings import Address
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.errors import InputError, log
 from qtf_stream.pipeline.protocols import RunContext
 
 T = TypeVar("T")
@@ -27,8 +27,6 @@ TRANSIENT_ERRORS = (
     errors.OffsetOutOfRangeError,  # connecting again finds out what was lost
     errors.LogTruncationError,
 )
-
-log = logging.getLogger("qtf")
 
 
 class _BootstrapErrorLog(logging.Handler):

@@ -1,6 +1,6 @@
 """Publishes rows to Kafka topics, and waits until the broker has every message."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from kafka import KafkaAdminClient, KafkaProducer, errors
 from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
 from qtf_stream.claims.batch import KEYS, Tables, key_of
+from qtf_stream.pipeline.protocols import GetResults, Summary
 from qtf_stream.pipeline.stopping import StoppedError
 
 IN_FLIGHT = 5000  # messages sent before their results are checked
@@ -41,9 +42,7 @@ class KafkaSink:
         if messages:
             self._deliver(messages)
 
-    def flush(
-        self, results: Callable[[], Tables], summary: Mapping[str, object], last: bool
-    ) -> None:
+    def flush(self, results: GetResults, summary: Summary, last: bool) -> None:
         """Everything has been acknowledged already."""
 
     def close(self) -> None:

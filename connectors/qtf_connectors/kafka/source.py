@@ -11,15 +11,13 @@ from qtf_connectors.formats.messages import KafkaRecords
 from qtf_connectors.kafka.backlog import Backlog
 from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
-from qtf_stream.claims.errors import InputError, say_once
+from qtf_stream.claims.errors import InputError, log, say_once
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 from qtf_stream.pipeline.stopping import StoppedError
 
 POLL_MS = 100
 METADATA_SECONDS = 2.0  # between metadata requests, as polling a dead broker does not fail
 CODEC_PACKAGES = {"snappy": "python-snappy", "lz4": "lz4", "zstd": "zstandard"}
-
-log = logging.getLogger("qtf")
 
 
 class KafkaSource:

@@ -109,9 +109,9 @@ def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, convention: GetConvent
     micros = _from_epoch(numbers.plain_numbers(spellings))
     naive, doubtful = np.zeros((2, len(micros)), bool)
     for k, cell in enumerate(spellings.to_pylist()):
-        day_first, month_first = (
-            dates.parse_time(cell, zone) if micros[k] == NO_TIME else (None,) * 2
-        )
+        if micros[k] != NO_TIME:
+            continue
+        day_first, month_first = dates.parse_time(cell, zone)
         time = day_first or month_first
         if day_first and month_first and day_first != month_first:
             order = convention()

@@ -73,13 +73,11 @@ def parse_embedded(cell: Any) -> Any:
 def follow_all(cells: list[Any], path: Path) -> list[Any]:
     """Return the value that a path without wildcards leads to, in each cell."""
     if all(isinstance(step, str) for step in path):
-        try:
+        with suppress(LookupError, TypeError):
             found = cells
             for key in path:
                 found = [cell[key] for cell in found]
             return found
-        except (LookupError, TypeError):
-            pass
     return [follow(cell, path) for cell in cells]
 
 

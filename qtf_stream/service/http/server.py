@@ -1,6 +1,5 @@
 """The server listens on a background thread for as long as the pipeline runs."""
 
-import logging
 import os
 import re
 import socket
@@ -10,7 +9,7 @@ from contextlib import closing, contextmanager
 
 import uvicorn
 
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.errors import InputError, log
 from qtf_stream.service.http.app import create_app
 from qtf_stream.service.http.auth import AuthMiddleware, is_loopback
 from qtf_stream.service.http.routes import ROUTES
@@ -19,8 +18,6 @@ from qtf_stream.service.monitoring.monitor import Monitor
 ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?(\d{1,5})", re.ASCII)
 LOOPBACK = "127.0.0.1"
 SHUTDOWN_SECONDS = 5.0
-
-log = logging.getLogger("qtf")
 
 
 class _Server(uvicorn.Server):
