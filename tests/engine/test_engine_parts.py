@@ -63,6 +63,15 @@ def test_changes_to_the_sums_add_across_shards():
     np.testing.assert_allclose(sum(deltas(tasks[k::3].copy()) for k in range(3)), whole, atol=1e-9)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job starts with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize(
     ("module", "step"),
     [(claim_store, "ingest"), (iterate, "solve_dirty"), (sweep, "_sweep")],
