@@ -26,5 +26,10 @@ def say_once(message: str, level: int = logging.WARNING) -> None:
     log.log(level, "%s", message)
 
 
+def without_flags(message: str) -> str:
+    """Drop a message's advice to pass a flag, which a caller in Python cannot follow."""
+    return message.partition("; pass --")[0]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.errors import InputError, without_flags
 from qtf_stream.claims.parsed import Parsed
 from qtf_stream.claims.presence import Presence
 from qtf_stream.claims.records.base import Records
@@ -80,8 +80,8 @@ class Reader:
 
     def _to_parsed(self, result: ValidationResult) -> Parsed:
         rows, batch, wanted, problems, _ = result
-        if not self._cli:  # where there are no flags to pass
-            problems = {reason.partition("; pass --")[0]: at for reason, at in problems.items()}
+        if not self._cli:
+            problems = {without_flags(reason): at for reason, at in problems.items()}
         rejected = wanted & reduce(np.logical_or, problems.values())
         rejected[list(rows.faults)] = True
         self.read += len(rows)

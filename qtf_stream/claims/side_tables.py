@@ -14,7 +14,7 @@ from qtf_stream.claims.cells.conventions import GetConvention
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
 from qtf_stream.claims.cells.times import read_times
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.errors import InputError, without_flags
 from qtf_stream.claims.inference import ambiguity_error, convention_of
 from qtf_stream.claims.limits import LARGEST_VALUE
 from qtf_stream.claims.records.base import Records
@@ -73,7 +73,7 @@ def _read(records: Records, mapping: Mapping, cli: bool) -> Iterable[tuple[str, 
     time = read_times(raw_time, to_zone(mapping.timezone), order)
     for role, column, rows in (("value", raw_truth, doubtful), ("time", raw_time, time.doubtful)):
         if message := ambiguity_error(role, column, rows, records):
-            raise InputError(message if cli else message.partition("; pass --")[0])
+            raise InputError(message if cli else without_flags(message))
     no_task = ~np.isnan(truth) & (bad_task | arrays.is_empty(task))
     for fault, rows in {
         "the truth is not a number": bad,

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from qtf_stream.claims.errors import plural, printable
+from qtf_stream.pipeline.runner import OUTCOMES
 
 COMPILING = "Compiling kernels, which are then kept. All of them together take a minute or so."
 
@@ -63,13 +64,10 @@ def progress_bar(beside_stdout: bool) -> Iterator[ProgressBar]:
 
 def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
     counts = summary["this_run"]
-    outcomes = [
-        f"{counts[name]:,} {name}"
-        for name in ("accepted", "filtered", "repeated", "retracted", "rejected")
-        if counts[name] or name == "rejected"
-    ]
+    shown = [name for name in OUTCOMES if counts[name] or name == "rejected"]
+    outcomes = ", ".join(f"{counts[name]:,} {name}" for name in shown)
     rows = plural(counts["read"], "row")
-    say(f"Read {rows} in {summary['seconds']:.1f} s: {', '.join(outcomes)}.")
+    say(f"Read {rows} in {summary['seconds']:.1f} s: {outcomes}.")
     for line in rejects:
         say(f"  {line}")
     if outside := counts.get("out_of_bounds"):

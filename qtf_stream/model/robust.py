@@ -7,6 +7,8 @@ crowd's, whose noise variance is s2 and whose biases have variance tau2. s0 is a
 
 from typing import Any
 
+import numpy as np
+
 from qtf_stream.model.numeric.arrays import Floats, Row, Slots, Table
 from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.sums import squared_error
@@ -92,6 +94,6 @@ def crowd_variances(mean_lam: float, mean_scatter: float, s0: float) -> tuple[fl
 
 
 @inline
-def shared_variance(tau2: float, workers: int) -> float:
+def shared_variance(tau2: float, workers: Any) -> Any:
     """The variance of a group's mean bias, which no agreement within it can reveal."""
-    return tau2 / max(workers, 1)
+    return tau2 / np.maximum(workers, 1)

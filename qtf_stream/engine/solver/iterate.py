@@ -17,6 +17,7 @@ from qtf_stream.engine.store.compaction import regroup
 from qtf_stream.engine.store.dirty import reschedule
 from qtf_stream.engine.store.groups import join_by_task
 from qtf_stream.engine.store.queues import length, pending, push_all
+from qtf_stream.model.robust import shared_variance
 
 # The drift, as a share of a worker's noise, that reschedules its tasks. A small state can afford
 # the finer; past FINE_CLAIMS it loosens with the square root of the claims.
@@ -141,7 +142,7 @@ class Solver:
         rows, groups = workers.rows, workers.groups
         rows["drifted"], rows["seen_h"], rows["seen_lam"] = False, rows["h"], rows["lam"]
         groups["seen_shift"] = groups["shift"]
-        groups["seen_shared"] = priors.tau2 / np.maximum(groups["counted"], 1)
+        groups["seen_shared"] = shared_variance(priors.tau2, groups["counted"])
         priors.seen_s2, priors.seen_tau2 = priors.s2, priors.tau2
 
     def _step_every_worker(self) -> float:
