@@ -31,9 +31,8 @@ from tests.support.topics import new_topic, produce
 
 RELEASED = ROOT / "tests" / "released"
 TOPIC = "released-claims"
-EARLY_EVICTION = {
-    "qtf_stream.engine.windows.lifecycle.MATURE_CLAIMS": 300
-}  # keeps the archive small
+# This keeps the archives small.
+EARLY_EVICTION = {"qtf_stream.engine.windows.lifecycle.MATURE_CLAIMS": 300}
 
 
 def interface():
@@ -107,13 +106,11 @@ def _windowed():
     return claims[:-200], claims[-200:], [*flags, "--retain", "3h", "--batch-size", "100"], []
 
 
-def _snapshot():
-    """As `_windowed`, and its snapshot is kept. A later version must pass over it unharmed."""
-    return _windowed()
+def _save(scenario, path, keep_snapshot=False):
+    """`then` has what the state holds, and `later` what came of giving it `next.csv`.
 
-
-def _save(scenario, path):
-    """`then` has what the state holds, and `later` what came of giving it `next.csv`."""
+    A later version must pass over a snapshot that is kept, and come to no harm.
+    """
     first, second, flags, once = scenario()
     command = ["run", "in", "--state", "state", "--id", "id", "--target-width", "20", *flags]
     Path("command.json").write_text(json.dumps(command))
@@ -124,7 +121,7 @@ def _save(scenario, path):
 
     run = partial(qtf_command, cwd=Path.cwd())
     run(*command, *once, "--out", "first", rig=(assign, EARLY_EVICTION))
-    if scenario is not _snapshot:
+    if not keep_snapshot:
         Path("state", snapshot.FILE).unlink()  # only the code that wrote it would read it
     run("export", "--state", "state", "--out", "then")
     run("export", "--state", "state", "--claims", "--out", "then")
@@ -182,7 +179,7 @@ def main():
     archives = {
         f"v{VERSION}-plain.tar.gz": partial(_save, _plain),
         f"v{VERSION}-windowed.tar.gz": partial(_save, _windowed),
-        f"v{VERSION}-snapshot.tar.gz": partial(_save, _snapshot),
+        f"v{VERSION}-snapshot.tar.gz": partial(_save, _windowed, keep_snapshot=True),
         f"kafka/v{VERSION}-plain.tar.gz": partial(_save_from_kafka, _plain),
     }
     for name, save in archives.items():

@@ -4,19 +4,18 @@ Nothing in `released/` may be changed or removed. `python -m tests.release` adds
 """
 
 import json
-import sqlite3
 import tarfile
 from contextlib import closing
 
 import pandas as pd
 import pytest
-from crc32c import crc32c
 
 import qtf_stream as qtf
 from qtf_stream.state.format import VERSION
 from tests.release import RELEASED, TOPIC, interface, send_lines
 from tests.support import assert_same, gaps, rms, summary_of
 from tests.support.processes import qtf_command
+from tests.support.states import edit_fact
 from tests.support.topics import new_topic
 
 FROM_FILES = sorted(RELEASED.glob("*.tar.gz"))
@@ -98,12 +97,7 @@ def test_a_run_carries_on_from_its_offsets(saved, broker):
 
 def adopt_topic_id(state, topic_id):
     """A broker chooses its topics' ids, so the state has to be told that this is the same topic."""
-    key = f"kafka:{TOPIC}"
-    with closing(sqlite3.connect(state / "state.sqlite")) as sql, sql:
-        (text,) = sql.execute("SELECT json FROM facts WHERE key = ?", [key]).fetchone()
-        text = json.dumps(json.loads(text) | {"id": topic_id})
-        row = text, crc32c(f"{key}{text}".encode()), key
-        sql.execute("UPDATE facts SET json = ?, checksum = ? WHERE key = ?", row)
+    edit_fact(state, f"kafka:{TOPIC}", lambda text: json.dumps(json.loads(text) | {"id": topic_id}))
 
 
 def assert_as_released(saved):

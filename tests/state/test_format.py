@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pyarrow as pa
 import pytest
-from crc32c import crc32c
 
 from qtf_stream.state.format import VERSION
 from tests.release import EARLY_EVICTION, RELEASED
 from tests.support import simulated
 from tests.support.processes import assign, qtf_command
+from tests.support.states import edit_fact
 
 # Their keys are data, such as reasons and folders, or are added to as options are.
 OPEN_ENDED = {"counts", "reasons", "delivered", "settings"}
@@ -54,12 +54,7 @@ RUN = ["run", "in.parquet", "--state", "state", "--out", "-"]
 def save_with_header_edited(folder, old, new):
     simulated(tasks=5)[0].to_parquet(folder / "in.parquet")
     qtf_command(*RUN, cwd=folder)
-    with closing(sqlite3.connect(folder / "state/state.sqlite")) as sql, sql:
-        (text,) = sql.execute("SELECT json FROM facts WHERE kind = 'header'").fetchone()
-        assert old in text
-        text = text.replace(old, new)
-        row = text, crc32c(f"header{text}".encode())
-        sql.execute("UPDATE facts SET json = ?, checksum = ? WHERE kind = 'header'", row)
+    edit_fact(folder / "state", "header", lambda text: text.replace(old, new))
 
 
 def test_an_option_that_is_newer_than_the_state_has_its_default_there(tmp_path):
