@@ -38,7 +38,7 @@ def errors(seed: int, events: float, shuffled: bool, smooth: bool) -> tuple[floa
         claims = claims.merge(truth.assign(moved=moves).drop(columns="truth"))
         claims["time"] += claims.moved - claims.window_start
         claims["window_start"], truth["window_start"] = claims.moved, moves
-    engine = qtf.Engine(**LIVE, smooth=smooth)
+    engine = qtf.Engine(**LIVE, smooth=smooth, shared_error=0)
     for _, rows in claims.groupby("window_start"):
         engine.update(rows)
     engine.finalize()

@@ -169,3 +169,32 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations: {summary: Over a tenth of the workers are flagged.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'qtf_flagged_workers{flag="drifting", instance="bad"}', values: 1x40}
+      - {series: 'qtf_flagged_workers{flag="stuck", instance="recovered"}', values: 1x20 0x20}
+      - {series: 'qtf_flagged_workers{flag="copy", instance="harmless"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: QtfSourceFailed, eval_time: 20m}
+      - alertname: QtfSourceFailed
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: bad, flag: drifting, severity: warning}
+            exp_annotations: {summary: A source is drifting.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'qtf_intervals_coverage{instance="bad"}', values: 0.7x40}
+      - {series: 'qtf_intervals_checked{instance="bad"}', values: 200x40}
+      - {series: 'qtf_intervals_coverage{instance="few"}', values: 0.7x40}
+      - {series: 'qtf_intervals_checked{instance="few"}', values: 10x40}
+      - {series: 'qtf_intervals_coverage{instance="honest"}', values: 0.88x40}
+      - {series: 'qtf_intervals_checked{instance="honest"}', values: 200x40}
+    alert_rule_test:
+      - {alertname: QtfIntervalsTooNarrow, eval_time: 20m}
+      - alertname: QtfIntervalsTooNarrow
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations: {summary: The intervals have held under 80% of the known answers.}

@@ -72,3 +72,17 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: Over a tenth of the workers are flagged.}
+
+      - alert: QtfSourceFailed
+        # A copy or a noisy source needs no repair.
+        expr: qtf_flagged_workers{flag=~"stuck|inverted|drifting"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "A source is {{ $labels.flag }}."}
+
+      - alert: QtfIntervalsTooNarrow
+        # This suits the default level, 90%.
+        expr: qtf_intervals_coverage < 0.8 and qtf_intervals_checked >= 50
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: The intervals have held under 80% of the known answers.}

@@ -20,7 +20,8 @@ class Result:
 
     Attributes:
         truths: task, truth, lower, upper, claims. The bounds are NaN if the method has none.
-        abilities: worker, bias, precision, scale, claims, flag. Likewise bias and precision.
+        abilities: worker, bias, precision, scale, claims, flag, flagged_since, copy_of. Likewise
+            bias and precision.
         rejects: origin, reason, record; a row for each row that could not be used.
         method: The method that ran: under `auto`, the one that it picked.
         why: Why `auto` picked it. None under other methods.

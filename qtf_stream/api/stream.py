@@ -36,7 +36,7 @@ class Changes:
 
     @cached_property
     def abilities(self) -> pd.DataFrame:
-        """worker, bias, precision, scale, claims, flag, deleted."""
+        """worker, bias, precision, scale, claims, flag, deleted, flagged_since, copy_of."""
         return to_frame(self._tables["abilities"])
 
     @cached_property

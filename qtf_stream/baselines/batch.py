@@ -25,7 +25,7 @@ Method = Callable[[Claims, Sweeps], Estimate]
 def batch_fit(options: Options) -> Processor:
     if options.method in BASELINES:
         return BaselineFit(options)
-    return OrderedFit(options) if options.window and options.half_life else BatchFit(options)
+    return OrderedFit(options) if options.fits_in_pieces else BatchFit(options)
 
 
 class BaselineFit(ClaimList):

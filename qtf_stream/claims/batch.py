@@ -27,6 +27,7 @@ CHANGES = {
     "abilities": pa.schema(
         {"worker": TEXT, "bias": _NUMBER, "precision": _NUMBER, "scale": TEXT}
         | {"claims": _COUNT, "flag": TEXT, "deleted": _FLAG}
+        | {"flagged_since": TIME, "copy_of": TEXT}
     ),
 }
 WINDOW_COLUMNS = {"window_start": TIME, "window_end": TIME, "final": _FLAG}
@@ -34,9 +35,10 @@ WINDOW_COLUMNS = {"window_start": TIME, "window_end": TIME, "final": _FLAG}
 
 def schema_of(name: str, windowed: bool) -> pa.Schema:
     """The schema of the changed truths or abilities."""
+    if not (windowed and name == "truths"):
+        return CHANGES[name]
     *columns, deleted = CHANGES[name]
-    windows = WINDOW_COLUMNS.items() if windowed and name == "truths" else ()
-    return pa.schema([*columns, *windows, deleted])
+    return pa.schema([*columns, *WINDOW_COLUMNS.items(), deleted])
 
 
 def key_of(name: str, columns: Container[str]) -> list[str]:

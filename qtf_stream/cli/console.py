@@ -87,6 +87,8 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
             say(f"  auto chose it because {summary['why']}.")
     if known := summary.get("known"):
         say(_what_is_known(known))
+    if (checks := summary.get("intervals")) and summary["claims"]:
+        say(_how_checked(checks))
     if error := summary.get("error"):
         say(*_how_wrong(error, unit))
 
@@ -100,6 +102,13 @@ def _how_wrong(error: Mapping[str, Any], unit: str) -> list[str]:
     for name, title in (("published", "What was published at the time"), ("median", "The median")):
         lines.append(f"  {title:<32}{error[name]['rmse']:>10.4g}{error[name]['mae']:>10.4g}")
     return [*lines, f"  The intervals held {error['coverage']:.0%} of the truths."]
+
+
+def _how_checked(checks: Mapping[str, Any]) -> str:
+    if not checks["checked"]:
+        return "The intervals have not been checked against known answers; see --known."
+    answers = plural(checks["checked"], "known answer")
+    return f"The intervals held {checks['coverage']:.0%} of {answers}, each unseen when tested."
 
 
 def _what_is_known(known: Mapping[str, Any]) -> str:

@@ -11,7 +11,9 @@ from qtf_stream.engine.store.ids import IdEncoder, digest
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.state.evicted import Facts
-from qtf_stream.state.format import PLACE_LINKS, PLACES, SUM_COLUMNS, TASKS, WORKERS
+from qtf_stream.state.format import PAIRS, PLACES, PROFILES, SUM_COLUMNS, TASKS, WORKERS
+
+BY_PLACE = {PAIRS, PROFILES}
 
 
 def shard_of(tasks: pa.LargeStringArray | pa.ChunkedArray, shards: int) -> Ints:
@@ -54,21 +56,32 @@ def merge_evicted(shards: list[tuple[Facts, Tables]]) -> tuple[Facts, Tables]:
     if not shards[0][0]:
         return {}, {}
     workers, places, rows = [], [], 0
-    for number, (_, tables) in enumerate(shards):
+    for _, tables in shards:
         own, at = tables[WORKERS], tables[PLACES]
-        workers.append(_with(own, group=np.asarray(own["group"], np.int64) + (number << 32)))
-        links = {name: np.asarray(at[name]) for name in PLACE_LINKS}
-        links = {name: np.where(to == NONE, to, to + rows) for name, to in links.items()}
-        places.append(_with(at, **links))
+        pools = np.asarray(at["pool"])
+        workers.append(own)
+        places.append(_with(at, pool=np.where(pools == NONE, pools, pools + rows)))
         rows += len(own)
     facts = shards[0][0] | {TASKS: sum(facts[TASKS] for facts, _ in shards)}
-    return facts, {WORKERS: pa.concat_tables(workers), PLACES: pa.concat_tables(places)}
+    merged = shards[0][1] | {WORKERS: pa.concat_tables(workers), PLACES: pa.concat_tables(places)}
+    for name in (
+        merged.keys() & BY_PLACE
+    ):  # of the tracker's other tables, every shard has the whole
+        merged[name] = pa.concat_tables(tables[name] for _, tables in shards)
+    return facts, merged
 
 
 def split_evicted(facts: Facts, tables: Tables, shards: int) -> list[tuple[Facts, Tables]]:
     """A place's anonymous evidence goes to its shard, and all other evidence to the first."""
     workers, places = tables[WORKERS], tables[PLACES]
-    parts: list[Tables] = [{} for _ in range(shards)]
+    parts = [
+        {name: tables[name] for name in tables.keys() - {WORKERS, PLACES}} for _ in range(shards)
+    ]
+    for name in BY_PLACE:
+        for k, rows in enumerate(
+            split_rows(tables[name], shards, "place") if tables.get(name) else ()
+        ):
+            parts[k][name] = rows
     if workers and places:
         owners = np.zeros(len(workers) + 1, np.int64)  # the extra one is for NONE
         owners[np.asarray(places["pool"])] = shard_of(places["place"], shards)
@@ -76,7 +89,7 @@ def split_evicted(facts: Facts, tables: Tables, shards: int) -> list[tuple[Facts
             sums = {
                 n: np.asarray(workers[n]) * (owners[:-1] == k) for n in ("claims", *SUM_COLUMNS)
             }
-            parts[k] = {WORKERS: _with(workers, **sums), PLACES: own_places}
+            parts[k] |= {WORKERS: _with(workers, **sums), PLACES: own_places}
     return [(facts | {TASKS: facts[TASKS] * (k == 0)}, part) for k, part in enumerate(parts)]
 
 

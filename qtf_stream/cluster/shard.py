@@ -55,7 +55,7 @@ class Shard(RestorableEstimator):
         """Return its evicted evidence, and send the rest of its contents."""
         facts, tables = self.contents()
         self._send({name: rows for name, rows in tables.items() if name not in EVICTED_TABLES})
-        return facts, {name: tables[name] for name in EVICTED_TABLES if facts}
+        return facts, {name: tables[name] for name in EVICTED_TABLES if name in tables}
 
     def page(self) -> tuple[list[tuple[str, pa.Buffer]], bool]:
         """The next rows in the outbox, as Arrow streams, and whether more remain."""

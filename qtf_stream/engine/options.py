@@ -140,16 +140,26 @@ class Options:
     )
     smooth: bool | None = option(
         None,
-        "Whether a task's last window is the prior for its next. By default it is.",
+        "Whether a task's past windows are the prior for its next. By default they are.",
         lambda _, smooth: smooth is None or bool(smooth),
         bool,
     )
-    half_life: Duration | None = length(None, "The event time in which old evidence halves.")
+    half_life: Duration | None = length(
+        None, "The event time in which old evidence about a worker halves."
+    )
     target_width: float | None = number(
         None,
         "Adds a column `done`: whether a task's interval is no wider than this.",
         lambda width: 0 < width < math.inf,
         "a finite number above 0",
+        adjustable=True,
+    )
+    shared_error: float | None = number(
+        None,
+        "The error that all sources are taken to share until known answers measure it, as a share "
+        "of how much they disagree. By default 1 with windows; 0 is for independent sources.",
+        lambda share: 0 <= share <= 100,
+        "a number from 0 to 100, such as 0.5 for half of the sources' disagreement",
         adjustable=True,
     )
 
@@ -193,8 +203,18 @@ class Options:
         return not self.method.startswith("qtf-")
 
     @property
-    def smoothing(self) -> bool:
-        return bool(self.window and self.smooth and self.robust)
+    def tracking(self) -> bool:
+        """Whether places are followed from window to window, by the model in `model.feeds`."""
+        return bool(self.window and self.robust and self.method in METHODS)
+
+    @property
+    def fits_in_pieces(self) -> bool:
+        """Whether EM has to meet the windows in order, to see workers as they were at the time."""
+        return bool(self.window and self.half_life and not self.tracking)
+
+    @property
+    def shared_share(self) -> float:
+        return float(self.tracking) if self.shared_error is None else self.shared_error
 
     @property
     def multiplicative(self) -> bool | None:

@@ -14,7 +14,7 @@ from qtf_stream.model.numeric.arrays import Row
 Part = TypeVar("Part")
 Whole = TypeVar("Whole")
 
-LARGEST = ("newest", "frontier", "longest")  # the other counters add
+LARGEST = ("newest", "frontier", "absorbed", "longest")  # the other counters add
 
 
 class Peers:

@@ -11,15 +11,22 @@ from qtf_stream.engine.store.dirty import reschedule
 
 def warm_up(options: Options | None = None) -> None:
     """Run the kernels that these options can call for or, by default, all of them."""
-    windowed, known = (bool(options.window), bool(options.known)) if options else (True, True)
-    answers = {"0": 0.0} if known else {}
-    engine = Estimator(Options(known=answers, window="1s" if windowed else None))
+    for one in [options] if options else [Options(window="1s"), Options("qtf-a", window="1s")]:
+        answers = {"0": 0.0} if one.known or not options else {}
+        method, window = "auto" if one.tracking else "qtf-a", "1s" if one.window else None
+        _exercise(Estimator(Options(method if window else "auto", known=answers, window=window)))
+    if not options:
+        _exercise(Estimator(Options()))
+
+
+def _exercise(engine: Estimator) -> None:
     rows = np.arange(40)
     names = pa.array(rows).cast(TEXT)
     engine.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
     engine.explain("0")
     engine.forget("1")  # which compacts, too
-    engine.selector.fixed = True  # so that the windows are evicted
+    engine.store.counters.evicting = True
     engine.update(ClaimBatch.empty(), END_OF_TIME)
     engine.store.join(rows[:0], rows[:0])
-    reschedule(engine.store.arrays.graph, 0, False)
+    if not engine.options.tracking:
+        reschedule(engine.store.arrays.graph, 0, False)

@@ -38,6 +38,8 @@ CALIBRATION = record(
     excess="f8",
     slack="f8",
     widening="f8",  # of intervals, as a share
+    checked="f8",  # the answers,
+    covered="f8",  # and those that their intervals hold when each is left out, before the widening
 )
 GROUP_BIAS = record(bias="f8", trust="f8")  # what its own answers say, and their weight
 
@@ -92,7 +94,9 @@ def calibrate(seen: Evidence, s0: float, level: float, tail_quantile: float) -> 
 
     held_out = np.maximum(1 - weight * extra, LEAST_HELD_OUT)
     width = half_width(crowd, seen.variance, extra / held_out, seen.quantile, tail_quantile)
-    crowd.widening = _widening(np.abs(misses - error) / held_out / width, level)
+    scores = np.abs(misses - error) / held_out / width
+    crowd.checked, crowd.covered = len(scores), np.count_nonzero(scores <= 1)
+    crowd.widening = _widening(scores, level)
     return crowd, groups
 
 

@@ -5,8 +5,9 @@ import math
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper
 
-FLAGS = (None, "stuck", "inverted", "noisy")  # as they are published, each with its code below
-SOUND, STUCK, INVERTED, NOISY = range(len(FLAGS))
+# As they are published, the gravest first, and each one's code.
+FLAGS = (None, "stuck", "inverted", "drifting", "copy", "noisy")
+SOUND, STUCK, INVERTED, DRIFTING, COPY, NOISY = range(len(FLAGS))
 
 FEWEST_CLAIMS = 10
 # A stuck worker's claims have under these shares of its truths' variance, and of the usual noise's.

@@ -62,7 +62,6 @@ def select(
     multiplicative: bool | None,
     offset: float | None,
     negatives: int,
-    windowed: bool = False,
 ) -> Hyperparameters:
     """Select whichever of `multiplicative` and `offset` is None, and all the rest."""
     reason = ""
@@ -73,10 +72,8 @@ def select(
     elif offset is None:
         positive = sample.x[sample.x > 0]
         offset = max(0.1 * float(np.percentile(positive, 10)), 1e-300) if len(positive) else 1.0
-    empties = multiplicative or (windowed and not negatives and _has_empties(sample))
-    return Hyperparameters(
-        multiplicative, offset, _spread(sample, multiplicative, offset), reason, empties
-    )
+    s0 = _spread(sample, multiplicative, offset)
+    return Hyperparameters(multiplicative, offset, s0, reason, empties=multiplicative)
 
 
 def select_for_paper(sample: Sample, multiplicative: bool) -> Hyperparameters:
@@ -117,13 +114,6 @@ def _regress(x: Floats, y: Floats) -> tuple[float, float]:
     x, y = x - x.mean(), y - y.mean()
     slope = (x * y).sum() / (x * x).sum()
     return float(slope), float(np.square(y - slope * x).sum() / (len(x) - 2) / (x * x).sum())
-
-
-def _has_empties(sample: Sample) -> bool:
-    """Whether claims of 0 come all together, as from an empty place and not from clipped noise."""
-    first, last = sample.x[sample.starts[:-1]], sample.x[sample.starts[1:] - 1]
-    with_zero = (first == 0) & (np.diff(sample.starts) > 1)
-    return bool(2 * np.count_nonzero(last[with_zero] == 0) >= np.count_nonzero(with_zero))
 
 
 def _spread(sample: Sample, multiplicative: bool, offset: float) -> float:

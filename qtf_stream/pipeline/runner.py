@@ -191,11 +191,12 @@ def stamp(changes: Tables, epoch: int, revision: int) -> Tables:
     """Mark changed rows so that, for each key, the latest can be told from a resent one."""
     stamped = dict(changes)
     for name in changes.keys() & KEYS:
-        for column, number in (("epoch", epoch), ("revision", revision)):
+        at = changes[name].column_names.index("deleted") + 1  # newer columns come after these
+        for column, number in (("revision", revision), ("epoch", epoch)):
             whole, rest = divmod(len(changes[name]), STAMPS)
             run = pa.array(np.full(min(len(changes[name]), STAMPS), number))
             numbers = pa.chunked_array([run] * whole + [run[:rest]])
-            stamped[name] = stamped[name].append_column(column, numbers)
+            stamped[name] = stamped[name].add_column(at, column, numbers)
     return stamped
 
 

@@ -3,14 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import KEYS, TEXT, TIME, Tables, key_of
+from qtf_stream.claims.batch import KEYS, TEXT, TIME, Tables, key_of, schema_of
 
 
 def as_changes(results: Tables) -> Tables:
-    return {
-        name: table.append_column("deleted", pa.array(np.zeros(len(table), bool)))
-        for name, table in results.items()
-    }
+    changes = {}
+    for name, table in results.items():
+        at = schema_of(name, "window_start" in table.column_names).get_field_index("deleted")
+        changes[name] = table.add_column(at, "deleted", pa.array(np.zeros(len(table), bool)))
+    return changes
 
 
 def as_results(changes: Tables) -> Tables:
@@ -24,12 +25,12 @@ def deletions(before: Tables, after: Tables) -> Tables:
     """A deleted row for each key that was there before and is not now."""
     deleted = {}
     for name in KEYS:
-        if before[name].schema.names[:-1] != after[name].schema.names:
+        if key_of(name, before[name].column_names) != key_of(name, after[name].column_names):
             continue  # one has windows and the other has none, so no key is the same
         key = key_of(name, after[name].column_names)
         gone = before[name].join(after[name].select(key), key, join_type="left anti")
         for index, column in enumerate(gone.schema):
-            if column.type not in (TEXT, TIME):
+            if column.type not in (TEXT, TIME) or column.name in ("flagged_since", "copy_of"):
                 blank = {"claims": 0, "final": False, "deleted": True}.get(column.name)
                 cells = pa.repeat(pa.scalar(blank, column.type), len(gone))
                 gone = gone.set_column(index, column, cells)

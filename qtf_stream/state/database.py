@@ -150,6 +150,11 @@ class Database:
         self._sql.execute(f"DELETE FROM parts WHERE {_among(names)}", names)
         self._sql.execute(f"DELETE FROM facts WHERE {_among(names, 'kind')}", names)
 
+    def mark_upgraded(self) -> None:
+        """Call it in the transaction that brings the contents to the present format."""
+        self._sql.execute(f"PRAGMA user_version = {VERSION}")
+        self.version = VERSION
+
     def shrink(self) -> None:
         with self._explained():
             self._sql.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
@@ -195,6 +200,7 @@ class Database:
         )
         if version == 0:
             self._sql.executescript(SCHEMA)
+        self.version: int = version or VERSION
 
     def _damaged(self, cause: str) -> InputError:
         return InputError(

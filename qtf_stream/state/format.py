@@ -1,4 +1,4 @@
-"""State format 1: every name under which something is saved.
+"""State format 2: every name under which something is saved.
 
 Each mapping goes from a saved name to the name in memory. The saved side may never change, so
 renaming something in memory means editing only the other side. `tests/state/test_format.py`
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch
 
-VERSION = 1
+VERSION = 2
 FILE = "state.sqlite"
 SCHEMA = f"""
 BEGIN;
@@ -39,10 +39,16 @@ KNOWN, ANSWERS = "known", "answers"  # pairs of a task, or [task, window start],
 POSITIONS, SORTING = "positions", "sorting"  # the pipeline's own: {"rows": ..., "cursors": ...}
 SPILL, HORIZON = "shelf", "horizon"
 EVICTED, HYPERPARAMETERS, NEWEST, TASKS = "past", "choices", "newest", "tasks"
+ABSORBED, SCALE = "absorbed", "multiplicative"  # in place of HYPERPARAMETERS, if places are tracked
 
 # The names of parts. The others are "truths" and "abilities".
 CLAIMS, REJECTS, FINALS, UNSORTED = "claims", "rejects", "finals", "unsorted"
-WORKERS, PLACES = EVICTED_TABLES = "past_workers", "past_places"
+WORKERS, PLACES = "past_workers", "past_places"
+# The tracker's model. Their columns are the fields of the records in `model/feeds/records.py`, with
+# a dot between the names of nested ones, and `worker` and `place` where those apply.
+SOURCES, PAIRS, PROFILES, POOLED = "feed_sources", "feed_pairs", "feed_places", "feed_pooled"
+TAUGHT = "feed_answers"  # `digest`: of each known answer that it was given
+EVICTED_TABLES = WORKERS, PLACES, SOURCES, PAIRS, PROFILES, POOLED, TAUGHT
 
 
 def _same(*names: str) -> dict[str, str]:
@@ -57,14 +63,12 @@ HYPERPARAMETER_FIELDS = _same("multiplicative", "offset", "s0", "reason", "empti
 CLAIM_COLUMNS = _same("task", "worker", "value", "time", "retract", "id")  # `id` may be absent
 ORDER, ARRIVAL = "order", "arrival"  # the further columns of UNSORTED
 TRUTH_COLUMNS = _same("truth", "lower", "upper", "claims")
-ABILITY_COLUMNS = _same("bias", "precision", "claims")  # and `scale` and `flag`, as words
+ABILITY_COLUMNS = _same("bias", "precision", "claims")  # and the rest under their public names
 
-# WORKERS also has the columns `worker`, `claims` and `group`, and PLACES has `place`.
+# WORKERS also has the columns `worker` and `claims`. PLACES has `place`, and `pool`, which is a row
+# of WORKERS, or -1.
 WORKER_COLUMNS = _same("h", "vh", "lam")
 SUM_COLUMNS = _same("n", "a", "b", "c", "y", "yy", "r", "rr", "yr")
-PLACE_LINKS = _same("worker", "pool")  # rows of WORKERS, or -1
-PLACE_COLUMNS = _same("number", "z", "variance")
-FILTER_COLUMNS = _same("means", "variances", "scores")  # lists, with a number for each rate
 
 
 def to_saved(names: Mapping[str, str], thing: object) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from qtf_stream.claims.errors import InputError
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import SPECS, Options
 from qtf_stream.state import format as fmt
-from qtf_stream.state import snapshot
+from qtf_stream.state import migration, snapshot
 from qtf_stream.state.changes import as_changes, as_results, deletions
 from qtf_stream.state.database import Database, Part, pack
 from qtf_stream.state.restore import Restorable, RestorableEstimator
@@ -44,6 +44,8 @@ class Journal:
                 raise InputError(f"{folder} holds no saved state; check the path")
             self.header = Header(**fmt.from_saved(fmt.HEADER_FIELDS, saved.get(fmt.HEADER, {})))
             self.is_new = not saved
+            if self.db.version < fmt.VERSION:
+                migration.upgrade(self.db, self.options(), self.header.compacted)
             self.positions, self.spill = self.db.facts(fmt.POSITIONS), SpillStore(self.db)
             self._weight = self.db.weight(COMPACTED)
         except BaseException:

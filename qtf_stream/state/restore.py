@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.claims.batch import NO_TIME, ClaimBatch, Tables
+from qtf_stream.claims.cells.arrays import is_empty
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.results.tables import FLAG_NAMES
+from qtf_stream.engine.store.ids import name_numbers
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.engine.store.view import StoreView
 from qtf_stream.model.numeric.arrays import Ints, Table
@@ -60,6 +62,9 @@ class RestorableEstimator:
         slots = store.worker_slots(rows["worker"].combine_chunks())
         _fill(abilities := store.arrays.published.abilities, slots, rows, fmt.ABILITY_COLUMNS)
         abilities["flag"][slots] = np.nan_to_num(pc.index_in(rows["flag"], FLAG_NAMES).to_numpy())
+        abilities["since"][slots] = rows["flagged_since"].cast(pa.int64()).fill_null(NO_TIME)
+        twins = rows["copy_of"].fill_null("").combine_chunks()
+        abilities["twin"][slots] = name_numbers(twins) * ~is_empty(twins)
         abilities["multiplicative"][slots] = pc.equal(rows["scale"], "multiplicative").to_numpy()
 
     def restore_finals(self, rows: pa.Table) -> None:

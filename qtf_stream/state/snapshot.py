@@ -15,12 +15,13 @@ from crc32c import crc32c
 
 from qtf_stream.claims.errors import log
 from qtf_stream.engine.estimator import Estimator
+from qtf_stream.engine.solver.crowd import Crowd
+from qtf_stream.engine.store.claim_store import ENCODERS
 from qtf_stream.model.hyperparameters import Hyperparameters
 from qtf_stream.model.numeric.arrays import Table
 from qtf_stream.model.numeric.jit import source_digest
 
 FILE = "snapshot.bin"
-ENCODERS = ("tasks", "workers", "ids", "places")
 
 
 def write_snapshot(folder: Path, estimator: Estimator, epoch: int, revision: int) -> None:
@@ -32,9 +33,10 @@ def write_snapshot(folder: Path, estimator: Estimator, epoch: int, revision: int
         "epoch": epoch,
         "revision": revision,
         "scalars": scalars,
-        "hyperparameters": asdict(estimator.selector.current),
         "bytes": {name: array.nbytes for name, array in arrays.items()},
     }
+    if isinstance(model := estimator.model, Crowd):
+        header["hyperparameters"] = asdict(model.selector.current)
     draft, checksum = folder / f"{FILE}.tmp", 0
     try:
         with draft.open("wb") as file:
@@ -84,7 +86,8 @@ def read_snapshot(folder: Path, estimator: Estimator, epoch: int, revisions: ran
         setattr(owner, name, header["scalars"][key])
     for prefix, named in _owners(estimator).items():
         named |= {name: arrays[f"{prefix}/{name}"] for name in named}
-    estimator.selector.current = Hyperparameters(**header["hyperparameters"])
+    if isinstance(model := estimator.model, Crowd):
+        model.selector.current = Hyperparameters(**header["hyperparameters"])
     estimator.configure()  # as some options are adjustable
     return int(header["revision"])
 
@@ -92,10 +95,12 @@ def read_snapshot(folder: Path, estimator: Estimator, epoch: int, revisions: ran
 def _scalars(estimator: Estimator) -> dict[str, tuple[object, str]]:
     """Each plain value that is saved, as its owner and its name."""
     owners: dict[str, tuple[object, str]] = {
-        "estimator": (estimator, "iterations converged settled"),
-        "selector": (estimator.selector, "fixed fitted_claims rows_to_review saw_negatives"),
+        "estimator": (estimator, "settled"),
         **{name: (getattr(estimator.store, name), "size seed") for name in ENCODERS},
     }
+    if isinstance(model := estimator.model, Crowd):
+        owners["model"] = model, "iterations converged"
+        owners["selector"] = model.selector, "fitted_claims rows_to_review saw_negatives"
     return {f"{k}/{n}": (owner, n) for k, (owner, names) in owners.items() for n in names.split()}
 
 

@@ -52,7 +52,7 @@ def test_changes_to_the_sums_add_across_shards():
         a = copy.deepcopy(estimator.store.arrays)
         push_each(a.tasks.dirty, tasks)
         scratch, deltas = task_step.new_scratch(a.counters.longest), a.statistics.deltas
-        task_step.solve_dirty(a.graph, a.windows.rows, deltas, a.settings, scratch, 1e-3)
+        task_step.solve_dirty(a.graph, deltas, a.settings, scratch, 1e-3)
         for name in workers.dtype.names:  # a copy's padding between fields is arbitrary
             assert a.workers.rows[name].tobytes() == workers[name].tobytes()
         return deltas.view(float)

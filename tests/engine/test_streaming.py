@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qtf_stream as qtf
-from qtf_stream.engine import estimator
+from qtf_stream.engine.solver import crowd
 from tests.support import (
     METHODS,
     REAL_SETS,
@@ -36,7 +36,10 @@ def check_against_batch(claims, method, size):
     assert rms(gaps(engine.truths(), batch.truths)) <= 0.07
     engine.settle()
     assert gaps(engine.truths(), batch.truths).max() <= 0.01
-    assert_same(engine.abilities(), batch.abilities, rtol=1e-4)
+    timeless = (
+        rows.drop(columns="flagged_since") for rows in (engine.abilities(), batch.abilities)
+    )
+    assert_same(*timeless, rtol=1e-4)
 
 
 def visits(engine):
@@ -154,8 +157,8 @@ def test_work_beyond_the_budget_waits_for_idle_time(monkeypatch):
     late["value"] *= 3
     engine = qtf.Engine("robust-m")
     engine.update(claims)
-    monkeypatch.setattr(estimator, "BASE_BUDGET", 2000)
-    monkeypatch.setattr(estimator, "BUDGET_PER_ROW", 0)
+    monkeypatch.setattr(crowd, "BASE_BUDGET", 2000)
+    monkeypatch.setattr(crowd, "BUDGET_PER_ROW", 0)
     batch = qtf.fit(pd.concat([claims, late]), "robust-m").truths
 
     spent = []

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import qtf_stream as qtf
 from qtf_stream.api import stream
 from qtf_stream.engine.windows import lifecycle
-from tests.support import METHODS, by_key, frame, one_task
+from tests.support import by_key, frame, one_task
 from tests.support.feeds import (
     KEY,
     LIVE,
@@ -158,10 +158,10 @@ def test_final_rows_never_change_and_the_changes_add_up(steps, method, half_life
     assert engine.latest().set_index("task").window_start.to_dict() == dict(sorted(held))
 
 
-@pytest.mark.parametrize("method", [*METHODS, "median"])
-def test_without_smoothing_a_window_is_just_a_task(method):
+@pytest.mark.parametrize("method", ["qtf-a", "qtf-m", "median"])
+def test_under_the_other_methods_a_window_is_just_a_task(method):
     claims = reports(cycles(5, 40), 4, workers=12)
-    found = qtf.fit(claims, method, window="5min", smooth=False).truths
+    found = qtf.fit(claims, method, window="5min").truths
     renamed = claims.assign(task=claims.task + claims.window_start.astype(str))
     np.testing.assert_allclose(found.truth, qtf.fit(renamed, method).truths.truth, rtol=1e-9)
     assert found.final.all()
@@ -198,7 +198,7 @@ def test_a_loaded_engine_carries_on_as_the_saved_one_would(tmp_path, snapshot, o
     claims.loc[::7, "worker"] = ""
     engine, half = qtf.Engine(**LIVE | options), len(claims) * 3 // 4
     feed(engine, claims[:half], windows=5)
-    assert engine._estimator.selector.fixed
+    assert engine._estimator.store.counters.evicting
     engine.save(tmp_path)
     if not snapshot:
         (tmp_path / "snapshot.bin").unlink()

@@ -132,7 +132,7 @@ def test_a_corrupt_snapshot_is_rebuilt_from_the_log(folder, damage):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "format version 2, and this qtf-stream reads up to 1; upgrade"),
+        ("PRAGMA user_version = 3", "format version 3, and this qtf-stream reads up to 2; upgrade"),
         ("UPDATE parts SET arrow = zeroblob(99) WHERE name = 'claims'", "fail their checksum"),
         ("UPDATE facts SET json = '{}' WHERE kind = 'positions'", "fails its checksum"),
     ],

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine.store import schema
 from qtf_stream.engine.store.groups import group_of
 from qtf_stream.engine.store.queues import pending, pop
@@ -30,6 +31,7 @@ def estimate(
         group = graph.workers.groups[leader]
         z, variance = z + group.shift, robust.INTERVAL_INFLATION * variance
         shared = robust.shared_variance(priors.tau2, group.counted)
+        shared += settings.shared_error**2 * (priors.tau2 + priors.s2)
     z = max(z, lowest(settings.multiplicative, settings.offset))
     return z, variance, shared, quantiles[min(task.claims, len(quantiles) - 1)], leader
 
@@ -61,7 +63,10 @@ def update_truths(
             continue
         moved = task.claims != row.claims or task.stage == schema.CLOSING
         if task.claims:
-            if task.answer:
+            if settings.tracking:
+                window = windows.rows[t]
+                truth, lower, upper = window.truth, window.lower, window.upper
+            elif task.answer:
                 truth = lower = upper = known[task.answer - 1]
             else:
                 z, variance, shared, quantile, g = estimate(graph, settings, priors, quantiles, t)
@@ -99,6 +104,7 @@ def update_abilities(
     calibration: Calibration,
     published: Table,
     multiplicative: bool,
+    newest: int,
     exact: bool,
     slots: Ints,
 ) -> int:
@@ -113,14 +119,18 @@ def update_abilities(
         error, _ = shared_error(crowd, calibration.groups[worker.group], crowd.centre, 0.0)
         bias = worker.h - workers.groups[worker.group].shift + error
         share = 0.0 if exact else ABILITY_SHARE / math.sqrt(max(claims, 1))
+        since = row.since if worker.flag == row.flag else newest
+        since = since if worker.since == NO_TIME else worker.since
         if (
             claims != row.claims
             or worker.flag != row.flag
+            or (worker.flag and (since != row.since or worker.twin != row.twin))
             or multiplicative != row.multiplicative
             or abs(bias - row.bias) * math.sqrt(worker.lam) > share
             or abs(worker.lam - row.precision) > share * math.sqrt(2) * worker.lam
         ):
             row.bias, row.precision, row.claims = bias, worker.lam, claims
-            row.multiplicative, row.flag, slots[count] = multiplicative, worker.flag, w
+            row.flag, row.since, row.twin = worker.flag, since, worker.twin
+            row.multiplicative, slots[count] = multiplicative, w
             count += 1
     return count

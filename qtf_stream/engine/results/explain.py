@@ -39,7 +39,7 @@ def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
     """Each claim that counts on these tasks, as corrected, and its share of the truth."""
     a = store.arrays
     terms = np.empty(a.tasks.rows["claims"][slots].sum(), TERM)
-    _explain(a.graph, a.windows.rows, a.calibration, a.settings, slots.astype(np.int64), terms)
+    _explain(a.graph, a.calibration, a.settings, slots.astype(np.int64), terms)
     claims, times = a.claims.active.take(terms["claim"]), a.claims.details["time"][terms["claim"]]
     columns = store.task_columns(claims["task"])
     columns.pop("window_end", None)
@@ -57,7 +57,6 @@ def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
 @kernel
 def _explain(
     graph: Graph,
-    windows: Table,
     calibration: Calibration,
     settings: Settings,
     slots: Ints,
@@ -68,8 +67,7 @@ def _explain(
     multiplicative, offset = settings.multiplicative, settings.offset
     for t in slots:
         task, leader = graph.tasks.rows[t], group_of(graph, t)
-        window = windows[t if settings.smooth else 0]
-        z, v = (window.own_z, window.own_v) if settings.smooth else (task.z, task.v)
+        z, v = task.z, task.v
         shift = graph.workers.groups[leader].shift
         shift -= shared_error(crowd, calibration.groups[leader], task.z + shift, 0.0)[0]
         start, total, i = stop, 0.0, task.head
@@ -79,6 +77,11 @@ def _explain(
             if not math.isnan(claim.value):
                 k -= 1
                 worker, term = graph.workers.rows[claim.worker], terms[k]
+                if settings.tracking:  # it has left them, unless it has yet to see this claim
+                    own = graph.claims.terms[min(i, len(graph.claims.terms) - 1)]
+                    term.claim, term.corrected, term.weight = i, own.corrected, own.weight
+                    i = claim.next_in_task
+                    continue
                 y = to_scale(claim.value, multiplicative, offset) - worker.h
                 term.claim, term.weight = i, worker.lam
                 term.corrected = from_scale(y + shift, multiplicative, offset)
@@ -89,20 +92,14 @@ def _explain(
                     term.weight *= robust.tail_weight(task.g * squared)
                 total += term.weight
             i = claim.next_in_task
-        share = _share_of_claims(task, window, settings, total)
-        for k in range(start, stop):
+        share = _share_of_claims(task, settings, total)
+        for k in range(start, start if settings.tracking else stop):
             terms[k].weight *= share / total if total else 0.0
 
 
 @helper
-def _share_of_claims(task: Row, window: Row, settings: Settings, precision: float) -> float:
+def _share_of_claims(task: Row, settings: Settings, precision: float) -> float:
     """The claims' share of a truth. The rest is the prior's, or the known answer's."""
     if task.answer or task.mostly_zero:
         return 0.0 if task.answer else 1.0
-    if not settings.robust:
-        return float(precision * task.v)
-    if not (settings.smooth and task.prior_variance):
-        return 1.0
-    gap = window.own_z - task.prior_mean
-    share = (task.z - task.prior_mean) / gap if gap else task.v / window.own_v
-    return float(min(max(share, 0.0), 1.0))
+    return 1.0 if settings.robust else float(precision * task.v)

@@ -4,10 +4,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import CHANGES, KEYS, TEXT, Tables, key_of, last_rows, schema_of
+from qtf_stream.claims.batch import (
+    CHANGES,
+    KEYS,
+    NO_TIME,
+    TEXT,
+    TIME,
+    Tables,
+    key_of,
+    last_rows,
+    schema_of,
+)
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.changes import update_abilities, update_truths
 from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.ids import name_numbers
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.model.health import FLAGS
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Table
@@ -22,8 +33,9 @@ def changed_rows(store: ClaimStore, quantiles: Floats, known: Floats, exact: boo
     tasks, workers = np.empty(store.tasks.size, np.int32), np.empty(store.workers.size, np.int32)
     parts = a.graph, a.windows, a.calibration, published, a.settings, a.priors
     tasks = tasks[: update_truths(*parts, quantiles, known, exact, tasks)]
-    scale = a.settings.multiplicative
-    count = update_abilities(a.workers, a.calibration, published.abilities, scale, exact, workers)
+    scale, newest = a.settings.multiplicative, a.counters.newest
+    about = a.workers, a.calibration, published.abilities
+    count = update_abilities(*about, scale, newest, exact, workers)
     return {"truths": _truths_of(store, tasks), "abilities": _abilities_of(store, workers[:count])}
 
 
@@ -45,6 +57,11 @@ def latest(store: ClaimStore) -> pa.Table:
     names = {"task": store.places.names(slots), **store.window_columns(numbers, slots)}
     finals = _truths(finals.take(slots), names, np.ones(len(slots), bool)).drop_columns("deleted")
     return last_rows(pa.concat_tables([finals, rows.sort_by("window_start")]), ["task"])
+
+
+def coverage(checked: float, covered: float) -> dict[str, float | None]:
+    """For a summary: the known answers that intervals were tested on, and the share they held."""
+    return {"checked": int(checked), "coverage": float(covered / checked) if checked else None}
 
 
 def no_changes(options: Options) -> Tables:
@@ -95,6 +112,13 @@ def _abilities_of(store: ClaimStore, slots: Ints) -> pa.Table:
     columns = {"worker": store.workers.names(slots), **_numbers(rows, "bias", "precision")}
     columns["scale"] = SCALE_NAMES.take(rows["multiplicative"].astype(np.int8))
     columns["flag"] = FLAG_NAMES.take(rows["flag"])
+    undated = (rows["flag"] == 0) | (rows["since"] == NO_TIME)
+    columns["flagged_since"] = pa.array(rows["since"], TIME, mask=undated)
+    columns["copy_of"] = pa.nulls(len(rows), TEXT)
+    if rows["twin"].any():
+        names = store.workers.all_names()
+        names = names.filter(~store.is_anonymous(np.arange(len(names))))
+        columns["copy_of"] = names.take(pc.index_in(rows["twin"], pa.array(name_numbers(names))))
     return _table(CHANGES["abilities"], columns, rows)
 
 

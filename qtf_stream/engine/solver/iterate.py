@@ -39,7 +39,6 @@ class Stopping(NamedTuple):
 ROBUST = Stopping(1e-4, 2000, 3)
 PAPER = Stopping(1e-6, 5000, 200)
 ROUGH = Stopping(0.005, 50, 8)  # as good as a stream needs
-BRIEF = Stopping(0.005, 3, 3)  # between renewals of the windows' priors
 ROUGH_PAPER = Stopping(0.005, 50, 50)
 
 
@@ -60,7 +59,7 @@ class Solver:
         return any(map(pending, [workers.urgent, workers.routine, workers.dirty, *deferred]))
 
     def solve_new(self) -> int:
-        """Run only the task step, for other shards and later windows to use. Returns its visits."""
+        """Run only the task step, for other shards to use. Returns its visits."""
         counters = self._arrays.counters
         before = counters.visits
         self._step_tasks()
@@ -94,16 +93,13 @@ class Solver:
         for sums in (statistics.live, statistics.remote, statistics.deltas):
             sums.fill(0)
 
-        kept = statistics.evicted["n"] > 0
-        shifts = np.where(kept, groups["shift"][workers["group"]], 0.0)
-        regroup(workers, np.where(kept, workers["group"], -1 - np.arange(len(kept))))
-        groups["shift"] = shifts
-        workers["counted"] = kept * np.where(workers["anonymous"], workers["claims"], 1)
+        regroup(workers, np.arange(len(workers)))
+        groups["shift"], workers["counted"], kept = 0.0, 0, statistics.evicted["n"] > 0
         for name, start in {"h": 0.0, "lam": robust / s0, "vh": robust * s0}.items():
             workers[name][~kept] = start
         store.recount_groups()
         if robust:
-            join_by_task(a.graph, statistics, a.windows, a.settings)
+            join_by_task(a.graph, statistics)
 
     def converge(self, sweeper: Sweeper, stopping: Stopping, on_sweep: OnSweep) -> tuple[int, bool]:
         """Sweep until no step exceeds the tolerance. Returns (sweeps, converged)."""
@@ -159,7 +155,7 @@ class Solver:
     def _step_tasks(self) -> None:
         a, scratch = self._arrays, new_scratch(self._arrays.counters.longest)
         deltas = a.statistics.deltas
-        solve_dirty(a.graph, a.windows.rows, deltas, a.settings, scratch, TASK_TOLERANCE)
+        solve_dirty(a.graph, deltas, a.settings, scratch, TASK_TOLERANCE)
 
     def _step_workers(self, eps: float) -> float:
         a = self._arrays

@@ -12,6 +12,7 @@ import pyarrow as pa
 from qtf_stream.claims.batch import TEXT
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.results.changes import estimate, worth_publishing
+from qtf_stream.engine.results.tables import coverage
 from qtf_stream.engine.solver.allreduce import Exchange
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.dirty import mark_group
@@ -20,7 +21,7 @@ from qtf_stream.engine.store.schema import NONE, Graph, Priors, Settings, Worker
 from qtf_stream.model.calibration import CALIBRATION, Evidence, calibrate, half_width, shared_error
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Row, Table, record
 from qtf_stream.model.numeric.jit import kernel
-from qtf_stream.model.scales import to_scale
+from qtf_stream.model.scales import SCALES, to_scale
 
 FREE_ANSWERS = 2_000  # up to this many are reviewed at every batch; each beyond that
 VISITS_PER_ANSWER = 50  # has to be paid for by this much other work
@@ -88,6 +89,8 @@ class Calibrator:
             seen = Evidence(*(rows[name].copy() for name in Evidence._fields))
             crowd, groups = calibrate(seen, a.settings.s0, store.options.level, quantiles[0])
             moved = self._adopt(seen, crowd, groups, leaders, exact)
+            for name in ("checked", "covered"):
+                a.calibration.crowd[name] = crowd[name]
         elif a.calibration.crowd[0] != np.zeros(1, CALIBRATION)[0]:
             a.calibration.crowd[0], moved = 0, np.arange(store.workers.size)
         _mark_groups(a.workers, moved := np.union1d(orphans, moved))
@@ -95,9 +98,10 @@ class Calibrator:
 
     def describe(self) -> dict[str, object]:
         """Its part of a run's summary. The bias and slope are on the model's scale."""
-        if not len(self.truths):
-            return {}
         tasks, ((crowd,), groups) = self._arrays.tasks.rows, self._arrays.calibration
+        summary: dict[str, object] = {"intervals": coverage(crowd.checked, crowd.covered)}
+        if not len(self.truths):
+            return summary
         answered = int(np.count_nonzero(tasks["claims"][tasks["answer"] > 0]))
         groups = groups[groups["trust"] > 0].view(np.recarray)
         errors, _ = shared_error(crowd, groups, crowd.centre, 0.0)
@@ -106,9 +110,9 @@ class Calibrator:
             "with_claims": self._store.peers.sum(answered),
             "bias": float(np.mean(errors) if len(errors) else crowd.bias),
             "slope": float(crowd.slope),
-            "scale": "multiplicative" if self._arrays.settings.multiplicative else "additive",
+            "scale": SCALES[int(self._arrays.settings.multiplicative)],
         }
-        return {"known": known}
+        return summary | {"known": known}
 
     def _locate(self) -> Ints:
         """Give the new tasks their answers. Returns the slots of all that have one."""

@@ -21,16 +21,18 @@ class Selector:
     def __init__(self, store: ClaimStore) -> None:
         self._store, self._options = store, store.options
         self.current = Hyperparameters(bool(store.options.multiplicative))
-        self.fixed = False  # for good, as evicted evidence cannot be put on another scale
         self.fitted_claims = 0  # at the last full fit; 0 while there is none to start from
         self.rows_to_review = 0
         self.saw_negatives = False  # at the last review
+
+    def note_fit(self, claims: int) -> None:
+        self.fitted_claims, self._store.arrays.settings.warm = claims, claims > 0
 
     def review(self) -> Hyperparameters | None:
         """Select again if that is due. Returns the result if it calls for a refit."""
         if not self.fitted_claims:
             return self.select()
-        if self.fixed:
+        if self._store.counters.evicting:
             return None
         counters, old = self._store.global_counters(), self.current
         if 2 * self.fitted_claims <= min(counters.claims, YOUNG):
@@ -47,13 +49,13 @@ class Selector:
         return None
 
     def select(self) -> Hyperparameters:
-        if self.fixed:
+        if self._store.counters.evicting:
             return self.current
         options, sample = self._options, self._sample()
         if not options.robust:
             return select_for_paper(sample, bool(options.multiplicative))
-        negatives, windowed = int(self._store.global_counters().negatives), bool(options.window)
-        return select(sample, options.multiplicative, options.offset, negatives, windowed)
+        negatives = int(self._store.global_counters().negatives)
+        return select(sample, options.multiplicative, options.offset, negatives)
 
     def adopt(self, new: Hyperparameters) -> None:
         settings, counters = self._store.arrays.settings, self._store.global_counters()

@@ -55,7 +55,7 @@ class Sweeper:
         Only a sweep that may be the `last` adds the moments, and saves each claim's weight.
         """
         a, statistics = self._arrays, self._arrays.statistics
-        parts = a.graph, a.windows.rows, a.settings, self._layout
+        parts = a.graph, a.settings, self._layout
 
         def sweep_block(block: tuple[int, int]) -> tuple[float, Table]:
             sums, scratch = np.zeros_like(statistics.deltas), new_scratch(a.counters.longest)
@@ -100,7 +100,6 @@ def _lay_out(
 @kernel
 def _sweep(
     graph: Graph,
-    windows: Table,
     settings: Settings,
     layout: Layout,
     block: tuple[int, int],
@@ -111,10 +110,10 @@ def _sweep(
 ) -> float:
     claims, workers, largest = graph.claims, graph.workers.rows, 0.0
     for t in range(*block):
-        task, window = graph.tasks.rows[t], windows[t if settings.smooth else 0]
+        task = graph.tasks.rows[t]
         start, end = layout.starts[t], layout.starts[t + 1]
         y, by, rows = layout.y[start:end], layout.by[start:end], layout.row[start:end]
-        step, difficulty = solve(task, window, y, by, workers, settings, scratch, tolerance)
+        step, difficulty = solve(task, y, by, workers, settings, scratch, tolerance)
         largest, z, v = max(largest, step), task.z, task.v if settings.robust else 0.0
         if task.mostly_zero:
             continue

@@ -12,7 +12,6 @@ import numpy as np
 from qtf_stream.engine.store.queues import pending, pop, push
 from qtf_stream.engine.store.schema import UNSOLVED, Graph, Settings
 from qtf_stream.engine.store.worker_sums import add_scaled_terms
-from qtf_stream.engine.windows.filtering import posterior
 from qtf_stream.model import paper, robust
 from qtf_stream.model.numeric.arrays import Floats, Row, Slots, Table
 from qtf_stream.model.numeric.jit import inline, kernel
@@ -20,7 +19,6 @@ from qtf_stream.model.numeric.medians import median
 from qtf_stream.model.scales import to_scale
 
 MOST_REFINEMENTS = 30
-REWEIGHINGS = 2  # of the claims, once a prior has moved their truth
 
 
 class Scratch(NamedTuple):
@@ -38,14 +36,14 @@ def new_scratch(size: int) -> Scratch:
 
 @kernel
 def solve_dirty(
-    graph: Graph, windows: Table, deltas: Table, settings: Settings, scratch: Scratch, tol: float
+    graph: Graph, deltas: Table, settings: Settings, scratch: Scratch, tol: float
 ) -> None:
     """Solve each dirty task, and replace its claims' old terms in `deltas` by their new ones."""
     claims, tasks, workers, counters = graph
     while pending(tasks.dirty):
         t = pop(tasks.dirty)
         push(tasks.unpublished, t)
-        task, window = tasks.rows[t], windows[t if settings.smooth else 0]
+        task = tasks.rows[t]
         counters.visits += task.claims
         i, k, zeros = task.head, 0, 0
         while i:
@@ -61,7 +59,7 @@ def solve_dirty(
         note_zeros(task, zeros, settings)
 
         ys, by = scratch.y[:k], scratch.by[:k]
-        _, difficulty = solve(task, window, ys, by, workers.rows, settings, scratch, tol)
+        _, difficulty = solve(task, ys, by, workers.rows, settings, scratch, tol)
         i, k = task.head, 0
         while i:
             claim = claims.active[i]
@@ -82,7 +80,6 @@ def note_zeros(task: Row, zeros: int, settings: Settings) -> None:
 @inline
 def solve(
     task: Row,
-    window: Row,
     y: Floats,
     by: Slots,
     workers: Table,
@@ -113,8 +110,6 @@ def solve(
         z, v, g = task.z, task.v, task.g
         if restart:  # heavy tails make several optima, and the median picks the majority's
             z, v, g = median(scratch.work[:m]), 0.0, 1.0
-        elif settings.smooth:
-            z, v = window.own_z, window.own_v
         for _ in range(MOST_REFINEMENTS):
             old_z, old_v = z, v
             z, v, g = robust.refine_truth(y, by, workers, weight, z, v, g)
@@ -123,14 +118,6 @@ def solve(
             if step <= tolerance**2:
                 break
         task.z, task.v, task.g, difficulty = z, v, g, g
-        if settings.smooth:
-            window.own_z, window.own_v = z, v
-            if task.prior_variance:
-                z, variance = posterior(task, window)
-                task.z, task.v = z, variance / robust.INTERVAL_INFLATION
-                for _ in range(REWEIGHINGS):
-                    g = robust.refine_truth(y, by, workers, weight, z, task.v, g)[2]
-                difficulty = g
     else:
         if restart:
             task.prior_mean, task.prior_variance = paper.truth_prior(scratch.work[:m], weight[:m])

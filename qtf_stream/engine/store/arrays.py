@@ -10,8 +10,10 @@ from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine.store import schema
 from qtf_stream.engine.store.queues import HEADER
 from qtf_stream.model.calibration import CALIBRATION, GROUP_BIAS
-from qtf_stream.model.numeric.arrays import Row, Table
+from qtf_stream.model.feeds import records
+from qtf_stream.model.numeric.arrays import Bools, Row, Table
 from qtf_stream.model.sums import SUMS
+from qtf_stream.model.temporal.profile import PROFILE
 
 Part = TypeVar("Part")
 
@@ -20,6 +22,7 @@ LARGE_GROWTH = 4  # times an array's length
 # The arrays that have a row, and the queues that have a cell, for each claim, task and so on.
 ROWS: dict[str, dict[str, Any]] = {
     "active": {"claims.active": schema.CLAIM, "claims.details": schema.DETAIL},
+    "terms": {"claims.terms": schema.TERM},
     "superseded": {"claims.superseded": schema.SUPERSEDED},
     "ids": {"claims.by_id": np.int32},
     "tasks": {"tasks.rows": schema.TASK, "published.truths": schema.TRUTH_ROW},
@@ -28,12 +31,18 @@ ROWS: dict[str, dict[str, Any]] = {
     "workers": {"workers.rows": schema.WORKER, "workers.groups": schema.GROUP}
     | {"published.abilities": schema.ABILITY_ROW, "calibration.groups": GROUP_BIAS}
     | {f"statistics.{name}": SUMS for name in schema.Statistics._fields},
+    "profiles": {"feeds.places": records.PLACE, "feeds.profiles": PROFILE},
+    "pairs": {"feeds.pairs": records.PAIR, "feeds.flags": np.int8, "feeds.alarms": schema.ALARM},
+    "sources": {"feeds.sources": records.SOURCE, "feeds.news": records.SOURCE}
+    | {"feeds.numbers": np.int64},
 }
 QUEUES = {
     "tasks": [f"tasks.{name}" for name in schema.Tasks._fields[1:]],
     "windows": ["windows.changed"],
     "workers": [f"workers.{name}" for name in schema.Workers._fields[2:]],
+    "sources": ["feeds.touched"],
 }
+FEEDS = [f"feeds.{name}" for name in schema.Feeds._fields]
 
 
 def _part(kind: type[Part]) -> Part:
@@ -48,6 +57,7 @@ class Arrays:
     claims, tasks, workers = _part(schema.Claims), _part(schema.Tasks), _part(schema.Workers)
     statistics, windows = _part(schema.Statistics), _part(schema.Windows)
     calibration, published = _part(schema.Calibration), _part(schema.Published)
+    feeds = _part(schema.Feeds)
     settings: schema.Settings = property(lambda self: self.named["settings"][0])
     priors: schema.Priors = property(lambda self: self.named["priors"][0])
     counters: Row = property(lambda self: self.named["counters"][0])
@@ -59,8 +69,9 @@ class Arrays:
             self.named |= {name: np.zeros(1, dtype) for name, dtype in arrays.items()}
         for queues in QUEUES.values():
             self.named |= {name: np.zeros(HEADER, np.int32) for name in queues}
+        self.named["feeds.pooled"] = np.zeros(2, records.POOLED)
         self.counters.active = self.counters.superseded = 1
-        self.counters.newest = self.counters.frontier = NO_TIME
+        self.counters.newest = self.counters.frontier = self.counters.absorbed = NO_TIME
 
     @property
     def graph(self) -> schema.Graph:
@@ -70,6 +81,11 @@ class Arrays:
         """Make room for at least so many rows of each kind in ROWS."""
         for name, size in _lengths(rows):
             reserve(self.named, name, size)
+
+    def keep(self, kind: str, kept: Bools) -> None:
+        """Keep only these rows of a kind, renumbered in order. Its queues must be empty."""
+        for name in ROWS[kind]:
+            self.named[name] = self.named[name][: len(kept)].compress(kept)
 
     def clear_queues(self, *kinds: str) -> None:
         for name in (name for kind in kinds for name in QUEUES[kind]):

@@ -94,6 +94,9 @@ def _note_change(graph: Graph, windows: Windows, settings: Settings, i: int, sig
         mark_dirty(tasks, claim.task)
         push(tasks.unpublished, claim.task)
         push(workers.dirty, claim.worker)
+    if settings.tracking:
+        push(tasks.unpublished, claim.task)
+        push(workers.unpublished, claim.worker)
     if settings.windowed:
         push(windows.changed, claim.task)
 

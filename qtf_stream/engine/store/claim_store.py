@@ -21,6 +21,7 @@ from qtf_stream.model.numeric.arrays import Bools, Ints, Row, Table, read_only
 
 LEAST_GARBAGE = 1024
 PIECE = 1 << 16  # rows
+ENCODERS = ("tasks", "workers", "ids", "places", "sources", "pairs")
 
 
 class ClaimStore(StoreView):
@@ -29,8 +30,10 @@ class ClaimStore(StoreView):
     def __init__(self, options: Options, peers: Peers | None = None) -> None:
         self.options, self.arrays, self.peers = options, Arrays(), peers or Peers()
         self.arrays.settings.windowed = bool(options.window)
+        self.arrays.settings.tracking = options.tracking
         self.arrays.settings.repeats = REPEATS.index(options.repeats)
         self.tasks, self.workers, self.ids, self.places = (IdEncoder() for _ in range(4))
+        self.sources, self.pairs = IdEncoder(), IdEncoder()  # a pair is a name and a place's slot
 
     @uninterrupted()
     def apply(self, batch: ClaimBatch) -> None:
@@ -65,14 +68,14 @@ class ClaimStore(StoreView):
     def place_slots(self, names: pa.LargeStringArray) -> Ints:
         before, slots = self.places.size, self.places.encode(names)
         self.arrays.reserve(places=self.places.size)
-        for name in ("oldest", "newest", "worker", "pool"):
+        for name in ("oldest", "newest", "pool"):
             self.arrays.windows.places[name][before : self.places.size] = NONE
         return slots
 
     def join(self, workers: Ints, others: Ints) -> None:
         """Put each of these workers in one group with its counterpart among the others."""
         a, pairs = self.arrays, (workers.astype(np.int64), others.astype(np.int64))
-        groups.join_pairs(a.graph, a.statistics, a.windows, a.settings, *pairs)
+        groups.join_pairs(a.graph, a.statistics, *pairs)
 
     def recount_groups(self) -> None:
         a = self.arrays
@@ -116,11 +119,11 @@ class ClaimStore(StoreView):
     @property
     def rows(self) -> int:
         kinds = ("active", "superseded", "tasks", "workers")
-        return sum(int(self.counters[kind]) for kind in kinds) + self.places.size
+        return sum(int(self.counters[kind]) for kind in kinds) + self.places.size + self.pairs.size
 
     @property
     def nbytes(self) -> int:
-        encoders = self.tasks, self.workers, self.ids, self.places
+        encoders = (getattr(self, name) for name in ENCODERS)
         named = self.arrays.named, *(encoder.arrays for encoder in encoders)
         return sum(int(array.nbytes) for arrays in named for array in arrays.values())
 
@@ -164,7 +167,7 @@ class ClaimStore(StoreView):
 
     def history(self) -> ClaimBatch:
         """Every claim held, superseded ones too, in an order that gives them the same ranks."""
-        (active, details, losers, *_), winners = self.arrays.claims, self._active_rows()
+        (active, details, _, losers, *_), winners = self.arrays.claims, self._active_rows()
         losers = losers[1 : self.counters.superseded]
         losers = losers[~np.isnan(losers["value"]) & ~np.isnan(active["value"][losers["active"]])]
         rows = np.concatenate((winners, losers["active"]))

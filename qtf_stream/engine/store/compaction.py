@@ -41,6 +41,7 @@ def compact(arrays: Arrays) -> Kept:
             fresh[name] = np.zeros(np.count_nonzero(mask) + HEADER, np.int32)
             _move_queue(arrays.named[name], fresh[name], _renumber(mask))
     sizes = {"active": counters.claims + 1, "superseded": counters.superseded}
+    sizes["terms"] = sizes["active"] if arrays.settings.tracking else 1
     for kind, size in (sizes | {"ids": np.count_nonzero(kept.ids) + 1}).items():
         fresh |= {name: np.zeros(size, dtype) for name, dtype in ROWS[kind].items()}
     arrays.named |= fresh
@@ -54,8 +55,7 @@ def compact(arrays: Arrays) -> Kept:
     workers.groups[leaders] = groups[labels[leaders]]
     arrays.calibration.groups[leaders] = biases[labels[leaders]]
     recount(workers, arrays.settings, arrays.priors, counters.workers)
-    for name in ("worker", "pool"):
-        places[name] = np.append(new_workers, NONE)[places[name]]
+    places["pool"] = np.append(new_workers, NONE)[places["pool"]]
     counters.garbage = 0
     return kept
 
@@ -114,6 +114,8 @@ def _move_claims(old: Claims, graph: Graph, new_tasks: Ints, new_workers: Ints, 
         task = tasks.rows[t]
         i = task.head + 1
         new.active[i], new.details[i] = old.active[source], old.details[source]
+        if source < len(old.terms):
+            new.terms[i] = old.terms[source]
         claim, detail = new.active[i], new.details[i]
         claim.task, claim.worker, detail.id = t, new_workers[claim.worker], ids[detail.id]
         claim.next_in_task = task.head if task.listed else 0

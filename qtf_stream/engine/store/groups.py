@@ -5,9 +5,10 @@ iteration crawls along that direction. So each group's biases are shrunk toward 
 mean, its `shift`, which is taken off only when results are published.
 """
 
+from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine.store.dirty import mark_group
 from qtf_stream.engine.store.queues import push
-from qtf_stream.engine.store.schema import Graph, Priors, Settings, Statistics, Windows, Workers
+from qtf_stream.engine.store.schema import Graph, Priors, Settings, Statistics, Workers
 from qtf_stream.model import robust
 from qtf_stream.model.numeric.arrays import Ints, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel
@@ -20,11 +21,6 @@ def group_of(graph: Graph, t: int) -> int:
     return int(graph.workers.rows[graph.claims.active[graph.tasks.rows[t].head].worker].group)
 
 
-@inline
-def shift_of(graph: Graph, t: int) -> float:
-    return float(graph.workers.groups[group_of(graph, t)].shift)
-
-
 @kernel
 def enrol(
     workers: Workers, live: Table, settings: Settings, priors: Priors, first: int, stop: int
@@ -33,6 +29,7 @@ def enrol(
     for w in range(first, stop):
         worker = workers.rows[w]
         worker.group = worker.next_member = w
+        worker.since = NO_TIME
         workers.groups[w].members = 1
         if settings.robust:
             worker.h, worker.vh, worker.lam = robust.refine_ability(
@@ -73,38 +70,30 @@ def recount(workers: Workers, settings: Settings, priors: Priors, count: int) ->
 
 
 @kernel
-def join_by_task(
-    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings
-) -> None:
+def join_by_task(graph: Graph, statistics: Statistics) -> None:
     """Join the groups of all workers who share a task."""
     for i in range(1, graph.counters.active):
         claim = graph.claims.active[i]
-        join(graph, statistics, windows, settings, claim.worker, group_of(graph, claim.task))
+        join(graph, statistics, claim.worker, group_of(graph, claim.task))
 
 
 @kernel
-def join_pairs(
-    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, a: Ints, b: Ints
-) -> None:
+def join_pairs(graph: Graph, statistics: Statistics, a: Ints, b: Ints) -> None:
     """Join the groups of the workers a[k] and b[k], for each k."""
     for k in range(len(a)):
-        join(graph, statistics, windows, settings, a[k], b[k])
+        join(graph, statistics, a[k], b[k])
 
 
 @inline
-def join(
-    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, a: int, b: int
-) -> None:
+def join(graph: Graph, statistics: Statistics, a: int, b: int) -> None:
     """Merge two workers' groups, if they differ."""
     one, other = graph.workers.rows[a].group, graph.workers.rows[b].group
     if one != other:
-        _merge(graph, statistics, windows, settings, one, other)
+        _merge(graph, statistics, one, other)
 
 
 @helper
-def _merge(
-    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, one: int, other: int
-) -> None:
+def _merge(graph: Graph, statistics: Statistics, one: int, other: int) -> None:
     """Union by size. The smaller group takes the larger's shift, and its results do not move."""
     claims, tasks, workers = graph.claims, graph.tasks, graph.workers
     if workers.groups[one].members > workers.groups[other].members:
@@ -125,9 +114,6 @@ def _merge(
                 t = claims.active[i].task
                 if tasks.rows[t].head == i:
                     tasks.rows[t].z -= by
-                    if settings.smooth:
-                        tasks.rows[t].prior_mean -= by
-                        windows.rows[t].own_z -= by
                 i = claims.active[i].next_in_worker
         w = worker.next_member
     first, second = workers.rows[one], workers.rows[other]

@@ -110,6 +110,11 @@ def digest(names: pa.LargeStringArray, windows: Ints | None = None) -> Codes:
     return codes
 
 
+def name_numbers(names: pa.LargeStringArray) -> Ints:
+    """A number above 0 for each name, the same in every process, and less for a shorter one."""
+    return np.diff(offsets(names)) << 32 | digest(names)
+
+
 def _to_keys(names: pa.LargeStringArray, windows: Ints | None) -> Keys:
     text, ends = np.frombuffer(names.buffers()[2] or b"", np.uint8), offsets(names)
     windows = np.zeros(0, np.int64) if windows is None else windows

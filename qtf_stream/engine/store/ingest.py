@@ -78,7 +78,7 @@ def _add(
     i = 0 if settings.repeats == ALL else find_row(graph, t, w)
     if not i:
         if graph.tasks.rows[t].head and settings.robust and settings.warm:
-            join(graph, statistics, windows, settings, w, group_of(graph, t))
+            join(graph, statistics, w, group_of(graph, t))
         i = new_row(graph, t, w)
     first = math.isnan(claims.active[i].value)
     if not first:

@@ -11,7 +11,6 @@ A kernel takes only the parts that it uses. The symbols are those of `model/robu
 from typing import NamedTuple, TypeAlias
 
 from qtf_stream.model.numeric.arrays import Ints, Row, Table, record
-from qtf_stream.model.temporal.kalman import FILTERS
 
 NONE = -1  # no task, or no worker
 UNSOLVED = -1.0  # the weight of a claim that is not in its worker's sums
@@ -26,6 +25,7 @@ CLAIM = record(
     next_in_worker="i4",
 )
 DETAIL = record(time="i8", id="i4", superseded="i4")  # kept apart, as solving never reads it
+TERM = record(corrected="f8", weight="f8")  # how a tracked claim entered its truth
 SUPERSEDED = record(
     value="f8",  # NaN once retracted, or active again
     time="i8",
@@ -39,6 +39,7 @@ SUPERSEDED = record(
 class Claims(NamedTuple):
     active: Table  # of CLAIM
     details: Table  # of DETAIL, one for each of those
+    terms: Table  # likewise of TERM, if places are tracked
     superseded: Table  # those that lost under the repeats rule, and return if the winner goes
     by_id: Ints  # for each claim id: its active row, minus its superseded row, or 0
     pairs: Ints  # a hash table of active rows by task and worker, for tasks too long to scan
@@ -85,6 +86,8 @@ WORKER = record(
     counted="i8",  # as how many workers it is in its group's and the crowd's sums
     drifted="?",  # its tasks are to be solved again, and not only published again
     anonymous="?",
+    since="i8",  # the time from which it has had its flag, if the model can tell; or NO_TIME
+    twin="i8",  # the `name_numbers` of the worker that it copies; or 0
     flag="i1",
 )
 GROUP = record(
@@ -125,7 +128,9 @@ COUNTERS = record(
     newest="i8",  # the latest time of any claim
     frontier="i8",  # the windows before this one are final
     evicted_tasks="i8",
-    unscored="i8",  # windows changed since the filters' rates were estimated
+    evicting="i8",  # 1 once final windows have begun to leave memory
+    absorbed="i8",  # the windows before this one are in the tracker's model
+    unswept="i8",  # the readings absorbed since its pairs were looked over
 )
 
 
@@ -149,8 +154,9 @@ class Statistics(NamedTuple):
 
 WINDOW = record(
     number="i8",  # counted in windows from 1970
-    own_z="f8",  # the estimate from its claims alone, which is the filter's observation
-    own_v="f8",
+    truth="f8",  # as the tracker last estimated them
+    lower="f8",
+    upper="f8",
     place="i4",
     previous="i4",  # on its place's list
     next="i4",
@@ -159,13 +165,7 @@ WINDOW = record(
 PLACE = record(
     oldest="i4",  # the ends of its list of windows in memory
     newest="i4",
-    worker="i4",  # one that has reported on it, and so is in its group
     pool="i4",  # the anonymous worker that stands for all of those in its evicted windows
-    rate="f8",  # its process variance for each window, times s0; or 0 for that of a new place
-    number="i8",  # the last window evicted, and the filter's state after it
-    z="f8",
-    variance="f8",
-    **FILTERS,
     latest="i8",  # the window of its row in `Published.latest`
 )
 
@@ -178,6 +178,24 @@ class Windows(NamedTuple):
     changed: Ints  # a queue of those whose claims have changed
 
 
+ALARM = record(since="i8", twin="i8")  # as in its pair
+
+
+class Feeds(NamedTuple):
+    """The tracker's model, whose records are in `model.feeds`. Pair 0 and source 0 stay blank."""
+
+    places: Table
+    profiles: Table
+    pairs: Table
+    flags: Ints  # each pair's, as of its last window even if that is open
+    alarms: Table  # of ALARM, for those that have one
+    sources: Table
+    news: Table  # what the present round adds to the sources
+    numbers: Ints  # the last round that each source was in
+    touched: Ints  # a queue of the sources that have news
+    pooled: Table  # two rows: the statistics, and the present round's news
+
+
 class Calibration(NamedTuple):
     """What known answers have shown of the errors that workers share."""
 
@@ -186,7 +204,9 @@ class Calibration(NamedTuple):
 
 
 TRUTH_ROW = record(truth="f8", lower="f8", upper="f8", claims="i8")
-ABILITY_ROW = record(bias="f8", precision="f8", claims="i8", multiplicative="?", flag="i1")
+ABILITY_ROW = record(
+    bias="f8", precision="f8", claims="i8", since="i8", twin="i8", multiplicative="?", flag="i1"
+)
 
 
 class Published(NamedTuple):
@@ -199,13 +219,14 @@ class Published(NamedTuple):
 
 Settings: TypeAlias = Row  # kernels only read it
 SETTINGS = record(
-    robust="?",  # these come from the options,
+    robust="?",  # for EM. These come from the options,
     repeats="i1",
     windowed="?",
-    smooth="?",
+    tracking="?",
     low="f8",
     high="f8",
     target_width="f8",
+    shared_error="f8",
     half_life="i8",
     multiplicative="?",  # and these from the hyperparameters
     empties="?",
@@ -224,5 +245,4 @@ PRIORS = record(
     counted="i8",  # the workers in the next two sums
     sum_lam="f8",
     scatter="f8",  # the sum of (h - shift)^2 + vh
-    rate="f8",  # of a new place
 )

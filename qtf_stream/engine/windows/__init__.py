@@ -1,1 +1,1 @@
-"""Event time: filtering, decay, closing and eviction."""
+"""Event time: decay, closing and eviction."""

@@ -40,7 +40,7 @@ def split(
     Then windows can close while their workers are still as they were at the time.
     """
     micros = store.options.micros
-    if not (micros.window and micros.half_life and len(batch) > 1) or watermark is None:
+    if not store.options.fits_in_pieces or len(batch) < 2 or watermark is None:
         return [(slice(None), watermark)]
     step = max(micros.half_life // STEPS, micros.window)
     time = np.where(batch.time == NO_TIME, END_OF_TIME, batch.time)

@@ -4,14 +4,13 @@ import math
 
 from qtf_stream.engine.store import schema
 from qtf_stream.engine.store.claim_lists import count_claim, remove
-from qtf_stream.engine.store.groups import shift_of
 from qtf_stream.engine.store.queues import push
 from qtf_stream.engine.store.schema import NONE, Graph, Settings, Statistics, Windows
 from qtf_stream.engine.store.worker_sums import add_terms
-from qtf_stream.engine.windows.filtering import absorb, is_absorbed
-from qtf_stream.model.numeric.arrays import Bools, Ints, Row, Table
+from qtf_stream.engine.windows.lists import unlink_up_to
+from qtf_stream.model.numeric.arrays import Bools, Ints, Row
 from qtf_stream.model.numeric.jit import helper, kernel
-from qtf_stream.model.sums import clear, shift_residuals
+from qtf_stream.model.sums import clear
 
 
 @kernel
@@ -23,15 +22,11 @@ def evict(
     slots: Ints,
     stays: Bools,
 ) -> None:
-    """Fold final windows, oldest first, into their places' filters and their workers' sums."""
+    """Fold final windows, oldest first, into their workers' sums."""
     for k, t in enumerate(slots):
         task, window = graph.tasks.rows[t], windows.rows[t]
         place = windows.places[window.place]
-        if not is_absorbed(place, window):
-            absorb(place, task, window, shift_of(graph, t), settings.s0)
-        if place.oldest != NONE:
-            _unlink_up_to(windows.rows, place, window.number)
-        window.previous = window.next = NONE
+        unlink_up_to(windows.rows, place, window.number)
         if stays[k]:
             continue
         i = task.head
@@ -59,16 +54,6 @@ def erase(
 
 
 @helper
-def _unlink_up_to(windows: Table, place: Row, number: int) -> None:
-    while place.oldest != NONE and windows[place.oldest].number <= number:
-        place.oldest = windows[place.oldest].next
-    if place.oldest == NONE:
-        place.newest = NONE
-    else:
-        windows[place.oldest].previous = NONE
-
-
-@helper
 def _evict_claim(
     graph: Graph, statistics: Statistics, settings: Settings, i: int, place: Row
 ) -> None:
@@ -81,13 +66,8 @@ def _evict_claim(
         workers.rows[w].claims -= 1
         workers.rows[owner].claims += 1
     if claim.weight != schema.UNSOLVED:
-        groups, sums = workers.groups, statistics.evicted[owner]
-        by = groups[workers.rows[owner].group].shift - groups[workers.rows[w].group].shift
         add_terms(statistics.deltas[w], -1.0, graph, settings, i)
-        shift_residuals(sums, -by)
-        add_terms(sums, 1.0, graph, settings, i)
-        shift_residuals(sums, by)
-    place.worker = owner
+        add_terms(statistics.evicted[owner], 1.0, graph, settings, i)
     push(workers.dirty, w)
     push(workers.dirty, owner)
     count_claim(counters, tasks.rows[claim.task], claim, -1)

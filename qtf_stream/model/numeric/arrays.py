@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
@@ -35,6 +35,6 @@ class Record(np.void):  # type: ignore[misc]  # NumPy subclasses it too
         self[name] = value
 
 
-def record(**fields: str) -> np.dtype[np.void]:
-    """The dtype of a `Table`, from each field's name and type."""
+def record(**fields: DTypeLike) -> np.dtype[np.void]:
+    """The dtype of a `Table`, from each field's name and type, which may be another record."""
     return np.dtype((Record, np.dtype(list(fields.items()), align=True)))

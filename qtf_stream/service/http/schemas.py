@@ -63,6 +63,8 @@ _TRUTH = _columns(pa.schema([*CHANGES["truths"], *WINDOW_COLUMNS.items()])) | {"
 _ABILITY: Schema = _columns(CHANGES["abilities"]) | {
     "scale": {"enum": list(LABELS["scale"])},
     "flag": {"enum": [*LABELS["flag"], None]},
+    "flagged_since": _or_null(DATE_TIME, "The event time at which the flag was raised."),
+    "copy_of": _or_null(STRING, "With the flag `copy`, a worker that it moves with."),
 }
 _READINESS = {"ready": BOOLEAN, "why_not_ready": _array(STRING)}
 
@@ -120,6 +122,12 @@ SCHEMAS = {
             "counts": _object(dict.fromkeys(("read", *OUTCOMES), INTEGER)),
             "reasons": _doc(_COUNTS, "Rejects, by reason."),
             "flagged": _doc(_COUNTS, "Workers, by flag."),
+            "intervals": _object(
+                {
+                    "checked": _doc(INTEGER, "The known answers that they were tested on."),
+                    "coverage": _or_null(NUMBER, "The share of those that they held."),
+                }
+            ),
             "claims_per_second": _doc(NUMBER, "Over the last 10 seconds."),
             "lag": _or_null(INTEGER, "Kafka messages not yet committed; null for other sources."),
             "watermark": _or_null(DATE_TIME, "Null without windows."),

@@ -51,6 +51,7 @@ class Metrics(Collector):
 def _gauges(monitor: Monitor) -> Iterator[tuple[str, float | None, str]]:
     """Yield each plain gauge's name, its value or None where it has none, and its help text."""
     lag, age, summary = monitor.lag, monitor.watermark_age, monitor.summary
+    checks = summary.get("intervals", {})
     revision = monitor.revision if monitor.executor else None
     idle = time.monotonic() - (monitor.last_claim or monitor.started)
     size, free = _disk_usage(monitor.state) if monitor.state else (None, None)
@@ -62,6 +63,8 @@ def _gauges(monitor: Monitor) -> Iterator[tuple[str, float | None, str]]:
     yield "seconds_since_last_claim", idle, "Since a claim was committed, or the process started."
     yield "tasks", summary.get("tasks"), "Tasks with claims. Each window counts as one."
     yield "workers", summary.get("workers"), "Named workers with claims."
+    yield "intervals_checked", checks.get("checked"), "Known answers that intervals were tested on."
+    yield "intervals_coverage", checks.get("coverage"), "The share of those that they held."
     yield "state_bytes", size, "The size of the state folder."
     yield "state_free_bytes", free, "The room left on its disk."
 

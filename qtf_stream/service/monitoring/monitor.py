@@ -11,6 +11,7 @@ from prometheus_client import Histogram
 from qtf_stream.claims.batch import EXPLAINED, NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
+from qtf_stream.engine.results.tables import coverage
 from qtf_stream.pipeline.protocols import Explainer, RunContext
 from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.monitoring.broker import BrokerMonitor
@@ -135,6 +136,7 @@ class Monitor:
             "counts": {name: self.counts.get(name, 0) for name in ("read", *OUTCOMES)},
             "reasons": self.reasons,
             "flagged": self.flagged,
+            "intervals": self.summary.get("intervals") or coverage(0, 0),
             "claims_per_second": self._claims_per_second(),
             "lag": self.lag,
             "watermark": watermark,

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from qtf_stream.claims.batch import TEXT, TIME
+from qtf_stream.claims.batch import NO_TIME, TEXT, TIME
 from qtf_stream.engine.store.ids import IdEncoder
 from qtf_stream.model.health import FLAGS
 from qtf_stream.model.numeric.arrays import Bools, Ints
@@ -17,6 +17,7 @@ from qtf_stream.service.queries.encoding import JsonRows, to_iso, transpose
 
 # These columns hold an index into their labels, which are in alphabetical order for sorting.
 LABELS = {"scale": SCALES, "flag": tuple(sorted(filter(None, FLAGS)))}
+OTHER_WORKER = "copy_of"  # this one holds an index into the names that it has had
 DTYPES = {TEXT: np.float32, TIME: np.int64}
 
 
@@ -32,7 +33,7 @@ class KeyedTable:
         """Make an empty table. The schema's first column holds the names."""
         self.types = {field.name: field.type for field in schema} | {"updated": TIME}
         self.name, self.windowed = schema.names[0], "window_start" in schema.names
-        self._keys = IdEncoder()
+        self._keys, self._others = IdEncoder(), IdEncoder()
         self._names = IdEncoder() if self.windowed else self._keys
         dtypes = {name: DTYPES.get(t) or t.to_pandas_dtype() for name, t in self.types.items()}
         dtypes |= {"live": bool, "name_id": np.int32}
@@ -48,7 +49,9 @@ class KeyedTable:
     def upsert(self, changes: pa.Table, updated: int) -> None:
         """Insert or overwrite the changed rows, as published at the time `updated`."""
         names = changes[self.name].combine_chunks()
-        cells = {c: _to_cells(c, changes[c]) for c in changes.column_names if c in self._columns}
+        cells = {
+            c: self._to_cells(c, changes[c]) for c in changes.column_names if c in self._columns
+        }
         slots = self._keys.encode(names, cells["window_start"].copy() if self.windowed else None)
         cells["name_id"] = self._names.encode(names) if self.windowed else slots
         deleted = "deleted" in changes.column_names and np.asarray(changes["deleted"])
@@ -103,16 +106,21 @@ class KeyedTable:
         if self.types[column] == TIME:
             return to_iso(self[column][slots])
         cells: list[Any] = self[column][slots].tolist()
-        if labels := LABELS.get(column):
+        labels = (
+            self._others.all_names().to_pylist() if column == OTHER_WORKER else LABELS.get(column)
+        )
+        if labels is not None:
             return [None if math.isnan(code) else labels[int(code)] for code in cells]
         return cells
 
-
-def _to_cells(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
-    if name in LABELS:
-        column = pc.index_in(column, pa.array(LABELS[name], TEXT))
-    elif column.type == TIME:
-        column = column.cast(pa.int64())
-    elif column.type == pa.bool_():
-        column = column.fill_null(False)
-    return np.asarray(column)
+    def _to_cells(self, name: str, column: pa.ChunkedArray) -> NDArray[Any]:
+        if name in LABELS:
+            column = pc.index_in(column, pa.array(LABELS[name], TEXT))
+        elif name == OTHER_WORKER:
+            self._others.encode(column.drop_null().combine_chunks())
+            column = pc.index_in(column, self._others.all_names())
+        elif column.type == TIME:
+            column = column.cast(pa.int64()).fill_null(NO_TIME)
+        elif column.type == pa.bool_():
+            column = column.fill_null(False)
+        return np.asarray(column)

@@ -1,7 +1,7 @@
 // Shows the run's totals along the top of the page.
 
 import { byId, html, show } from "../lib/dom.js";
-import { ago, count, duration, number } from "../lib/format.js";
+import { ago, count, duration, number, percent, plural } from "../lib/format.js";
 
 export function showTotals(status) {
   const { counts, tasks, claims_per_second: rate, seconds_since_last_claim: silence } = status;
@@ -14,9 +14,15 @@ export function showTotals(status) {
     figure("Throughput", number(rate, rate / 2), "claims a second"),
     figure("Values out", count(tasks ?? 0), tasks ? `by ${status.method}` : "none yet"),
     figure("Workers", count(status.workers ?? 0), `${flagged ? count(flagged) : "none"} flagged`),
+    figure("Intervals", ...checks(status)),
     figure("Rejected", count(counts.rejected), `${number(rejected, rejected)}% of claims`),
     figure("Lag", ...lag(status)),
   );
+}
+
+function checks({ intervals: { checked, coverage } }) {
+  if (!checked) return ["Unchecked", "no known answers"];
+  return [`${percent(coverage)} held`, `of ${plural(checked, "known answer")}`];
 }
 
 function lag({ lag: unread, watermark_age_seconds: age, queued_work: queued }) {

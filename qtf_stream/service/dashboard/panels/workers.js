@@ -5,7 +5,7 @@ import { across } from "../charts/scales.js";
 import { byId, html, span } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { Listing } from "../lib/listing.js";
-import { describeWorker, FLAGS, noiseOf } from "../lib/wording.js";
+import { describeFlag, describeWorker, noiseOf } from "../lib/wording.js";
 
 const listing = new Listing(byId("workers"), "abilities", 10);
 
@@ -27,7 +27,7 @@ function item(row, x) {
     { class: "row", "data-key": worker },
     span("name", html("bdi", {}, worker), flag && span("tag bad", flag)),
     span("value note", plural(row.claims, "claim")),
-    span("about", FLAGS[flag] ?? describeWorker(row)),
+    span("about", flag ? describeFlag(row) : describeWorker(row)),
     drawn(row) &&
       strip(
         rule("centre", "50%"),

@@ -11,7 +11,7 @@ from tests.support.feeds import LIVE, START, WINDOW, beside, cycles, feed, live,
 
 def test_sparse_reports_on_daily_cycles_halve_the_medians_error():
     claims = reports(cycles())
-    rows = live(claims)
+    rows = live(claims, shared_error=0)
     assert rmse(rows) <= 0.5 * rmse(rows, "median")
     assert 0.87 < rows.true.between(rows.lower, rows.upper).mean() < 0.97
     result = qtf.fit(claims, **LIVE)
@@ -49,9 +49,14 @@ def test_a_jump_is_followed_by_the_second_window(before, after):
 
 
 def test_a_lone_wild_claim_moves_less_than_many_that_agree():
-    lone, _, _ = kalman.update(20, 4, 80, 25, claims=1)
-    many, _, _ = kalman.update(20, 4, 80, 25, claims=5)
-    near, variance, _ = kalman.update(20, 4, 22, 4, claims=5)
+    def after(z, noise, lone):
+        bank = np.zeros(1, kalman.BANK)[0]
+        kalman.start(bank, 20, 4)
+        kalman.update(bank, z, noise, lone, np.zeros(kalman.FILTERS))
+        return kalman.moments(bank)
+
+    (lone, _), (many, _) = after(80, 25, lone=True), after(80, 25, lone=False)
+    near, variance = after(22, 4, lone=False)
     assert lone < 45 and many == pytest.approx(80, abs=0.01)
     assert (near, variance) == pytest.approx((21, 2), abs=0.02)  # as a Kalman filter has it
 
@@ -97,7 +102,7 @@ def test_a_bias_that_jumps_is_followed_within_three_half_lives(noise, jump, wind
         return (gaps[1] - gaps[0]) / jump
 
     assert followed(half_life="1h") > 0.75  # a plain decaying mean would have come 7/8 of the way
-    assert followed() < 0.5
+    assert followed() > 0.5 if windows else followed() < 0.5  # with windows, evidence fades anyway
 
 
 def test_history_is_judged_by_the_workers_as_they_were():

@@ -1,0 +1,1 @@
+"""Following places from window to window, with the model in `model.feeds`."""

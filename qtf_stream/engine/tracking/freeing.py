@@ -1,0 +1,63 @@
+"""Freeing what the model knows of pairs that have fallen silent, and of forgotten workers."""
+
+import numpy as np
+import pyarrow as pa
+
+from qtf_stream.claims.batch import TEXT
+from qtf_stream.engine.store.arrays import FEEDS
+from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.ids import IdEncoder, name_numbers
+from qtf_stream.engine.tracking.steps import has_expired
+from qtf_stream.model.numeric.arrays import Bools
+
+SHARE = 8  # pairs are looked over after this share of as many readings, and freed by this share
+
+
+def live_pairs(store: ClaimStore) -> Bools:
+    """Which pairs have had a final reading, and have not expired since."""
+    feeds, slots = store.arrays.feeds, np.arange(store.pairs.size)
+    pairs, places = feeds.pairs[1 : len(slots) + 1], store.pairs.arrays["windows"][slots]
+    missed = feeds.places["visits"][places] - pairs["visit"]
+    silence = store.counters.absorbed - 1 - pairs["number"]
+    return np.asarray(
+        (pairs["visit"] > 0) & ~has_expired(missed, silence, pairs["noise"]["weight"])
+    )
+
+
+def free_silent_pairs(store: ClaimStore, readings: int) -> None:
+    """Free them if that is due, now that there have been so many more final readings."""
+    counters, size = store.counters, store.pairs.size
+    counters.unswept += readings
+    if counters.unswept * SHARE > size:
+        counters.unswept, feeds = 0, store.arrays.feeds
+        live, flagged = live_pairs(store), feeds.flags[1 : size + 1] != 0
+        silent = ~live & (feeds.pairs["visit"][1 : size + 1] > 0)
+        if np.count_nonzero(silent) * SHARE > size or (silent & flagged).any():
+            _keep_pairs(store, live | (flagged & ~silent))
+
+
+def forget_source(store: ClaimStore, worker: str) -> None:
+    """Leave nothing of a worker but the mark that its readings made on the places' levels."""
+    name, feeds = pa.array([worker], TEXT), store.arrays.feeds
+    (slot,), (number,) = store.sources.find(name), name_numbers(name)
+    if slot < 0:
+        return
+    seats, twins = feeds.places["answers"]["seats"], feeds.pairs["twin"] == number
+    feeds.places["answers"][(seats == number).any(axis=1)] = 0
+    feeds.pairs["twin"][twins] = feeds.pairs["ties"][twins] = feeds.alarms["twin"][twins] = 0
+    _keep_pairs(store, feeds.pairs["source"][1 : store.pairs.size + 1] != slot + 1)
+    store.arrays.keep("sources", kept := np.arange(store.sources.size + 1) != slot + 1)
+    store.sources, sources = store.sources.keep(kept[1:]), store.arrays.feeds.pairs["source"]
+    sources[sources > slot] -= 1
+
+
+def forget_all(store: ClaimStore) -> None:
+    """Go back to before the first window."""
+    for name in FEEDS:
+        store.arrays.named[name].fill(0)
+    store.pairs, store.sources = IdEncoder(), IdEncoder()
+
+
+def _keep_pairs(store: ClaimStore, kept: Bools) -> None:
+    store.arrays.keep("pairs", np.append(True, kept))
+    store.pairs = store.pairs.keep(kept)

@@ -1,0 +1,206 @@
+"""The robust methods with windows: each place is followed from one window to the next.
+
+A window is *absorbed* into the model once, when it becomes final. Until then it is run on trial
+from that state whenever its claims change, so late claims and corrections leave no trace.
+"""
+
+import math
+
+import numpy as np
+
+from qtf_stream.claims.batch import NO_TIME, Tables
+from qtf_stream.engine.interrupts import uninterrupted
+from qtf_stream.engine.results import tables
+from qtf_stream.engine.solver.allreduce import Exchange
+from qtf_stream.engine.solver.iterate import OnSweep
+from qtf_stream.engine.solver.known import AnswerIndex
+from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.queues import pending, push_all, push_each
+from qtf_stream.engine.tracking import abilities, freeing, rounds
+from qtf_stream.engine.tracking.readings import Readings
+from qtf_stream.engine.windows import lists
+from qtf_stream.engine.windows.lifecycle import Lifecycle
+from qtf_stream.model.feeds.sources import bias_on_scale
+from qtf_stream.model.numeric.arrays import Ints, Row
+from qtf_stream.model.scales import SCALES
+from qtf_stream.model.temporal.running import PRIOR, average
+
+PIECE = 250_000  # claims are absorbed about so many at a time, to bound the memory used
+LOOKBACK = 24  # a trial starts at most so many open windows before the first that changed
+# Under `auto`, abilities turn multiplicative above the first growth, and back below the second.
+MULTIPLICATIVE, ADDITIVE = 0.45, 0.35
+
+
+class Tracker:
+    """One of an `Estimator`'s two models. See `Crowd` for what each public method is for."""
+
+    queued = 0
+
+    def __init__(self, store: ClaimStore, windows: Lifecycle) -> None:
+        self._store, self._windows, self._arrays = store, windows, store.arrays
+        self._known, self._exchange = AnswerIndex(store), Exchange(store)
+        self._rules = rounds.rules_of(store.options)
+        store.arrays.settings.multiplicative = bool(store.options.multiplicative)
+
+    @property
+    def fitted(self) -> bool:
+        return not self.busy
+
+    @property
+    def busy(self) -> bool:
+        counters = self._store.counters
+        return pending(self._arrays.windows.changed) or bool(counters.absorbed < counters.frontier)
+
+    def note_rows(self, rows: int) -> None:
+        """Their windows are queued already."""
+
+    def catch_up(self, rows: int) -> None:
+        if self._store.needs_compaction:
+            self.compact()
+
+    def settle(self, on_sweep: OnSweep) -> None:
+        """There is nothing to iterate: the final windows were absorbed in order."""
+
+    def conclude(self, ending: Ints, settling: bool) -> None:
+        """Absorb the final windows, and run the open ones that this or their claims have changed.
+
+        When `settling`, all the open windows are run, and learn from one another as final ones do.
+        """
+        store, changed = self._store, self._windows.link()
+        self._arrays.reserve(profiles=store.places.size, terms=store.counters.active)
+        if self._exchange.run() or settling:
+            push_all(self._arrays.workers.unpublished, store.workers.size)
+        absorbed = self._absorb()
+        slots = (
+            self._between(store.counters.frontier) if settling else self._stale(changed, absorbed)
+        )
+        numbers = np.unique(self._arrays.windows.rows["number"][slots])
+        if settling:
+            numbers = store.peers.allreduce(numbers, _union)
+        readings = self._read(slots)
+        with rounds.on_trial(store, readings, learn=settling):
+            rounds.run(store, readings, numbers, self._rules, learn=settling)
+            self._choose_scale()
+            abilities.update_workers(store)
+        freeing.free_silent_pairs(store, self._arrays.tasks.rows["claims"][absorbed].sum())
+
+    def changed_rows(self, exact: bool) -> Tables:
+        return tables.changed_rows(self._store, np.zeros(1), self._known.truths, exact)
+
+    def refit_before_evicting(self) -> bool:
+        return False
+
+    def evict(self) -> None:
+        self._windows.evict()
+
+    def forget(self, worker: str) -> None:
+        """While every claim is still held, the model is simply learnt again without the worker."""
+        if self._store.counters.evicting:
+            freeing.forget_source(self._store, worker)
+        else:
+            freeing.forget_all(self._store)
+            self._store.counters.absorbed = NO_TIME
+
+    @uninterrupted()
+    def compact(self) -> None:
+        self._windows.compact()
+
+    def describe(self) -> dict[str, object]:
+        store, pooled = self._store, self._arrays.feeds.pooled[0]
+        totals, multiplicative = pooled["totals"], bool(self._arrays.settings.multiplicative)
+        summary: dict[str, object] = {"why": self._why(), "converged": True, "iterations": 1}
+        summary["intervals"] = tables.coverage(totals["checked"], totals["covered"])
+        if len(self._known.truths):
+            waiting = np.count_nonzero(
+                self._known.find(self._between(store.counters.absorbed)) >= 0
+            )
+            misses = pooled["answers"]["offset"]
+            summary["known"] = {
+                "answers": len(self._known.truths),
+                "with_claims": int(totals["checked"] + store.peers.sum(waiting)),
+                "bias": bias_on_scale(misses, 1.0, multiplicative),
+                "slope": _slope(misses),
+                "scale": SCALES[multiplicative],
+            }
+        return summary
+
+    def _absorb(self) -> Ints:
+        """Returns the windows that were due."""
+        store, a, counters = self._store, self._arrays, self._store.counters
+        if counters.absorbed >= counters.frontier:
+            return np.zeros(0, np.int64)
+        slots = self._between(counters.absorbed, counters.frontier)
+        held = a.windows.rows["number"][slots]
+        numbers = store.peers.allreduce(np.unique(held), _union)
+        sizes = np.bincount(numbers.searchsorted(held), a.tasks.rows["claims"][slots], len(numbers))
+        pieces = store.peers.sum(sizes).cumsum() // PIECE
+        for piece in np.split(numbers, np.flatnonzero(np.diff(pieces)) + 1) if len(numbers) else ():
+            readings = self._read(
+                slots[held.searchsorted(piece[0]) : held.searchsorted(piece[-1], "right")]
+            )
+            rounds.run(store, readings, piece, self._rules, learn=True)
+            push_each(a.workers.unpublished, readings.workers.astype(np.int64))
+        counters.absorbed = counters.frontier
+        return slots
+
+    def _between(self, first: int, stop: float = math.inf) -> Ints:
+        """The windows with claims whose numbers are in this range, in order of time."""
+        size = self._store.tasks.size
+        numbers, claims = (
+            self._arrays.windows.rows["number"][:size],
+            self._arrays.tasks.rows["claims"],
+        )
+        wanted = (numbers >= first) & (numbers < stop) & (claims[:size] > 0)
+        return self._windows.in_order(np.flatnonzero(wanted))
+
+    def _stale(self, changed: Ints, absorbed: Ints) -> Ints:
+        """The open windows that follow any of these at its place, in order of time."""
+        a, earliest = self._arrays, self._windows.in_order(np.concatenate((changed, absorbed)))
+        _, firsts = np.unique(a.windows.rows["place"][earliest], return_index=True)
+        slots, frontier = np.empty(self._store.tasks.size, np.int64), a.counters.frontier
+        slots = slots[: lists.open_since(a.windows, earliest[firsts], frontier, LOOKBACK, slots)]
+        return self._windows.in_order(slots[a.tasks.rows["claims"][slots] > 0])
+
+    def _read(self, slots: Ints) -> Readings:
+        answers = np.full(len(slots), np.nan)
+        if len(self._known.truths):
+            answers = np.append(self._known.truths, np.nan)[self._known.find(slots)]
+        push_each(self._arrays.tasks.unpublished, slots)
+        return Readings(self._store, slots, answers)
+
+    def _choose_scale(self) -> None:
+        """The scale on which abilities are published. The model itself needs no choice."""
+        store, settings, pooled = self._store, self._arrays.settings, self._arrays.feeds.pooled[0]
+        if store.options.multiplicative is None:
+            growth, before = pooled["recent"]["growth"], settings.multiplicative
+            doubt = (
+                math.sqrt(2 / growth.weight) if growth.weight else math.inf
+            )  # two standard errors
+            grows = average(growth) > (ADDITIVE if before else MULTIPLICATIVE + doubt)
+            negatives = pooled["totals"].negatives or store.global_counters().negatives
+            settings.multiplicative = grows and not negatives
+            if settings.multiplicative != before:
+                push_all(self._arrays.workers.unpublished, store.workers.size)
+
+    def _why(self) -> str | None:
+        pooled = self._arrays.feeds.pooled[0]
+        if self._store.options.multiplicative is not None:
+            return None
+        if pooled["totals"].negatives:
+            return "there have been negative values"
+        if (growth := pooled["recent"]["growth"]).weight <= PRIOR:
+            return "too few windows show how the noise grows with the level"
+        return (
+            f"{min(max(average(growth), 0), 1):.0%} of the noise grows in proportion to the level"
+        )
+
+
+def _union(parts: list[Ints]) -> Ints:
+    return np.unique(np.concatenate(parts))
+
+
+def _slope(line: Row) -> float:
+    spread = line.n * line.xx - line.x**2
+    return (
+        float((line.n * line.xy - line.x * line.y) / spread) if spread > 1e-9 * line.x**2 else 0.0
+    )

@@ -1,0 +1,56 @@
+"""Each place's list of its windows in memory, in order of time."""
+
+from qtf_stream.engine.store.schema import NONE, Windows
+from qtf_stream.model.numeric.arrays import Ints, Row, Table
+from qtf_stream.model.numeric.jit import helper, kernel
+
+
+@kernel
+def link(windows: Windows, slots: Ints) -> None:
+    """Put these windows on their places' lists. They come by place, the newest first."""
+    earlier = later = current = NONE
+    for t in slots:
+        window = windows.rows[t]
+        place = windows.places[window.place]
+        if window.place != current:
+            current, earlier, later = window.place, place.newest, NONE
+        while earlier != NONE and windows.rows[earlier].number > window.number:
+            earlier, later = windows.rows[earlier].previous, earlier
+        window.linked, window.previous, window.next = True, earlier, later
+        if earlier == NONE:
+            place.oldest = t
+        else:
+            windows.rows[earlier].next = t
+        if later == NONE:
+            place.newest = t
+        else:
+            windows.rows[later].previous = t
+        later = t
+
+
+@helper
+def unlink_up_to(windows: Table, place: Row, number: int) -> None:
+    while place.oldest != NONE and windows[place.oldest].number <= number:
+        place.oldest = windows[place.oldest].next
+    if place.oldest == NONE:
+        place.newest = NONE
+    else:
+        windows[place.oldest].previous = NONE
+
+
+@kernel
+def open_since(windows: Windows, changed: Ints, frontier: int, more: int, slots: Ints) -> int:
+    """List the open windows from each of these on, and so many before it. Returns how many.
+
+    No two of them are of one place.
+    """
+    count = 0
+    for first in changed:
+        t, left = windows.places[windows.rows[first].place].newest, more
+        while t != NONE and windows.rows[t].number >= frontier:
+            left -= windows.rows[t].number < windows.rows[first].number
+            if left < 0:
+                break
+            slots[count], t = t, windows.rows[t].previous
+            count += 1
+    return count

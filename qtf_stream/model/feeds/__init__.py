@@ -1,0 +1,1 @@
+"""The model for places that are observed window after window."""

@@ -1,0 +1,157 @@
+"""The anchor: where the truth lies among sources that disagree for good.
+
+Raising every truth and lowering every bias fits the readings equally well, so this takes a rule.
+The rule is that the *centre* of the biases of a place's regulars is 0. A centre is a mean that
+ignores outliers. Visitors, whose biases are known from other places, check it. Where there are
+too few regulars, the centre of all the visitors' biases is 0 instead.
+"""
+
+import math
+
+from qtf_stream.model.feeds.faults import MAJORITY
+from qtf_stream.model.feeds.records import Scale, Shared, Work
+from qtf_stream.model.feeds.sources import general_bias
+from qtf_stream.model.numeric.arrays import Floats, Row, Table
+from qtf_stream.model.numeric.jit import helper, inline
+from qtf_stream.model.numeric.medians import median
+from qtf_stream.model.robust import INTERVAL_INFLATION, tail_weight
+from qtf_stream.model.temporal.running import (
+    FAR,
+    LONG,
+    MEDIUM,
+    PRIOR,
+    SHORT,
+    add,
+    average,
+    clip,
+    fading,
+    ratio,
+    shrunk,
+)
+
+
+@helper
+def centre(votes: Floats, noise: float, work: Floats) -> tuple[float, float]:
+    """Tukey's biweight mean of some votes, and their winsorised variance.
+
+    A vote has no weight once it is FAR median deviations from the median, and beyond the noise.
+    """
+    middle, m = median(votes), len(votes)
+    for k in range(m):
+        work[k] = abs(votes[k] - middle)
+    reach = max(FAR * median(work[:m]), noise)
+    total = weight = squares = 0.0
+    for vote in votes:
+        own = max(1 - ((vote - middle) / reach) ** 2, 0.0) ** 2
+        total, weight = total + own * (vote - middle), weight + own
+        squares += min(abs(vote - middle), reach) ** 2
+    return middle + total / weight, ratio(squares, m - 1)
+
+
+@helper
+def set_level(
+    anchor: Row,
+    pairs: Table,
+    readings: Table,
+    window: Row,
+    shared: Shared,
+    news: Row,
+    work: Work,
+    scale: Scale,
+    learning: bool,
+) -> None:
+    """From the filtered level `window.z`, set the shift to the truth, and the lasting errors.
+
+    `window.truth` becomes the level that biases are measured from.
+    """
+    z, recent, shape, s = window.z, shared.pooled.recent, scale.shape, scale.unit / scale.shape
+    regulars = 0
+    for reading in readings:
+        if reading.sound and reading.regular:
+            work.x[regulars], work.y[regulars] = reading.h / shape, (reading.value - z) / shape
+            regulars += 1
+    add(anchor.panel, regulars, 1.0, fading(MEDIUM))
+    own = shift = gap = 0.0
+    if regulars:
+        own, variance = centre(work.x[:regulars], s, work.weight)
+        if learning and regulars > 1:
+            add(anchor.spread, variance, 1.0, fading(MEDIUM))
+            add(news.recent.spread, min(variance / s**2, MEDIUM), 1.0, 1.0)
+        gap = centre(work.y[:regulars], s, work.weight)[0] - own
+        gap *= _persistence(anchor, gap / s, learning)
+    spread, lasting = _variances(anchor, recent, s)
+    if regulars:
+        shift = _with_visitors(anchor, work, regulars, own, lasting / s**2, s)
+    add(anchor.shift, shift, 1.0, fading(SHORT))
+    window.truth, window.shift = z + shift * shape, (average(anchor.shift) + gap) * shape
+    window.lasting = (INTERVAL_INFLATION * lasting + gap * gap) * shape**2
+    window.disagreement = spread * shape**2 + INTERVAL_INFLATION * scale.unit**2
+    for reading in readings:
+        if learning and reading.sound and not reading.regular:
+            error = (reading.value - z - own * shape) / scale.unit
+            _note_visitor(anchor, pairs[reading.pair], reading, error, shared, news, scale)
+
+
+@inline
+def _variances(anchor: Row, recent: Row, s: float) -> tuple[float, float]:
+    """Of the biases that set the level, and of their centre."""
+    panel = average(anchor.panel)
+    if panel < 0.5:
+        spread = shrunk(recent.crowd_spread, 1.0, 1.0) * s * s
+        return spread, spread / (1 + recent.crowd.weight)
+    elsewhere = shrunk(recent.spread, 1.0, 1.0) * s * s
+    spread = shrunk(anchor.spread, elsewhere, 1 / max(panel - 1, 1 / LONG))
+    return spread, spread / max(panel, 1.0)
+
+
+@inline
+def _with_visitors(
+    anchor: Row, work: Work, regulars: int, own: float, doubt: float, s: float
+) -> float:
+    """Move the regulars' centre, whose variance in units is `doubt`, toward the visitors'."""
+    theirs, evidence = own + average(anchor.visitors), anchor.visitors.weight * doubt
+    if regulars < MAJORITY and evidence > 1:  # they make up the numbers to outvote a wild regular
+        work.x[regulars:MAJORITY] = theirs
+        own = centre(work.x[:MAJORITY], s, work.weight)[0]
+    # Their evidence is halved, as the visitors' biases were measured from this level too.
+    return float(own + evidence / (evidence + 2) * (theirs - own))
+
+
+@inline
+def _persistence(anchor: Row, gap: float, learning: bool) -> float:
+    """The share of the gap from the model to the readings' centre that lasts two more windows.
+
+    A gap that passes is noise. One that lasts is a dispute which the readings cannot settle, and
+    there their centre is the safer side. So the share starts at 1.
+    """
+    if learning:
+        gap = clip(gap, FAR**2 * math.sqrt(shrunk(anchor.squared, 1.0, 1.0)))
+        add(anchor.lagged, gap * anchor.gap, 1.0, fading(MEDIUM))
+        add(anchor.squared, (gap * gap + anchor.gap**2) / 2, 1.0, fading(MEDIUM))
+        anchor.gap = gap
+    n, correlation = anchor.squared.weight, ratio(anchor.lagged.total, anchor.squared.total)
+    return float((n * max(correlation, 0.0) + PRIOR) / (n + PRIOR)) ** 2
+
+
+@inline
+def _note_visitor(
+    anchor: Row, pair: Row, reading: Row, error: float, shared: Shared, news: Row, scale: Scale
+) -> None:
+    """A visitor's error, less its bias elsewhere, tells of the level. All here is in units."""
+    recent, source, s = shared.pooled.recent, shared.sources[pair.source], scale.unit / scale.shape
+    general, noise = general_bias(source, scale) / scale.unit, 1 / (reading.lam * scale.unit**2)
+    bias, crowd = general - average(recent.crowd), shrunk(recent.crowd_spread, 1.0, 1.0)
+    # Its bias is in doubt by the same amount on every visit, so many add up to only one vote.
+    elsewhere = max(source.noise.weight - pair.noise.weight, 0.0)
+    doubt = 1 / (1 / crowd + elsewhere / noise) + bias * bias / 4
+    before = noise + pair.noise.weight * doubt
+    surprise = (error - bias - average(anchor.visitors) / s) ** 2
+    surprise /= noise + _variances(anchor, recent, s)[0] / s**2
+    weight = tail_weight(surprise) * noise / before / (before + doubt)
+    add(anchor.visitors, (error - bias) * s, weight, fading(LONG))
+    if reading.pair:
+        weight = tail_weight(bias * bias / crowd)
+        squared = bias * bias + noise / (source.noise.weight + PRIOR)
+        add(news.recent.crowd_spread, weight * squared, 1.0, 1.0)
+        if average(anchor.panel) < 1.5:
+            add(news.recent.crowd, general, weight, 1.0)

@@ -1,0 +1,125 @@
+"""A source's bias and noise at a place: its own record there, shrunk toward that at all places."""
+
+import math
+
+from qtf_stream.model import sums
+from qtf_stream.model.feeds.records import Scale, Shared
+from qtf_stream.model.health import diagnose
+from qtf_stream.model.numeric.arrays import Row
+from qtf_stream.model.numeric.jit import helper, inline
+from qtf_stream.model.robust import tail_weight
+from qtf_stream.model.temporal import running
+from qtf_stream.model.temporal.running import (
+    FAR,
+    LONG,
+    MEDIUM,
+    PRIOR,
+    SHORT,
+    add,
+    clip,
+    ratio,
+    shrunk,
+)
+
+GAIN = 0.2  # the standard deviation of a source's gain, a priori
+
+
+@helper
+def general_bias(source: Row, scale: Scale) -> float:
+    """A source's offset + gain level, from all places, by ridge regression.
+
+    A priori, its bias is a share of the noise, and grows with the level as the noise does.
+    """
+    line, s = source.line, scale.unit / scale.shape
+    gain = ratio(scale.growth * s, scale.size)
+    offset = s - gain * scale.size
+    aa, bb = offset * line.n * offset + PRIOR, gain * line.xx * gain + PRIOR
+    ab, ay, by = offset * line.x * gain, offset * line.y, gain * line.xy
+    determinant = max(aa * bb - ab * ab, PRIOR * (aa + bb) / 2)  # as it is without rounding
+    a, b = (bb * ay - ab * by) / determinant, (aa * by - ab * ay) / determinant
+    return float(a * offset + b * gain * scale.level)
+
+
+@inline
+def general_noise(source: Row) -> float:
+    """A variance, in units."""
+    return shrunk(source.noise, 1.0, PRIOR)
+
+
+@inline
+def noise_of(pair: Row, source: Row) -> float:
+    return shrunk(pair.noise, general_noise(source), 2 * PRIOR)
+
+
+@helper
+def bias_of(pair: Row, shared: Shared, scale: Scale) -> float:
+    """The expected reading - truth at this level. The pair's line gives an offset and a gain."""
+    source, line = shared.sources[pair.source], pair.line
+    general = general_bias(source, scale) - running.average(shared.pooled.recent.crowd) * scale.unit
+    if not line.n:
+        return general
+    noise = noise_of(pair, source) * (scale.unit / scale.shape) ** 2
+    x, xx = scale.level - line.x, line.xx + noise / GAIN**2
+    own, doubt = line.y + line.xy / xx * x - general, noise * (1 / line.n + x * x / xx)
+    # As in James-Stein shrinkage, a difference that chance could have made is mostly ignored.
+    trust = ratio(own * own, own * own + FAR**2 * doubt)
+    return float(general + own * trust * pair.noise.weight / (pair.noise.weight + PRIOR))
+
+
+@helper
+def learn_source(
+    pair: Row, source: Row, news: Row, reading: Row, window: Row, scale: Scale, keep: float
+) -> None:
+    """Add a reading to its pair's statistics and its source's. A wild one is winsorised."""
+    squared = (reading.value - reading.h - window.z) ** 2 + window.variance
+    noise = tail_weight(squared * reading.lam) * squared / scale.unit**2
+    # Errors that keep to one side show that its bias has moved, and so are clipped less.
+    limit = FAR * math.sqrt(1 / reading.lam + window.disagreement / (pair.noise.weight + 1))
+    error = reading.value - window.truth - reading.h
+    add(news.lean, clip(error / limit, 1.0), 1.0, 1.0)
+    error = reading.h + clip(error, limit * (1 + (FAR * shrunk(source.lean, 0.0, SHORT)) ** 4))
+    running.add_point(pair.line, window.truth, error, 1 / scale.shape**2, keep)
+    running.add_moments(news.line, window.truth, error, 1 / scale.unit**2)
+    add(pair.noise, noise, 1.0, keep)
+    add(news.noise, noise, 1.0, 1.0)
+
+
+@inline
+def note_visit(visits: Row, value: float, truth: float, unit: float) -> None:
+    error = clip(value - truth, LONG * unit)
+    visits.n += 1
+    visits.c += unit * unit
+    sums.add_moments(visits, 1.0, truth + error, error)
+
+
+@inline
+def flag_of(source: Row) -> int:
+    """What a source shows over all places: it may visit each too seldom to be judged there."""
+    ordinary = ratio(source.visits.c, source.visits.n)
+    return diagnose(source.visits, ratio(1.0, general_noise(source) * ordinary), ordinary, 0.0)
+
+
+@helper
+def ability_of(source: Row, pooled: Row, multiplicative: bool) -> tuple[float, float]:
+    """A source's bias and precision as they are published: in the claims' units, or in logs."""
+    line, law, n = source.line, pooled.recent.noise, source.noise.weight
+    precision = ratio(line.xx if multiplicative else line.n, n)
+    if not precision:  # it is taken to be ordinary
+        precision = math.exp(ratio(2 * law.x * multiplicative - law.y, law.n))
+    return bias_on_scale(line, n / (n + PRIOR), multiplicative), precision / general_noise(source)
+
+
+@inline
+def bias_on_scale(line: Row, trust: float, multiplicative: bool) -> float:
+    """From the MOMENTS of errors against levels: their mean, or the log of their mean gain."""
+    if multiplicative:
+        return math.log(max(1 + trust * ratio(line.xy, line.xx), 1 / LONG))
+    return float(trust * ratio(line.y, line.n))
+
+
+@inline
+def kept_after(rules: Row, windows: int, readings: float) -> float:
+    """The share of a source's evidence that is left after so many windows and readings."""
+    if rules.half_life:
+        return sums.decay(min(windows, 2**62 // rules.window) * rules.window, rules.half_life)
+    return float(running.fading(MEDIUM) ** readings)
