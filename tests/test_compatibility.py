@@ -106,4 +106,8 @@ def assert_as_released(saved):
         assert ours[name].items() >= theirs[name].items()
     for name in ("read", "repeated", "retracted", "claims", "tasks", "workers", "method"):
         assert ours[name] == theirs[name]
-    assert rms(gaps(table(saved / "now"), table(saved / "later")).dropna()) < 0.05
+    now, later = table(saved / "now"), table(saved / "later")
+    # Windows were estimated by another model in format 1, which had no `intervals`.
+    assert rms(gaps(now, later).dropna()) < (
+        0.05 if "intervals" in theirs or "final" not in now else 0.1
+    )

@@ -74,7 +74,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:some rows were left out")
 
 
 def growing_places():
-    """Enough windows to fix the scale, with errors that grow with the level."""
+    """Enough windows for some to leave memory, with errors that grow with the level."""
     return frame(
         [
             (f"place-{p}", f"w{k}", 10 * 1.4**p * share, START + pd.Timedelta(hours=hour))
@@ -86,14 +86,14 @@ def growing_places():
     )
 
 
-def test_a_negative_claim_is_rejected_once_the_scale_is_fixed(drive):
+def test_a_negative_claim_is_taken_however_late_it_comes(drive):
     late = frame([("new", "w0", -5, START + pd.Timedelta(hours=33))], "time")
     found = drive(pd.concat([growing_places(), late]), window="1h", half_life="8h")
-    assert found.rejects == [(NEGATIVE, "new")]
-    assert len(found.truths) == 600 and found.truths.claims.sum() == 1800
+    assert found.rejects == [] and found.truths.claims.sum() == 1801
+    assert found.truths.query("task == 'new'").truth.item() < 0
 
 
-def test_a_negative_claim_before_then_makes_the_scale_additive(drive):
+def test_an_early_negative_claim_makes_the_scale_additive(drive):
     early = frame([("new", "w1", -5, START)], "time")
     found = drive(pd.concat([early, growing_places()[:180]]), window="1h", half_life="8h")
     assert found.rejects == []
@@ -154,7 +154,7 @@ def test_an_unknown_keyword_is_named(function):
 def test_a_rejected_claim_is_not_in_the_log(tmp_path):
     late = frame([("new", "w0", -5, START + pd.Timedelta(hours=33))], "time")
     pd.concat([growing_places(), late]).to_parquet(tmp_path / "in.parquet")
-    flags = ["--window", "1h", "--half-life", "8h", "--state", "state"]
+    flags = ["--method", "robust-m", "--window", "1h", "--state", "state"]
     qtf_command("run", "in.parquet", *flags, "--out", "out", cwd=tmp_path)
     (tmp_path / "state/snapshot.bin").unlink()
     qtf_command("export", "--state", "state", "--claims", "--out", "held", cwd=tmp_path)

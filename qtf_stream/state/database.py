@@ -34,6 +34,8 @@ def pack(table: pa.Table) -> Iterator[Part]:
 class Database:
     """One connection, which holds the lock until it is closed or its process dies."""
 
+    version: int  # of its format
+
     def __init__(self, folder: Path | None, create: bool) -> None:
         """With no folder it is a temporary file, which is gone when the process is."""
         self.folder = folder or Path(tempfile.gettempdir())
@@ -200,7 +202,7 @@ class Database:
         )
         if version == 0:
             self._sql.executescript(SCHEMA)
-        self.version: int = version or VERSION
+        self.version = version or VERSION
 
     def _damaged(self, cause: str) -> InputError:
         return InputError(

@@ -54,9 +54,8 @@ class _Scale:
     """The scale that the old model worked on."""
 
     def __init__(self, chosen: Facts) -> None:
-        self.multiplicative, self.offset, self.s0 = map(
-            chosen.get, ("multiplicative", "offset", "s0")
-        )
+        self.multiplicative, self.offset = chosen["multiplicative"], chosen["offset"]
+        self.s0: float = chosen["s0"]
 
     def level(self, y: Floats) -> Floats:
         return np.exp(y) - self.offset if self.multiplicative else y
@@ -108,7 +107,7 @@ def _sources(scale: _Scale, workers: pa.Table, noise: float, newest: int) -> pa.
 
 def _places(scale: _Scale, places: pa.Table, noise: float, pooled: Table) -> pa.Table:
     z, variance = np.asarray(places["z"]), np.asarray(places["variance"])
-    rows = np.zeros(len(z), records.PLACE)
+    rows: Table = np.zeros(len(z), records.PLACE)
     rows["number"], rows["visits"], rows["fused"] = places["number"], SHORT, scale.level(z)
     for place, slope, doubt in zip(rows, scale.slope(z), variance, strict=True):
         kalman.start(place.bank, place.fused, doubt * slope**2)

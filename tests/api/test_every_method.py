@@ -74,7 +74,16 @@ def test_the_columns(method):
     result = qtf.fit(pd.concat([CROWDS["counts"][:200], frame([("t", None, 5.0)])]), method)
     truths, abilities = result.truths, result.abilities
     assert list(truths) == ["task", "truth", "lower", "upper", "claims"]
-    assert list(abilities) == ["worker", "bias", "precision", "scale", "claims", "flag"]
+    assert list(abilities) == [
+        "worker",
+        "bias",
+        "precision",
+        "scale",
+        "claims",
+        "flag",
+        "flagged_since",
+        "copy_of",
+    ]
     assert result.method == ("robust-m" if method == "auto" else method)
     assert (truths.claims.sum(), abilities.claims.sum()) == (201, 200)
     assert set(abilities.scale) == {"multiplicative" if "-m" in result.method else "additive"}

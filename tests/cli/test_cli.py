@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import qtf_stream as qtf
-from tests.support import QTF, assert_same, by_key, simulated, summary_of
+from tests.support import QTF, assert_same, by_key, simulated, summary_of, timeless
 from tests.support.processes import qtf_command
 
 MESSY = """\
@@ -49,7 +49,9 @@ def test_run_on_real_claims(data, real, tmp_path, name):
     done = qtf_command("run", data / name / "claims.parquet", "--out", tmp_path)
     expected = qtf.fit(real(name))
     assert_same(pd.read_parquet(tmp_path / "truths.parquet"), expected.truths)
-    assert_same(pd.read_parquet(tmp_path / "abilities.parquet"), expected.abilities)
+    assert_same(
+        *map(timeless, (pd.read_parquet(tmp_path / "abilities.parquet"), expected.abilities))
+    )
     assert summary_of(tmp_path)["accepted"] == len(real(name))
     assert f"{expected.method} converged" in done.stderr and "auto chose it because" in done.stderr
     assert done.stdout == "" and "Compiling" not in done.stderr

@@ -12,10 +12,11 @@ import pytest
 from distributed import LocalCluster
 
 import qtf_stream as qtf
+from benchmarks.town import FAULTS, town
 from qtf_stream.evaluation.simulation.city import city
 from qtf_stream.evaluation.simulation.simulator import Crowd
 from tests.broker import HOST, free_port
-from tests.support import frame, rms, simulated, summary_of
+from tests.support import assert_same, by_key, frame, rms, simulated, summary_of
 from tests.support.processes import Run, assign, patch, qtf_command
 
 SHARDS = 4
@@ -181,8 +182,19 @@ def test_windows_whose_state_moves_between_one_process_and_shards(tmp_path, on_d
         for name, where in (("one", []), ("many", on_dask if k in (1, 2) else [])):
             flags = ["--state", f"{name}-state", "--out", name, *where]
             qtf_command(*run, *flags, cwd=tmp_path, rig=(assign, COMPACT_OFTEN))
-        # Shards hear of each other's sums once a batch, so their streaming fit differs a little.
-        assert_alike(tmp_path / "many", tmp_path / "one", typical=0.025, worst=0.1)
+        assert_alike(tmp_path / "many", tmp_path / "one", typical=1e-6, worst=1e-6)
+
+
+def test_flags_and_known_answers_on_shards(tmp_path, on_dask):
+    made = town(0, FAULTS, places=5, days=2)
+    made.truth[::20].to_csv(tmp_path / "known.csv", index=False)
+    claims = made.claims[made.claims.time < made.claims.time.quantile(0.55)]
+    compare(
+        tmp_path, on_dask, "run", claims, "--window", "15min", "--known", tmp_path / "known.csv"
+    )
+    flags = [by_key(pd.read_parquet(path)) for path in tmp_path.glob("*/abilities.parquet")]
+    assert {"stuck", "copy"} <= set(flags[0].flag)
+    assert_same(*(rows.reset_index() for rows in flags))
 
 
 def kill_a_worker_at(calls):
@@ -260,13 +272,16 @@ def test_a_local_cluster_is_served_stopped_and_carried_on_from(tmp_path):
     assert sorted(engine.truths().truth) == sorted(read(tmp_path / "out", "truths").truth)
 
 
+PAPER_WITH_DECAY = ["--method", "qtf-a", "--window", "1h", "--half-life", "1d"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--cluster", "local:0"], "give local:N"),
         (["--cluster", "lots"], "give local:N"),
         (["--cluster", "local:2", "--method", "median"], "cannot be sharded"),
-        (["--cluster", "local:2", "--window", "1h", "--half-life", "1d"], "use `qtf run`"),
+        (["--cluster", "local:2", *PAPER_WITH_DECAY], "use `qtf run`"),
     ],
 )
 def test_mistakes(tmp_path, flags, message):

@@ -13,7 +13,7 @@ from kafka.errors import BrokerResponseError
 
 import qtf_stream as qtf
 from tests.broker import HOST, free_port
-from tests.support import assert_same, simulated, summary_of
+from tests.support import assert_same, simulated, summary_of, timeless
 from tests.support.processes import Run, assign, at_call, qtf_command
 from tests.support.serving import Client
 from tests.support.topics import consume, last_per_key, new_topic, produce
@@ -46,7 +46,8 @@ def test_a_file_to_a_topic_to_topics(broker, tmp_path):
 
     expected = qtf.fit(claims)
     assert_same(last_per_key(broker, "found.truths"), expected.truths)
-    assert_same(last_per_key(broker, "found.abilities").astype({"flag": "str"}), expected.abilities)
+    abilities = last_per_key(broker, "found.abilities").astype({"flag": "str", "copy_of": "str"})
+    assert_same(timeless(abilities), timeless(expected.abilities))
     message = consume(broker, "found.truths")[0]
     assert json.loads(message.key) == {"task": "task-000"}
     assert list(json.loads(message.value)) == [*expected.truths, "deleted", "epoch", "revision"]

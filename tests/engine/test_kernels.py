@@ -24,7 +24,7 @@ def test_kernels_release_the_gil_and_are_cached():
         for value in vars(module).values()
         if isinstance(value, Dispatcher)
     }
-    assert {"ingest", "solve_dirty", "step_workers", "reschedule"} <= {k.__name__ for k in kernels}
+    assert {"ingest", "solve_dirty", "step_workers", "run_rounds"} <= {k.__name__ for k in kernels}
     assert all(k.targetoptions["nogil"] and k.stats.cache_path for k in kernels)
     assert [k.__name__ for k in kernels if len(k.signatures) > 1] == []
 

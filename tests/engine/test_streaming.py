@@ -18,6 +18,7 @@ from tests.support import (
     rms,
     simulated,
     stream,
+    timeless,
 )
 
 ORDERS = ["random", "time", "worker"]
@@ -36,10 +37,7 @@ def check_against_batch(claims, method, size):
     assert rms(gaps(engine.truths(), batch.truths)) <= 0.07
     engine.settle()
     assert gaps(engine.truths(), batch.truths).max() <= 0.01
-    timeless = (
-        rows.drop(columns="flagged_since") for rows in (engine.abilities(), batch.abilities)
-    )
-    assert_same(*timeless, rtol=1e-4)
+    assert_same(timeless(engine.abilities()), timeless(batch.abilities), rtol=1e-4)
 
 
 def visits(engine):

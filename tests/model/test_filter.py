@@ -48,6 +48,12 @@ def test_a_jump_is_followed_by_the_second_window(before, after):
     assert len(second) == 10 and (second.truth - after).abs().max() < 10
 
 
+def test_lone_claims_confirm_a_jump_within_a_few_windows():
+    truth = np.where(np.arange(110) < 100, 25.0, 75) * np.ones((30, 1))
+    rows = live(reports(truth, 1, workers=50), windows=5)
+    assert (rows.truth - 75)[rows.window_start == START + 103 * WINDOW].abs().mean() < 10
+
+
 def test_a_lone_wild_claim_moves_less_than_many_that_agree():
     def after(z, noise, lone):
         bank = np.zeros(1, kalman.BANK)[0]

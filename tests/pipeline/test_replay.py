@@ -132,13 +132,13 @@ def test_sorted_rows_are_screened_when_their_turn_comes(tmp_path):
     assert truths(tmp_path / "out").claims.tolist() == [2]  # the retraction came after 09:21
 
 
-def test_negative_claims_are_refused_once_a_replay_has_fixed_the_scale(tmp_path):
+def test_negative_claims_turn_the_scale_additive_however_late_they_come(tmp_path):
     claims = reports(cycles(10, 30) ** 2, 4, workers=15, counting=True)
     claims.loc[len(claims) - 3 :, "value"] = -5
     claims.to_parquet(tmp_path / "in")
     qtf_command("replay", "in", *FLAGS, "--out", "out", cwd=tmp_path, rig=(assign, EARLY))
     summary = summary_of(tmp_path / "out")
-    assert (summary["method"], summary["rejected"]) == ("robust-m", 3)
+    assert (summary["method"], summary["rejected"]) == ("robust-a", 0)
 
 
 def test_speed_holds_a_replay_back(tmp_path):

@@ -134,7 +134,7 @@ def test_filters_orders_and_mistakes(tmp_path):
         ("truths", {"sort": "-bias"}, "give one of task, truth, lower"),
         ("truths", {"latest": "maybe"}, "give true or false"),
         ("truths", {"final": "true"}, "needs a run with --window"),
-        ("abilities", {"flag": "lazy"}, "give one of inverted, noisy, stuck, any"),
+        ("abilities", {"flag": "lazy"}, "give one of copy, drifting, inverted, noisy, stuck, any"),
         ("claims", {"task": "a", "since": "yesterday"}, "give a time such as"),
         ("explanation", {}, "task is missing"),
         ("status", {"a": "b"}, "takes none"),

@@ -74,6 +74,11 @@ def assert_same(table, other, rtol=1e-6):
     pd.testing.assert_frame_equal(by_key(table), by_key(other), rtol=rtol, atol=rtol / 10)
 
 
+def timeless(abilities):
+    """Without the one column that depends on how the claims of a crowd were batched."""
+    return abilities.drop(columns="flagged_since")
+
+
 def summary_of(folder):
     summary = json.loads((folder / "summary.json").read_text())
     parts = ("accepted", "filtered", "repeated", "retracted", "rejected")

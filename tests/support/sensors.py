@@ -15,10 +15,16 @@ def wave(windows=DAY):
 
 def panel(truth, biases, noise=1.0, seed=0):
     """A claim in every window from each of the workers s0, s1 and so on."""
-    values = truth[:, None] + np.random.default_rng(seed).normal(biases, noise, (len(truth), len(biases)))
+    values = truth[:, None] + np.random.default_rng(seed).normal(
+        biases, noise, (len(truth), len(biases))
+    )
     window, source = np.indices(values.shape).reshape(2, -1)
     start = (START + pd.to_timedelta(5 * window, "min")).as_unit("us")
-    claims = {"task": "lot", "worker": np.char.add("s", source.astype(str)), "value": values.ravel()}
+    claims = {
+        "task": "lot",
+        "worker": np.char.add("s", source.astype(str)),
+        "value": values.ravel(),
+    }
     return pd.DataFrame(claims | {"time": start + WINDOW / 2, "window_start": start})
 
 

@@ -35,7 +35,7 @@ def fit(**given: Any) -> None:
         )
     if not isinstance(processor, BatchFit):
         raise InputError(
-            "windows with a half-life are fitted in order of time; on a cluster, use `qtf run`"
+            f"{options.method} fits windows with a half-life in order; on a cluster, use `qtf run`"
         )
     with ExitStack() as stack:
         cluster, journal = open_engine(stack, options, given, BatchFit)

@@ -76,7 +76,7 @@ def has_expired(missed: Any, silence: Any, readings: Any) -> Any:
 
     It has missed so many of its place's visits, in so many windows, after so many readings.
     """
-    return (missed < 0) | (missed > MEDIUM + PATIENCE * readings) | (silence > PATIENCE * LONG)
+    return (missed > MEDIUM + PATIENCE * readings) | (silence > PATIENCE * LONG)
 
 
 @helper
@@ -85,16 +85,14 @@ def _prepare(model: Model, window: Row, readings: Table, middle: float, learn: b
     feeds = model.feeds
     if began_wild(feeds.places[window.place], middle):
         feeds.places[window.place] = model.blank[0]
+        feeds.places[window.place].born = window.number
         if learn:
             feeds.profiles[window.place].weights[:] = 0
     for reading in readings:
-        pair = feeds.pairs[reading.pair]
-        missed, source, name = (
-            feeds.places[window.place].visits - pair.visit,
-            pair.source,
-            pair.name,
-        )
-        if pair.visit and has_expired(missed, window.number - pair.number, pair.noise.weight):
+        pair, place = feeds.pairs[reading.pair], feeds.places[window.place]
+        source, name, silence = pair.source, pair.name, window.number - pair.number
+        expired = has_expired(place.visits - pair.visit, silence, pair.noise.weight)
+        if pair.visit and (expired or (place.born and pair.number < place.born)):
             feeds.pairs[reading.pair] = feeds.pairs[0]
             pair.source, pair.name = source, name
         push(feeds.touched, source)

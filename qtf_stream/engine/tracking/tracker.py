@@ -20,10 +20,10 @@ from qtf_stream.engine.tracking import abilities, freeing, rounds
 from qtf_stream.engine.tracking.readings import Readings
 from qtf_stream.engine.windows import lists
 from qtf_stream.engine.windows.lifecycle import Lifecycle
+from qtf_stream.model.feeds.noise import evident_growth
 from qtf_stream.model.feeds.sources import bias_on_scale
 from qtf_stream.model.numeric.arrays import Ints, Row
 from qtf_stream.model.scales import SCALES
-from qtf_stream.model.temporal.running import PRIOR, average
 
 PIECE = 250_000  # claims are absorbed about so many at a time, to bound the memory used
 LOOKBACK = 24  # a trial starts at most so many open windows before the first that changed
@@ -172,11 +172,8 @@ class Tracker:
         """The scale on which abilities are published. The model itself needs no choice."""
         store, settings, pooled = self._store, self._arrays.settings, self._arrays.feeds.pooled[0]
         if store.options.multiplicative is None:
-            growth, before = pooled["recent"]["growth"], settings.multiplicative
-            doubt = (
-                math.sqrt(2 / growth.weight) if growth.weight else math.inf
-            )  # two standard errors
-            grows = average(growth) > (ADDITIVE if before else MULTIPLICATIVE + doubt)
+            (growth, doubt), before = evident_growth(pooled), settings.multiplicative
+            grows = growth > (ADDITIVE if before else MULTIPLICATIVE + 2 * doubt)
             negatives = pooled["totals"].negatives or store.global_counters().negatives
             settings.multiplicative = grows and not negatives
             if settings.multiplicative != before:
@@ -188,11 +185,10 @@ class Tracker:
             return None
         if pooled["totals"].negatives:
             return "there have been negative values"
-        if (growth := pooled["recent"]["growth"]).weight <= PRIOR:
+        growth, doubt = evident_growth(pooled)
+        if doubt > MULTIPLICATIVE / 2:
             return "too few windows show how the noise grows with the level"
-        return (
-            f"{min(max(average(growth), 0), 1):.0%} of the noise grows in proportion to the level"
-        )
+        return f"{growth:.0%} of the noise grows in proportion to the level"
 
 
 def _union(parts: list[Ints]) -> Ints:

@@ -2,15 +2,15 @@
 
 Raising every truth and lowering every bias fits the readings equally well, so this takes a rule.
 The rule is that the *centre* of the biases of a place's regulars is 0. A centre is a mean that
-ignores outliers. Visitors, whose biases are known from other places, check it. Where there are
-too few regulars, the centre of all the visitors' biases is 0 instead.
+ignores outliers. Visitors, whose biases are known from other places, check it. Where visitors
+outnumber the regulars, the centre of the visitors' biases, over all such places, is 0 instead.
 """
 
 import math
 
 from qtf_stream.model.feeds.faults import MAJORITY
 from qtf_stream.model.feeds.records import Scale, Shared, Work
-from qtf_stream.model.feeds.sources import general_bias
+from qtf_stream.model.feeds.sources import crowd_centre, general_bias
 from qtf_stream.model.numeric.arrays import Floats, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.numeric.medians import median
@@ -29,17 +29,21 @@ from qtf_stream.model.temporal.running import (
     shrunk,
 )
 
+# How far from the median a vote may lie and still count, in median deviations and in units. A
+# window's readings are judged more strictly than biases, as they can be wild for a moment.
+FOR_BIASES, FOR_READINGS = (4.0, 2.0), (FAR, 1.0)
+OUTNUMBER = 1.5  # a regular is worth so many visitors, who could be one person's accounts
+
 
 @helper
-def centre(votes: Floats, noise: float, work: Floats) -> tuple[float, float]:
-    """Tukey's biweight mean of some votes, and their winsorised variance.
-
-    A vote has no weight once it is FAR median deviations from the median, and beyond the noise.
-    """
+def centre(
+    votes: Floats, reaches: tuple[float, float], unit: float, work: Floats
+) -> tuple[float, float]:
+    """Tukey's biweight mean of some votes, and their winsorised variance."""
     middle, m = median(votes), len(votes)
     for k in range(m):
         work[k] = abs(votes[k] - middle)
-    reach = max(FAR * median(work[:m]), noise)
+    reach = max(reaches[0] * median(work[:m]), reaches[1] * unit)
     total = weight = squares = 0.0
     for vote in votes:
         own = max(1 - ((vote - middle) / reach) ** 2, 0.0) ** 2
@@ -65,19 +69,25 @@ def set_level(
     `window.truth` becomes the level that biases are measured from.
     """
     z, recent, shape, s = window.z, shared.pooled.recent, scale.shape, scale.unit / scale.shape
-    regulars = 0
+    regulars = visitors = 0
     for reading in readings:
         if reading.sound and reading.regular:
             work.x[regulars], work.y[regulars] = reading.h / shape, (reading.value - z) / shape
             regulars += 1
+        visitors += reading.sound and not reading.regular
+    outnumbered = visitors > OUTNUMBER * regulars
+    add(anchor.outnumbered, outnumbered, 1.0, fading(SHORT))
+    if outnumbered or average(anchor.outnumbered) > 0.5:
+        regulars = 0
     add(anchor.panel, regulars, 1.0, fading(MEDIUM))
     own = shift = gap = 0.0
     if regulars:
-        own, variance = centre(work.x[:regulars], s, work.weight)
+        own, variance = centre(work.x[:regulars], FOR_BIASES, s, work.weight)
         if learning and regulars > 1:
             add(anchor.spread, variance, 1.0, fading(MEDIUM))
             add(news.recent.spread, min(variance / s**2, MEDIUM), 1.0, 1.0)
-        gap = centre(work.y[:regulars], s, work.weight)[0] - own
+        gap = centre(work.y[:regulars], FOR_READINGS, s, work.weight)[0]
+        gap -= centre(work.x[:regulars], FOR_READINGS, s, work.weight)[0]
         gap *= _persistence(anchor, gap / s, learning)
     spread, lasting = _variances(anchor, recent, s)
     if regulars:
@@ -86,10 +96,13 @@ def set_level(
     window.truth, window.shift = z + shift * shape, (average(anchor.shift) + gap) * shape
     window.lasting = (INTERVAL_INFLATION * lasting + gap * gap) * shape**2
     window.disagreement = spread * shape**2 + INTERVAL_INFLATION * scale.unit**2
+    check = average(anchor.visitors) / s
+    add(anchor.visitors, 0.0, 0.0, fading(LONG))
     for reading in readings:
         if learning and reading.sound and not reading.regular:
             error = (reading.value - z - own * shape) / scale.unit
-            _note_visitor(anchor, pairs[reading.pair], reading, error, shared, news, scale)
+            pair = pairs[reading.pair]
+            _note_visitor(anchor, pair, reading, error, check, shared, news, scale, regulars > 0)
 
 
 @inline
@@ -112,7 +125,7 @@ def _with_visitors(
     theirs, evidence = own + average(anchor.visitors), anchor.visitors.weight * doubt
     if regulars < MAJORITY and evidence > 1:  # they make up the numbers to outvote a wild regular
         work.x[regulars:MAJORITY] = theirs
-        own = centre(work.x[:MAJORITY], s, work.weight)[0]
+        own = centre(work.x[:MAJORITY], FOR_BIASES, s, work.weight)[0]
     # Their evidence is halved, as the visitors' biases were measured from this level too.
     return float(own + evidence / (evidence + 2) * (theirs - own))
 
@@ -135,23 +148,31 @@ def _persistence(anchor: Row, gap: float, learning: bool) -> float:
 
 @inline
 def _note_visitor(
-    anchor: Row, pair: Row, reading: Row, error: float, shared: Shared, news: Row, scale: Scale
+    anchor: Row,
+    pair: Row,
+    reading: Row,
+    error: float,
+    check: float,
+    shared: Shared,
+    news: Row,
+    scale: Scale,
+    checking: bool,
 ) -> None:
     """A visitor's error, less its bias elsewhere, tells of the level. All here is in units."""
     recent, source, s = shared.pooled.recent, shared.sources[pair.source], scale.unit / scale.shape
     general, noise = general_bias(source, scale) / scale.unit, 1 / (reading.lam * scale.unit**2)
-    bias, crowd = general - average(recent.crowd), shrunk(recent.crowd_spread, 1.0, 1.0)
+    bias, crowd = general - crowd_centre(shared.pooled), shrunk(recent.crowd_spread, 1.0, 1.0)
     # Its bias is in doubt by the same amount on every visit, so many add up to only one vote.
     elsewhere = max(source.noise.weight - pair.noise.weight, 0.0)
     doubt = 1 / (1 / crowd + elsewhere / noise) + bias * bias / 4
     before = noise + pair.noise.weight * doubt
-    surprise = (error - bias - average(anchor.visitors) / s) ** 2
+    surprise = (error - bias - check) ** 2
     surprise /= noise + _variances(anchor, recent, s)[0] / s**2
     weight = tail_weight(surprise) * noise / before / (before + doubt)
-    add(anchor.visitors, (error - bias) * s, weight, fading(LONG))
+    add(anchor.visitors, (error - bias) * s, weight * checking, 1.0)
     if reading.pair:
         weight = tail_weight(bias * bias / crowd)
         squared = bias * bias + noise / (source.noise.weight + PRIOR)
         add(news.recent.crowd_spread, weight * squared, 1.0, 1.0)
-        if average(anchor.panel) < 1.5:
+        if average(anchor.outnumbered) > 0.5:
             add(news.recent.crowd, general, weight, 1.0)

@@ -13,7 +13,6 @@ from qtf_stream.model.intervals import interval
 from qtf_stream.model.numeric.arrays import Floats, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.numeric.ridge import add_observation
-from qtf_stream.model.robust import tail_weight
 from qtf_stream.model.temporal import running
 from qtf_stream.model.temporal.running import FAR, MEDIUM, PRIOR, SHORT, add, clip, fading, ratio
 
@@ -90,7 +89,7 @@ def learn_answer(
     own.number = window.number
 
     seen, weight = _censored(answer, z, typical) if answer == floor else (answer, 1.0)
-    weight *= min(tail_weight((error / typical) ** 2), 1.0) / typical**2
+    weight /= typical * max(typical, abs(error))  # as in Huber regression
     x, shared = vectors[corrections.FEATURES], vectors[corrections.POOLED_FEATURES]
     add_observation(own.xx, own.xy, x, seen - window.z, weight, fading(MEMORY))
     add_observation(sums.xx, sums.xy, shared, seen - window.z, weight, 1.0)
@@ -139,10 +138,14 @@ def _floor(pooled: Row, rules: Row, readings: Table) -> float:
 @helper
 def _half_width(place: Row, window: Row, pooled: Row, rules: Row) -> float:
     """It comes from the known answers' errors or, with none, from the readings."""
-    if pooled.answers.count and window.disagreement:
-        return _stretch(pooled.answers.histogram, rules) * typical_error(place, window, pooled)
     shared = rules.shared_error**2 * window.disagreement
-    return float(rules.quantile * math.sqrt(window.variance + window.lasting + shared))
+    implied = float(rules.quantile * math.sqrt(window.variance + window.lasting + shared))
+    if not (pooled.answers.count and window.disagreement):
+        return implied
+    half = _stretch(pooled.answers.histogram, rules) * typical_error(place, window, pooled)
+    # The errors at a few other places, which have corrections of their own, may not be typical.
+    doubt = 1 / (1 + place.answers.truths.n) / max(pooled.totals.answered_places, 1.0)
+    return float(half + doubt * max(implied - half, 0.0))
 
 
 @inline

@@ -21,7 +21,7 @@ from qtf_stream.model.temporal.running import FAR, SHORT, average, clip, ratio, 
 # Each correction's factors on the prior deviations of the pooled coefficients and of a place's own.
 BOLDNESS = np.array([(0, 0), (0.3, 0.3), (1, 0.3), (3, 1), (0.3, 1), (1, 3)])
 WEIGHT = 2 * GAIN  # the prior deviation of a coefficient that is a pure number
-PASSING_LEFT = 0.95  # the share of an error at a place that still counts a window later
+PASSING_LEFT = 0.85  # the share of an error at a place that still counts a window later
 ALIKE = 1 / 16  # answers with under this share of the levels' variance teach no slope
 
 OFFSET, SLOPE, PAST, PASSING = range(TERMS - SEATS)  # the terms; then the seats, or
@@ -64,8 +64,8 @@ def correction(
         for term in range(TERMS):
             guesses[k] += beta[term] * vectors[FEATURES, term]
     total = weights = 0.0
-    for k in range(CORRECTIONS):  # Laplace likelihoods, halved as errors come in runs
-        weight = (least / (sums.losses[k] + 1)) ** (sums.count / 2)
+    for k in range(CORRECTIONS):  # Laplace likelihoods, tempered as errors come in runs
+        weight = (least / (sums.losses[k] + 1)) ** (sums.count / 4)
         total, weights = total + weight * guesses[k], weights + weight
     return total / weights
 
@@ -108,7 +108,7 @@ def _fill_features(
     vectors: Floats, place: Row, pairs: Table, readings: Table, window: Row, pooled: Row
 ) -> None:
     x, shared, own, z = vectors[FEATURES], vectors[POOLED_FEATURES], place.answers, window.z
-    limit = FAR**2 * math.sqrt(window.disagreement)
+    limit = FAR * error_scale(place, window)
     left = PASSING_LEFT ** max(window.number - own.number, 0)
     recent = left * own.passing.total / (left * own.passing.weight + 1)
     x[:] = 0.0

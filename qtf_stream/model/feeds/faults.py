@@ -99,7 +99,8 @@ def _check_stuck(pair: Row, reading: Row, peers: float) -> None:
             stuck = far and evidence >= EVIDENCE
         else:  # it has no history to be judged by
             far = gap * gap * reading.lam > FAR**2 or gap > FAR * abs(peers - pair.peers)
-            stuck = pair.run >= (PRIOR if far else SETTLED)
+            dead = reading.regular and not pair.value
+            stuck = pair.run >= SETTLED or (far and (dead or pair.run >= PRIOR))
         if repeated and stuck:
             pair.flag = STUCK
     if pair.visit and not repeated:

@@ -13,7 +13,7 @@ from qtf_stream.model.feeds.records import Scale
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.temporal import running
-from qtf_stream.model.temporal.running import MEDIUM, PRIOR, SHORT, add, average, clip, fading
+from qtf_stream.model.temporal.running import FAR, MEDIUM, PRIOR, SHORT, add, average, clip, fading
 
 MOST_GROWTH = 0.95  # so that a level of 0 has some noise
 ROUNDING, LEAST_UNIT = 1e-12, 1e-30  # keep squared errors over squared units finite
@@ -39,16 +39,28 @@ def growth_of(place: Row, pooled: Row, rules: Row) -> float:
     return min(max(learnt if math.isnan(rules.growth) else rules.growth, 0.0), MOST_GROWTH)
 
 
+def evident_growth(pooled: Row) -> tuple[float, float]:
+    """How noise grows with the level, within places and from one to another; and its error."""
+    within, law = pooled.recent.growth, pooled.recent.noise
+    # A place's noise is a running mean, so it takes many windows to make one observation of it.
+    mean = running.ratio(law.x, law.n)
+    xx, xy = (law.xx - mean * law.x) / SHORT, (law.xy - mean * law.y) / SHORT
+    if (weight := within.weight + xx) <= ROUNDING:
+        return 0.0, math.inf
+    return min(max((within.total + xy / 2) / weight, 0.0), 1.0), math.sqrt(0.5 / weight)
+
+
 @helper
 def scale_at(place: Row, pooled: Row, growth: float, level: float, guess: float) -> Scale:
     """A new place takes its s from other places of its size or, failing those, from the guess."""
     law, size, s = pooled.recent.noise, average(place.magnitude), guess
-    if place.noise.weight:
-        s = math.exp(average(place.noise) / 2)
-    elif law.n and size:
+    if law.n and size and place.surprise.weight <= PRIOR:
         x, y = law.x / law.n, law.y / law.n
         slope = (law.xy - x * law.y + PRIOR) / (law.xx - x * law.x + PRIOR)  # a priori, half way
         s = math.exp((y + min(max(slope, 0.0), 2.0) * (math.log(size) - x)) / 2)
+        s = min(s, FAR**2 * guess)  # far too large, it would let the sources learn wild biases
+    elif place.noise.weight:
+        s = math.exp(average(place.noise) / 2)
     shape = 1 - growth + growth * abs(level) / size if size else 1.0
     return Scale(level, size, growth, shape, max(s * shape, ROUNDING * abs(level), LEAST_UNIT))
 

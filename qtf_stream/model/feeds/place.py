@@ -60,19 +60,23 @@ def observe(
     if len(ordered) > 1 and ordered[0] == 0:
         add(news.pooled.recent.zeros, ordered[-1] == 0, 1.0, 1.0)
     guess, differ = _first_guess(ordered, middle, work.y)
+    if len(ordered) == 1 and size:
+        # One source's step may well be the place's own. That between strangers is mostly noise.
+        guess = abs(middle - place.fused) * (0.7 if pairs[readings[0].pair].visit else 1.4) or guess
     # While most readings have always tied, there is no noise to learn or to smooth away.
     noisy = place.noise.weight > 0 or differ or len(ordered) == 1
     filtering, growth = rules.smooth and noisy and size > 0, noise.growth_of(place, pooled, rules)
     add(place.magnitude, abs(middle), 1.0, fading(LONG))
     place.visits += 1
 
-    level, step = middle, 0.0
-    between = noise.scale_at(place, pooled, growth, (abs(middle) + abs(place.fused)) / 2, guess)
+    # A few readings say little of the level, and judging their noise by their own would bias it.
+    lone, level, step = len(ordered) == 1, middle, 0.0
+    passed = kalman.moments(place.bank)[0] if lone else (abs(middle) + abs(place.fused)) / 2
+    between = noise.scale_at(place, pooled, growth, passed, guess)
     if filtering:
         step = _predict(place, profile, window.number, between, rules)
-        # A few readings say little of the level, and weighing them by their own would bias it.
-        surprise = running.clip(kalman.moments(place.bank)[0] - middle, FAR * between.unit)
-        level += 2 * surprise / (len(ordered) + 2)
+        gap = kalman.moments(place.bank)[0] - middle
+        level += gap if lone else 2 * running.clip(gap, FAR * between.unit) / (len(ordered) + 2)
     scale = noise.scale_at(place, pooled, growth, level, guess)
 
     _introduce(place, pairs, readings, shared, scale)
@@ -85,7 +89,7 @@ def observe(
         squared = (fused - place.fused) ** 2 / max(window.number - place.number, 1)
         squared = min(squared, MEDIUM * (step + between.unit**2)) / between.shape**2
         add(place.steps, squared, 1.0, fading(MEDIUM))
-        _update(place.bank, readings, window, count == 1, pooled, news.pooled)
+        _update(place, readings, window, count == 1, pooled, news.pooled)
     else:
         kalman.start(place.bank, fused, variance)
     place.fused, place.number, window.unit = fused, window.number, scale.unit
@@ -141,12 +145,15 @@ def _predict(place: Row, profile: Row, number: int, scale: Scale, rules: Row) ->
 
 
 @inline
-def _update(bank: Row, readings: Table, window: Row, lone: bool, pooled: Row, news: Row) -> None:
+def _update(place: Row, readings: Table, window: Row, lone: bool, pooled: Row, news: Row) -> None:
     """Turn the window's fused estimate into the filtered one."""
-    share = kalman.update(bank, window.z, window.variance, lone, pooled.recent.popularity)
+    # At a young place that visitors keep up, the noise is in doubt, and too little does most harm.
+    doubt = average(place.anchor.outnumbered) * SHORT / (place.visits + SHORT)
+    bank, variance = place.bank, (1 + 2 * doubt) * window.variance
+    share = kalman.update(bank, window.z, variance, lone, pooled.recent.popularity)
     window.z, window.variance = kalman.moments(bank)
-    for k in range(kalman.FILTERS):
-        news.recent.popularity[k] += bank.weight[k]
+    for k in range(kalman.FILTERS):  # a place with a longer history has more say
+        news.recent.popularity[k] += bank.weight[k] * min(place.visits, MEDIUM) ** 2
     for reading in readings:
         reading.weight *= share
 
@@ -161,7 +168,9 @@ def _introduce(place: Row, pairs: Table, readings: Table, shared: Shared, scale:
         if reading.pair:
             missed = min(place.visits - pair.visit, LONG)
             pair.presence = pair.presence * fading(SHORT) ** missed + 1 / SHORT
-            reading.h = sources.bias_of(pair, shared, scale)
+            # This bound keeps a wild bias from feeding on itself.
+            most = abs(reading.value) + FAR * max(scale.size, abs(scale.level))
+            reading.h = running.clip(sources.bias_of(pair, shared, scale), most)
         reading.fresh = not pair.visit or reading.value != pair.value
         reading.regular = pair.presence > REGULAR * always
         reading.sound = reading.regular or sources.flag_of(source) not in (STUCK, INVERTED)

@@ -83,6 +83,7 @@ PAIR = record(
 PLACE = record(
     visits="i8",  # the windows that it has had readings in
     number="i8",  # the last of them
+    born="i8",  # the window at which it was started afresh, or 0
     magnitude=MEAN,  # of the level, which is the place's *size*
     levels=LINE,
     past=MEAN,  # the last few levels
@@ -98,7 +99,8 @@ PLACE = record(
         gap="f8",  # from the model to the centre of the last window's readings,
         lagged=MEAN,  # its product with the gap before,
         squared=MEAN,  # and its square
-        panel=MEAN,  # the number of regulars
+        outnumbered=MEAN,  # how often the regulars are, by the visitors
+        panel=MEAN,  # the number of regulars that set the level
     ),
     answers=record(
         origin="f8",  # the estimate at the first one

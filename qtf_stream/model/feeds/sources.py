@@ -41,6 +41,12 @@ def general_bias(source: Row, scale: Scale) -> float:
 
 
 @inline
+def crowd_centre(pooled: Row) -> float:
+    """The centre of the visitors' general biases, in units, which `anchor` takes off them all."""
+    return shrunk(pooled.recent.crowd, 0.0, SHORT)
+
+
+@inline
 def general_noise(source: Row) -> float:
     """A variance, in units."""
     return shrunk(source.noise, 1.0, PRIOR)
@@ -55,14 +61,14 @@ def noise_of(pair: Row, source: Row) -> float:
 def bias_of(pair: Row, shared: Shared, scale: Scale) -> float:
     """The expected reading - truth at this level. The pair's line gives an offset and a gain."""
     source, line = shared.sources[pair.source], pair.line
-    general = general_bias(source, scale) - running.average(shared.pooled.recent.crowd) * scale.unit
+    general = general_bias(source, scale) - crowd_centre(shared.pooled) * scale.unit
     if not line.n:
         return general
     noise = noise_of(pair, source) * (scale.unit / scale.shape) ** 2
     x, xx = scale.level - line.x, line.xx + noise / GAIN**2
     own, doubt = line.y + line.xy / xx * x - general, noise * (1 / line.n + x * x / xx)
     # As in James-Stein shrinkage, a difference that chance could have made is mostly ignored.
-    trust = ratio(own * own, own * own + FAR**2 * doubt)
+    trust = ratio(own * own, own * own + 2 * FAR * doubt)
     return float(general + own * trust * pair.noise.weight / (pair.noise.weight + PRIOR))
 
 

@@ -50,7 +50,7 @@ def learn_level(profile: Row, time: int, level: float) -> None:
 @inline
 def _knot(time: int, side: int) -> tuple[int, int, float]:
     """The knot before a time (side 0) or after it: its number, its day, and its share."""
-    before, past = divmod(time, DAY // KNOTS)
+    before, past = divmod(time - DAY // KNOTS // 2, DAY // KNOTS)  # knots are at :15 and :45
     day, knot = divmod(before + side, KNOTS)
     share = past / (DAY // KNOTS)
     return knot, (day + THURSDAY) % DAYS, share if side else 1 - share

@@ -4,6 +4,7 @@
 """
 
 import math
+from typing import Any
 
 from qtf_stream.model.numeric.arrays import Row, record
 from qtf_stream.model.numeric.jit import inline
@@ -73,7 +74,7 @@ def add_point(line: Row, x: float, y: float, weight: float, keep: float) -> None
 
 
 @inline
-def add_moments(sums: Row, x: float, y: float, weight: float) -> None:
+def add_moments(sums: Row, x: Any, y: Any, weight: Any) -> None:
     sums.n += weight
     sums.x += weight * x
     sums.y += weight * y
