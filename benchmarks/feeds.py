@@ -130,19 +130,29 @@ def flags() -> Iterator[bool]:
 
 
 def size() -> Iterator[bool]:
-    """Of the arrays of a running engine, with their names and spare room."""
-    made, engine = town(0, places=2000, days=1, passers_by=0), qtf.Engine(window="15min")
-    engine.update(made.claims)
-    store = engine._estimator.store
+    """What each further one adds to a running engine's arrays, with names and spare room."""
+    stores = []
+    for places in (1000, 9000):
+        claims, engine = (
+            town(0, places=places, days=1, passers_by=0).claims,
+            qtf.Engine(window="15min"),
+        )
+        for _, batch in claims[claims.time < START + 8 * WINDOW].groupby("time"):
+            engine.update(batch)
+        stores.append(engine._estimator.store)
     print("| State | Bytes | Target |\n|---|--:|--:|")
-    for what, kinds, names, target in (
-        ("A place, with or without known answers", ("places", "profiles"), store.places, 8000),
-        ("A pair of a source and a place", ("pairs",), store.pairs, 400),
+    for what, kinds, target in (
+        ("A place, with or without known answers", ("places", "profiles"), 8000),
+        ("A pair of a source and a place", ("pairs",), 400),
     ):
-        arrays = [store.arrays.named[name] for kind in kinds for name in ROWS[kind]]
-        each = sum(array.nbytes for array in (*arrays, *names.arrays.values())) / names.size
-        print(f"| {what} | {each:,.0f} | at most {target:,} |")
-        yield each <= target
+        sizes = []
+        for store in stores:
+            names = getattr(store, kinds[0])
+            arrays = [store.arrays.named[name] for kind in kinds for name in ROWS[kind]]
+            sizes.append((sum(one.nbytes for one in (*arrays, *names.arrays.values())), names.size))
+        nbytes, count = np.subtract(*sizes)
+        print(f"| {what} | {nbytes / count:,.0f} | at most {target:,} |")
+        yield nbytes / count <= target
 
 
 def speed(peer: str) -> Iterator[bool]:

@@ -11,12 +11,11 @@ from qtf_stream.engine.store.dirty import reschedule
 
 def warm_up(options: Options | None = None) -> None:
     """Run the kernels that these options can call for or, by default, all of them."""
-    for one in [options] if options else [Options(window="1s"), Options("qtf-a", window="1s")]:
-        answers = {"0": 0.0} if one.known or not options else {}
-        method, window = "auto" if one.tracking else "qtf-a", "1s" if one.window else None
-        _exercise(Estimator(Options(method if window else "auto", known=answers, window=window)))
-    if not options:
-        _exercise(Estimator(Options()))
+    every = Options(), Options(window="1s"), Options("qtf-a", window="1s")
+    for like in [options] if options else every:
+        answers = {"0": 0.0} if like.known or not options else {}
+        method, window = "auto" if like.robust else "qtf-a", "1s" if like.window else None
+        _exercise(Estimator(Options(method, known=answers, window=window)))
 
 
 def _exercise(engine: Estimator) -> None:

@@ -225,11 +225,19 @@ def test_killed_workers_lose_nothing(tmp_path, on_dask):
     assert last.tolist() == read(tmp_path / "many", "truths").truth.tolist()
 
 
+def test_a_worker_killed_between_rounds_changes_no_window(tmp_path, on_dask):
+    rig = (kill_a_worker_at, [("update", 70)])
+    flags = *CITY, "--batch-size", 400
+    run = compare(tmp_path, on_dask, "run", day(30), *flags, rig=rig, typical=1e-6, worst=1e-6)
+    assert run.stderr.count("A Dask worker was lost") == 1
+
+
 @pytest.mark.parametrize("method", ["update", "stages"])
 def test_a_worker_killed_late_in_a_batch_has_every_piece_applied_again(tmp_path, on_dask, method):
-    """With a half-life, this one batch is cut into ten pieces, and each is screened in its turn."""
-    day(30).to_parquet(tmp_path / "claims.parquet")
-    run = ["run", "claims.parquet", *CITY, "--half-life", "2h", *on_dask]
+    """With a half-life, qtf-a cuts this one batch into ten pieces, each screened in its turn."""
+    dense = city(Crowd(8, 15, 10), 30)  # on sparser claims, qtf-a takes thousands of sweeps
+    dense.claims.to_pandas().to_parquet(tmp_path / "claims.parquet")
+    run = ["run", "claims.parquet", *CITY, "--method", "qtf-a", "--half-life", "2h", *on_dask]
     qtf_command(*run, "--out", "whole", cwd=tmp_path)
     rig = kill_a_worker_at_call, method, 8
     killed = qtf_command(*run, "--out", "killed", cwd=tmp_path, rig=rig)

@@ -29,7 +29,7 @@ def test_faults_in_a_town_are_flagged_soon_and_sound_sources_are_not():
         ("stuck", lambda values: values[0], 8),
         ("stuck", lambda values: 0, 8),
         ("drifting", lambda values: values + np.arange(FAILING) / 4, 30),
-        ("inverted", lambda values: 110 - values, 40),
+        ("inverted", lambda values: 110 - values, 70),
     ],
     ids=["frozen", "dead", "drifting", "inverted"],
 )

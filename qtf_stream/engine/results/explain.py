@@ -39,7 +39,11 @@ def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
     """Each claim that counts on these tasks, as corrected, and its share of the truth."""
     a = store.arrays
     terms = np.empty(a.tasks.rows["claims"][slots].sum(), TERM)
-    _explain(a.graph, a.calibration, a.settings, slots.astype(np.int64), terms)
+    if store.options.tracking:
+        a.reserve(terms=a.counters.active)
+        _recall(a.graph, slots.astype(np.int64), terms)
+    else:
+        _explain(a.graph, a.calibration, a.settings, slots.astype(np.int64), terms)
     claims, times = a.claims.active.take(terms["claim"]), a.claims.details["time"][terms["claim"]]
     columns = store.task_columns(claims["task"])
     columns.pop("window_end", None)
@@ -52,6 +56,21 @@ def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
         **{name: pa.array(terms[name], mask=unknown) for name in ("corrected", "weight")},
     }
     return pa.table(columns)
+
+
+@kernel
+def _recall(graph: Graph, slots: Ints, terms: Table) -> None:
+    """The terms that the tracker left with the claims."""
+    stop = 0
+    for t in slots:
+        i = graph.tasks.rows[t].head
+        stop = k = stop + graph.tasks.rows[t].claims
+        while i:  # from the newest
+            if not math.isnan(graph.claims.active[i].value):
+                k -= 1
+                term, own = terms[k], graph.claims.terms[i]
+                term.claim, term.corrected, term.weight = i, own.corrected, own.weight
+            i = graph.claims.active[i].next_in_task
 
 
 @kernel
@@ -77,11 +96,6 @@ def _explain(
             if not math.isnan(claim.value):
                 k -= 1
                 worker, term = graph.workers.rows[claim.worker], terms[k]
-                if settings.tracking:  # it has left them, unless it has yet to see this claim
-                    own = graph.claims.terms[min(i, len(graph.claims.terms) - 1)]
-                    term.claim, term.corrected, term.weight = i, own.corrected, own.weight
-                    i = claim.next_in_task
-                    continue
                 y = to_scale(claim.value, multiplicative, offset) - worker.h
                 term.claim, term.weight = i, worker.lam
                 term.corrected = from_scale(y + shift, multiplicative, offset)
@@ -93,7 +107,7 @@ def _explain(
                 total += term.weight
             i = claim.next_in_task
         share = _share_of_claims(task, settings, total)
-        for k in range(start, start if settings.tracking else stop):
+        for k in range(start, stop):
             terms[k].weight *= share / total if total else 0.0
 
 

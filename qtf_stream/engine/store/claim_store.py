@@ -66,7 +66,7 @@ class ClaimStore(StoreView):
         return slots
 
     def place_slots(self, names: pa.LargeStringArray) -> Ints:
-        before, slots = self.places.size, self.places.encode(names)
+        before, slots = self.places.size, self.places.encode_sparingly(names)
         self.arrays.reserve(places=self.places.size)
         for name in ("oldest", "newest", "pool"):
             self.arrays.windows.places[name][before : self.places.size] = NONE

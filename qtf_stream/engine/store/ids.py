@@ -47,6 +47,13 @@ class IdEncoder:
         """Each key's slot, adding those that are new."""
         return self._look_up(names, windows, add=True)
 
+    def encode_sparingly(self, names: pa.LargeStringArray, windows: Ints | None = None) -> Ints:
+        """As `encode`, for keys that are seldom new: it makes room only for those that are."""
+        slots = self.find(names, windows)
+        if len(new := np.flatnonzero(slots < 0)):
+            slots[new] = self.encode(names.take(new), None if windows is None else windows[new])
+        return slots
+
     def find(self, names: pa.LargeStringArray, windows: Ints | None = None) -> Ints:
         """Each key's slot, or -1."""
         return self._look_up(names, windows, add=False)

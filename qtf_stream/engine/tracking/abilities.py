@@ -11,6 +11,9 @@ from qtf_stream.model.health import COPY
 from qtf_stream.model.numeric.arrays import Ints, Row, Table
 from qtf_stream.model.numeric.jit import kernel
 
+# The flagged pairs: each one's worker, flag, and row of ALARM.
+Alarms = tuple[pa.LargeStringArray, Ints, Table]
+
 
 def update_workers(store: ClaimStore) -> None:
     """Set the ability of each worker that awaits publishing, and the flag of each that has one."""
@@ -33,10 +36,6 @@ def update_workers(store: ClaimStore) -> None:
         _set_flags(workers.rows, flagged, *alarms[1:], store.options.micros.window)
 
 
-# The flagged pairs: each one's worker, flag, and row of ALARM.
-Alarms = tuple[pa.LargeStringArray, Ints, Table]
-
-
 def _alarms(store: ClaimStore) -> Alarms:
     feeds = store.arrays.feeds
     rows = np.flatnonzero(feeds.flags)
@@ -45,8 +44,6 @@ def _alarms(store: ClaimStore) -> Alarms:
 
 def _concatenate(parts: list[Alarms]) -> Alarms:
     names, flags, alarms = zip(*parts, strict=True)
-    if len(parts) == 1:
-        return parts[0]
     return pa.concat_arrays(names), np.concatenate(flags), np.concatenate(alarms)
 
 
@@ -68,4 +65,4 @@ def _set_abilities(
     for k, w in enumerate(slots):
         worker, source = workers[w], sources[rows[k]]
         worker.h, worker.lam = ability_of(source, pooled, multiplicative)
-        worker.flag, worker.since, worker.twin = flag_of(source), NO_TIME, 0
+        worker.flag, worker.since, worker.twin = flag_of(source, pooled), NO_TIME, 0

@@ -60,7 +60,7 @@ def _pairs_of(store: ClaimStore, workers: Ints, places: Ints) -> Ints:
 
 def pair_rows(store: ClaimStore, workers: pa.LargeStringArray, places: Ints) -> Ints:
     """The rows of these pairs. New ones are added, and so are their sources."""
-    first, slots = store.pairs.size, store.pairs.encode(workers, places.astype(np.int64))
+    first, slots = store.pairs.size, store.pairs.encode_sparingly(workers, places.astype(np.int64))
     if store.pairs.size > first:
         names = store.pairs.all_names()[first:]
         sources = source_rows(store, names)

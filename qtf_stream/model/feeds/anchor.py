@@ -69,28 +69,31 @@ def set_level(
     `window.truth` becomes the level that biases are measured from.
     """
     z, recent, shape, s = window.z, shared.pooled.recent, scale.shape, scale.unit / scale.shape
-    regulars = visitors = 0
+    regulars = visitors = heard = 0
     for reading in readings:
         if reading.sound and reading.regular:
             work.x[regulars], work.y[regulars] = reading.h / shape, (reading.value - z) / shape
             regulars += 1
         visitors += reading.sound and not reading.regular
+        heard += reading.regular
     outnumbered = visitors > OUTNUMBER * regulars
     add(anchor.outnumbered, outnumbered, 1.0, fading(SHORT))
     if outnumbered or average(anchor.outnumbered) > 0.5:
-        regulars = 0
+        regulars = heard = 0
+    # While some regulars are silent, the level stays where they all put it.
+    whole = regulars > 0 and heard > average(anchor.panel) - 0.5
     add(anchor.panel, regulars, 1.0, fading(MEDIUM))
     own = shift = gap = 0.0
     if regulars:
         own, variance = centre(work.x[:regulars], FOR_BIASES, s, work.weight)
-        if learning and regulars > 1:
+        if learning and whole and regulars > 1:
             add(anchor.spread, variance, 1.0, fading(MEDIUM))
             add(news.recent.spread, min(variance / s**2, MEDIUM), 1.0, 1.0)
         gap = centre(work.y[:regulars], FOR_READINGS, s, work.weight)[0]
         gap -= centre(work.x[:regulars], FOR_READINGS, s, work.weight)[0]
         gap *= _persistence(anchor, gap / s, learning)
     spread, lasting = _variances(anchor, recent, s)
-    if regulars:
+    if whole:
         shift = _with_visitors(anchor, work, regulars, own, lasting / s**2, s)
     add(anchor.shift, shift, 1.0, fading(SHORT))
     window.truth, window.shift = z + shift * shape, (average(anchor.shift) + gap) * shape
@@ -102,7 +105,7 @@ def set_level(
         if learning and reading.sound and not reading.regular:
             error = (reading.value - z - own * shape) / scale.unit
             pair = pairs[reading.pair]
-            _note_visitor(anchor, pair, reading, error, check, shared, news, scale, regulars > 0)
+            _note_visitor(anchor, pair, reading, error, check, shared, news, scale, whole)
 
 
 @inline
@@ -174,5 +177,6 @@ def _note_visitor(
         weight = tail_weight(bias * bias / crowd)
         squared = bias * bias + noise / (source.noise.weight + PRIOR)
         add(news.recent.crowd_spread, weight * squared, 1.0, 1.0)
+        add(news.recent.crowd_noise, math.log(noise), 1.0, 1.0)
         if average(anchor.outnumbered) > 0.5:
             add(news.recent.crowd, general, weight, 1.0)

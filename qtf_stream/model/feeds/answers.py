@@ -85,13 +85,15 @@ def learn_answer(
     running.add_point(own.truths, answer, 0.0, 1.0, fading(MEMORY))
     running.add_moments(news.latest, clip(error / typical, FAR), 0.0, 1.0)
     left = corrections.PASSING_LEFT ** max(window.number - own.number, 0)
+    # Large errors that keep to one side show that conditions have changed.
+    changed = abs(error) > 2 * typical and error * own.passing.total > 0
     add(own.passing, clip(error / typical, FAR), 1.0, left)
     own.number = window.number
 
     seen, weight = _censored(answer, z, typical) if answer == floor else (answer, 1.0)
     weight /= typical * max(typical, abs(error))  # as in Huber regression
     x, shared = vectors[corrections.FEATURES], vectors[corrections.POOLED_FEATURES]
-    add_observation(own.xx, own.xy, x, seen - window.z, weight, fading(MEMORY))
+    add_observation(own.xx, own.xy, x, seen - window.z, weight, 0.5 if changed else fading(MEMORY))
     add_observation(sums.xx, sums.xy, shared, seen - window.z, weight, 1.0)
 
 

@@ -19,6 +19,7 @@ from qtf_stream.model.temporal.running import (
     MEDIUM,
     PRIOR,
     SHORT,
+    TIE,
     add,
     add_point,
     average,
@@ -83,7 +84,7 @@ def _median_without(ordered: Floats, at: int) -> float:
 @helper
 def _check_stuck(pair: Row, reading: Row, peers: float) -> None:
     """Stuck: it has repeated itself for improbably long, while its peers have moved elsewhere."""
-    repeated, peers_moved = reading.value == pair.value, abs(peers - pair.peers) > 0
+    repeated, peers_moved = reading.value == pair.value, abs(peers - pair.peers) > TIE * abs(peers)
     if pair.visit and peers_moved and pair.flag != STUCK:
         # Many sound sources rest at 0, so repeating that has a chance of its own.
         usual = shrunk(pair.repeats, 0.5, 1.0)
@@ -98,7 +99,7 @@ def _check_stuck(pair: Row, reading: Row, peers: float) -> None:
             far = (reading.value - reading.h - peers) ** 2 * reading.lam > limit**2
             stuck = far and evidence >= EVIDENCE
         else:  # it has no history to be judged by
-            far = gap * gap * reading.lam > FAR**2 or gap > FAR * abs(peers - pair.peers)
+            far = gap * gap * reading.lam > FAR**2 or gap > (FAR + TIE) * abs(peers - pair.peers)
             dead = reading.regular and not pair.value
             stuck = pair.run >= SETTLED or (far and (dead or pair.run >= PRIOR))
         if repeated and stuck:
@@ -150,7 +151,8 @@ def _check_courses(pairs: Table, readings: Table, work: Work, number: int, unit:
         if reading.sound and reading.regular and farthest:  # a tie shows nothing of their habits
             pair, before = pairs[reading.pair], pairs[reading.pair].flag
             _check_inverted(pair, centre, heard)
-            _check_drift(pair, centre, usual, unit, heard and abs(pair.value - centre) == farthest)
+            accused = heard and abs(pair.value - centre) > (1 - TIE) * farthest
+            _check_drift(pair, centre, usual, unit, accused)
             pair.since = pair.since if pair.flag == before else number
 
 

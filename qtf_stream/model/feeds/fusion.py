@@ -6,7 +6,7 @@ from qtf_stream.model.numeric.arrays import Table
 from qtf_stream.model.numeric.jit import helper
 from qtf_stream.model.numeric.medians import median
 from qtf_stream.model.robust import INTERVAL_INFLATION, refine_truth, tail_weight
-from qtf_stream.model.temporal.running import FAR, LONG, ratio
+from qtf_stream.model.temporal.running import FAR, LONG, TIE, ratio
 
 REFINEMENTS = 4
 
@@ -59,6 +59,6 @@ def misfit_of(readings: Table, work: Work, count: int, z: float) -> Misfit:
     for k in range(count):
         weighted += tail_weight(work.x[k] * ratio(count, freedom)) * work.x[k]
         plain += min(work.x[k], most)
-    if tied or not (fresh and plain) or freedom < 1 / LONG:
+    if tied or not (fresh and plain > TIE) or freedom < 1 / LONG:
         return Misfit(1.0, 1.0, 0.0)
     return Misfit(weighted / freedom, plain / freedom, freedom)

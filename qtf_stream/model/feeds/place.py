@@ -16,7 +16,17 @@ from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.numeric.medians import median, sort
 from qtf_stream.model.temporal import kalman, running
 from qtf_stream.model.temporal.profile import usual_level
-from qtf_stream.model.temporal.running import FAR, LONG, MEDIUM, PRIOR, SHORT, add, average, fading
+from qtf_stream.model.temporal.running import (
+    FAR,
+    LONG,
+    MEDIUM,
+    PRIOR,
+    SHORT,
+    TIE,
+    add,
+    average,
+    fading,
+)
 
 REGULAR = 0.7  # a regular source reports in this share of a place's recent windows
 FIRST_GUESS = 0.1  # of the noise, as a share of the readings, until they have shown any
@@ -59,18 +69,17 @@ def observe(
         return
     if len(ordered) > 1 and ordered[0] == 0:
         add(news.pooled.recent.zeros, ordered[-1] == 0, 1.0, 1.0)
-    guess, differ = _first_guess(ordered, middle, work.y)
-    if len(ordered) == 1 and size:
-        # One source's step may well be the place's own. That between strangers is mostly noise.
-        guess = abs(middle - place.fused) * (0.7 if pairs[readings[0].pair].visit else 1.4) or guess
+    lone, (guess, differ) = len(ordered) == 1, _first_guess(ordered, middle, work.y)
+    if lone and size:
+        guess = _guess_from_step(place, pairs[readings[0].pair], middle) or guess
     # While most readings have always tied, there is no noise to learn or to smooth away.
-    noisy = place.noise.weight > 0 or differ or len(ordered) == 1
+    noisy = place.noise.weight > 0 or differ or lone
     filtering, growth = rules.smooth and noisy and size > 0, noise.growth_of(place, pooled, rules)
     add(place.magnitude, abs(middle), 1.0, fading(LONG))
     place.visits += 1
 
     # A few readings say little of the level, and judging their noise by their own would bias it.
-    lone, level, step = len(ordered) == 1, middle, 0.0
+    level, step = middle, 0.0
     passed = kalman.moments(place.bank)[0] if lone else (abs(middle) + abs(place.fused)) / 2
     between = noise.scale_at(place, pooled, growth, passed, guess)
     if filtering:
@@ -135,6 +144,13 @@ def _first_guess(values: Floats, middle: float, work: Floats) -> tuple[float, bo
 
 
 @inline
+def _guess_from_step(place: Row, pair: Row, value: float) -> float:
+    """One source's step may well be the place's own. That between strangers is mostly noise."""
+    step = abs(value - place.fused) * (0.7 if pair.visit else 1.4)
+    return float(step) if step > TIE * abs(value) else 0.0
+
+
+@inline
 def _predict(place: Row, profile: Row, number: int, scale: Scale, rules: Row) -> float:
     """Bring the filters up to a window. Returns the mean squared step that they were given."""
     then = usual_level(profile, middle_of(place.number, rules), place.levels.x)
@@ -173,7 +189,10 @@ def _introduce(place: Row, pairs: Table, readings: Table, shared: Shared, scale:
             reading.h = running.clip(sources.bias_of(pair, shared, scale), most)
         reading.fresh = not pair.visit or reading.value != pair.value
         reading.regular = pair.presence > REGULAR * always
-        reading.sound = reading.regular or sources.flag_of(source) not in (STUCK, INVERTED)
+        reading.sound = reading.regular or sources.flag_of(source, shared.pooled) not in (
+            STUCK,
+            INVERTED,
+        )
         reading.lam = 1 / (sources.noise_of(pair, source) * scale.unit**2)
 
 

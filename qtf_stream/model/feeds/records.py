@@ -27,6 +27,7 @@ POOLED = record(
         spread=MEAN,  # the variance of the regulars' biases at a place, in units
         crowd=MEAN,  # the centre of the visitors' biases, in units,
         crowd_spread=MEAN,  # and their variance
+        crowd_noise=MEAN,  # ln of the variance of their noise, in units
         zeros=MEAN,  # how often a reading of 0 comes with all the others
         levels=MOMENTS,
         popularity=f"{FILTERS}f8",  # the filters' weights

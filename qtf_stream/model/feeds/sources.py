@@ -99,10 +99,12 @@ def note_visit(visits: Row, value: float, truth: float, unit: float) -> None:
 
 
 @inline
-def flag_of(source: Row) -> int:
+def flag_of(source: Row, pooled: Row) -> int:
     """What a source shows over all places: it may visit each too seldom to be judged there."""
     ordinary = ratio(source.visits.c, source.visits.n)
-    return diagnose(source.visits, ratio(1.0, general_noise(source) * ordinary), ordinary, 0.0)
+    # It is noisy only beside other visitors, who may all be far noisier than the fixed sensors.
+    noise = general_noise(source) / math.exp(max(running.average(pooled.recent.crowd_noise), 0.0))
+    return diagnose(source.visits, ratio(1.0, noise * ordinary), ordinary, 0.0)
 
 
 @helper

@@ -13,6 +13,7 @@ from qtf_stream.model.numeric.jit import inline
 SHORT, MEDIUM, LONG = 8, 100, 1000
 PRIOR = 3.0  # the weight of a prior, in observations
 FAR = 3.0  # standard deviations
+TIE = 1e-9  # a relative difference below this is rounding, which must not decide a test
 
 MEAN = record(total="f8", weight="f8")
 LINE = record(n="f8", x="f8", y="f8", xx="f8", xy="f8", yy="f8")  # means, and centred sums
