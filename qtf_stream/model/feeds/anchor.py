@@ -32,6 +32,7 @@ from qtf_stream.model.temporal.running import (
 # How far from the median a vote may lie and still count, in median deviations and in units. A
 # window's readings are judged more strictly than biases, as they can be wild for a moment.
 FOR_BIASES, FOR_READINGS = (4.0, 2.0), (FAR, 1.0)
+INEFFICIENCY = 1.25  # the variance of a centre, over that of a plain mean
 OUTNUMBER = 1.5  # a regular is worth so many visitors, who could be one person's accounts
 
 
@@ -97,7 +98,7 @@ def set_level(
         shift = _with_visitors(anchor, work, regulars, own, lasting / s**2, s)
     add(anchor.shift, shift, 1.0, fading(SHORT))
     window.truth, window.shift = z + shift * shape, (average(anchor.shift) + gap) * shape
-    window.lasting = (INTERVAL_INFLATION * lasting + gap * gap) * shape**2
+    window.lasting = (INEFFICIENCY * lasting + gap * gap) * shape**2
     window.disagreement = spread * shape**2 + INTERVAL_INFLATION * scale.unit**2
     check = average(anchor.visitors) / s
     add(anchor.visitors, 0.0, 0.0, fading(LONG))

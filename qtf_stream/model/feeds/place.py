@@ -165,7 +165,7 @@ def _update(place: Row, readings: Table, window: Row, lone: bool, pooled: Row, n
     """Turn the window's fused estimate into the filtered one."""
     # At a young place that visitors keep up, the noise is in doubt, and too little does most harm.
     doubt = average(place.anchor.outnumbered) * SHORT / (place.visits + SHORT)
-    bank, variance = place.bank, (1 + 2 * doubt) * window.variance
+    bank, variance = place.bank, (1 + doubt) * window.variance
     share = kalman.update(bank, window.z, variance, lone, pooled.recent.popularity)
     window.z, window.variance = kalman.moments(bank)
     for k in range(kalman.FILTERS):  # a place with a longer history has more say

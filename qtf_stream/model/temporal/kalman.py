@@ -13,7 +13,7 @@ from qtf_stream.model.numeric.arrays import Floats, Row, record
 from qtf_stream.model.numeric.jit import helper, inline
 
 JUMP = 0.012  # the chance of one in a window
-WILD = 0.02  # the chance that a lone reading says nothing of the truth
+WILD = 0.03  # the chance that a lone reading says nothing of the truth
 REACH = 3.0  # the scale of both, in standard deviations
 SWITCH = 0.01  # the chance that a place changes its dynamics in a window
 DAMPING = 0.98  # the share of a trend that is left after a window
