@@ -9,6 +9,7 @@ from benchmarks.town import FAULTS, WINDOW, town
 from qtf_stream.engine.tracking import tracker
 from qtf_stream.engine.windows import lifecycle
 from tests.support import assert_same, feeds
+from tests.support.processes import qtf_command
 from tests.support.sensors import errors, panel, wave
 
 MADE = town(3, FAULTS, places=5, days=3)
@@ -137,3 +138,18 @@ def test_answers_that_are_all_alike_spoil_no_other_place():
     )
     assert feeds.rmse(given) < 1.1 * feeds.rmse(without)
     assert given.true.between(given.lower, given.upper).mean() > 0.8
+
+
+@pytest.mark.parametrize(("kept", "corrected"), [(slice(None), True), (slice(1, None), False)])
+def test_saved_calibration_outlasts_more_answers_but_not_fewer(tmp_path, kept, corrected):
+    claims = panel(wave(700) + 20, [-1, 0, 1]).drop(columns="window_start")
+    known = claims[:1500:30].assign(truth=wave(700)[:500:10])[["task", "time", "truth"]]
+    engine = qtf.Engine(**feeds.LIVE, known=known)
+    engine.update(claims[:1800])
+    engine.save(tmp_path / "state")
+    claims[1800:].to_parquet(tmp_path / "more.parquet")
+    pd.concat([known[kept], known[:1].assign(task="elsewhere")]).to_csv(tmp_path / "known.csv")
+    flags = "--state", "state", "--known", "known.csv", "--out", "out"
+    qtf_command("run", "more.parquet", *feeds.FLAGS, *flags, cwd=tmp_path)
+    error = (pd.read_parquet(tmp_path / "out/truths.parquet").truth - wave(700))[-50:].mean()
+    assert error == pytest.approx(0 if corrected else 20, abs=1.5)

@@ -264,3 +264,19 @@ def test_numbers_and_workers_in_plain_words(page, follow):
         for words, (scale, bias, noise) in habits.items()
     }
     check("lib/wording.js", "describeWorker", workers)
+
+
+def test_a_flag_says_since_when_and_the_intervals_say_how_they_did(page, follow, send, tmp_path):
+    (tmp_path / "known.csv").write_text("task,window_start,truth\nlot,2025-01-01 00:10,30\n")
+    page.goto(follow("--window", "5min", "--known", "known.csv").url)
+    expect(page.locator("#totals")).to_contain_text("Unchecked")
+    start = datetime(2025, 1, 1, tzinfo=UTC)
+    errors = {"a": (0, 1), "a-relay": (0, 1), "b": (-1, -2)}
+    times = ((start + timedelta(minutes=5 * k)).isoformat() for k in range(20))
+    send(
+        *(("lot", w, 20 + 5 * k + errors[w][k % 2], t) for k, t in enumerate(times) for w in errors)
+    )
+    expect(page.locator("#workers")).to_contain_text(
+        "repeats the values of a, since 1 Jan 2025 01:10"
+    )
+    expect(page.locator("#totals")).to_contain_text("100% heldof 1 known answer")

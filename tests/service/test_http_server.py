@@ -4,6 +4,7 @@ import re
 import socket
 from contextlib import ExitStack
 
+import pandas as pd
 import pytest
 from openapi_spec_validator import validate
 
@@ -12,6 +13,7 @@ from qtf_stream.service.http.routes import ROUTES
 from qtf_stream.service.monitoring.monitor import Monitor
 from tests.support import ROOT, frame, simulated
 from tests.support.processes import assign, at_call, qtf_command
+from tests.support.sensors import panel, wave
 from tests.support.serving import DESCRIPTION, drop, serve
 
 ONE = frame([("a", "w", 1.0)])
@@ -105,6 +107,22 @@ def test_a_port_in_use_is_refused_before_anything_is_made(tmp_path):
         flags = ["--out", "out", "--state", "state", "--serve", taken.getsockname()[1]]
         run = qtf_command("run", "-", *flags, cwd=tmp_path, code=2)
     assert "already in use" in run.stderr and not any(tmp_path.iterdir())
+
+
+def test_flags_and_the_intervals_record_reach_the_api_and_the_metrics(tmp_path):
+    claims = panel(wave(60), [0, 1, -1]).drop(columns="window_start")
+    claims = pd.concat([claims, claims[claims.worker == "s0"].assign(worker="s0-relay")])
+    known = claims[:120:12].assign(truth=wave(60)[:40:4])[["task", "time", "truth"]]
+    known.to_csv(tmp_path / "known.csv", index=False)
+    drop(tmp_path, claims)
+    client = serve(tmp_path, "--window", "5min", "--known", "known.csv").until_read(len(claims))
+    client.run.until(lambda: client.get("/api/status")["intervals"]["checked"] == 10)
+    (row,) = client.get("/api/abilities", flag="copy")["rows"]
+    assert (row["worker"], row["copy_of"]) == ("s0-relay", "s0")
+    assert row["flagged_since"] == "2025-01-01T01:10:00Z"
+    metrics, coverage = client.metrics(), client.get("/api/status")["intervals"]["coverage"]
+    assert metrics["qtf_flagged_workers", "copy"] == 1
+    assert metrics["qtf_intervals_coverage"] == coverage >= 0.8
 
 
 def test_metrics_count_what_happened_and_are_all_in_the_manual(tmp_path):
