@@ -1,6 +1,7 @@
 """Following a folder: faults 10 to 12, and stopping cleanly."""
 
 import gzip
+import io
 import json
 import os
 import signal
@@ -30,7 +31,9 @@ class Service(Run):
             out = self.folder / "out"
             if not (out / "summary.json").exists() or summary_of(out)["rejected"] != rejected:
                 return None
-            return pd.read_parquet(out / "truths.parquet").set_index("task").claims.to_dict()
+            # By its path, Arrow could take one version's length and the next one's bytes.
+            whole = io.BytesIO((out / "truths.parquet").read_bytes())
+            return pd.read_parquet(whole).set_index("task").claims.to_dict()
 
         self.until(lambda: published() == claims)
 

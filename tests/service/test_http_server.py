@@ -149,8 +149,7 @@ def test_metrics_count_what_happened_and_are_all_in_the_manual(tmp_path):
     assert metrics["process_resident_memory_bytes"] > 0
     served = set(re.findall(r"^# TYPE (qtf_\w+)", client.get("/metrics"), re.M))
     described = set(re.findall(r"`(qtf_\w+)", (ROOT / "docs/reference/http.md").read_text()))
-    absent = {"qtf_source_lag_messages", "qtf_intervals_coverage"}  # with no Kafka and no answers
-    assert served - {"qtf_commit_seconds_created"} == described - absent
+    assert served - {"qtf_commit_seconds_created"} == described - {"qtf_source_lag_messages"}
 
 
 def test_events_carry_changes_resume_and_say_when_to_refetch(tmp_path):

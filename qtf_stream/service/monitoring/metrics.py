@@ -1,5 +1,6 @@
 """The Prometheus metrics are computed from the monitor each time that they are scraped."""
 
+import math
 import shutil
 import time
 from collections import Counter
@@ -52,6 +53,7 @@ def _gauges(monitor: Monitor) -> Iterator[tuple[str, float | None, str]]:
     """Yield each plain gauge's name, its value or None where it has none, and its help text."""
     lag, age, summary = monitor.lag, monitor.watermark_age, monitor.summary
     checks = summary.get("intervals", {})
+    held = checks["coverage"] if checks.get("checked") else math.nan
     revision = monitor.revision if monitor.executor else None
     idle = time.monotonic() - (monitor.last_claim or monitor.started)
     size, free = _disk_usage(monitor.state) if monitor.state else (None, None)
@@ -64,7 +66,7 @@ def _gauges(monitor: Monitor) -> Iterator[tuple[str, float | None, str]]:
     yield "tasks", summary.get("tasks"), "Tasks with claims. Each window counts as one."
     yield "workers", summary.get("workers"), "Named workers with claims."
     yield "intervals_checked", checks.get("checked"), "Known answers that intervals were tested on."
-    yield "intervals_coverage", checks.get("coverage"), "The share of those that they held."
+    yield "intervals_coverage", held, "The share of those that they held, or NaN."
     yield "state_bytes", size, "The size of the state folder."
     yield "state_free_bytes", free, "The room left on its disk."
 
