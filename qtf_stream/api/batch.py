@@ -11,7 +11,7 @@ from qtf_stream.api.frames import fit_all, to_frame
 from qtf_stream.api.keywords import to_options, with_options
 from qtf_stream.baselines.batch import batch_fit
 from qtf_stream.claims.batch import KEYS
-from qtf_stream.engine.results.tables import with_done
+from qtf_stream.engine.results.targets import Targets
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,9 @@ def fit(claims: pd.DataFrame | pa.Table, method: str = "auto", **options: Any) -
         InputError: An option is wrong, a column is missing, or every row is rejected.
     """
     processor = batch_fit(to_options(method=method, **options))
-    tables = with_done(fit_all(processor, claims, "; see result.rejects"), processor.store.options)
+    tables = Targets(processor.store.options).apply(
+        fit_all(processor, claims, "; see result.rejects")
+    )
     summary: dict[str, Any] = processor.describe()
     if "known" in summary and not summary["known"]["with_claims"]:
         warnings.warn("no known answer's task has claims; are they spelt alike?", stacklevel=2)

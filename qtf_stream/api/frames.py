@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from qtf_stream.claims.batch import Tables
-from qtf_stream.claims.cells.arrays import from_objects, is_numeric
+from qtf_stream.claims.cells.arrays import from_objects, is_numeric, text
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.parsed import NO_REJECTS
 from qtf_stream.claims.reader import Reader
@@ -67,6 +67,14 @@ def open_claims(claims: Any) -> tuple[Reader, WholeRecords]:
 def open_answers(table: Any, name: str = "truth", window: int = 0) -> Answers:
     """A user's table of tasks and truths, which was passed as the argument `name`."""
     return to_answers([_records(table, name, ["task", "truth"])], window)
+
+
+def to_name(worker: object) -> str:
+    """A worker's name, as it would be read from a table of claims."""
+    (name,) = text(from_objects([worker]))[0].to_pylist()
+    if not name:
+        raise InputError(f"worker is {worker!r}; give its name, as its claims have it")
+    return str(name)
 
 
 def fit_all(processor: Processor, claims: Any, hint: str) -> Tables:

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from functools import cached_property
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -9,15 +10,18 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.api.frames import open_claims, to_frame
+from qtf_stream.api.frames import open_answers, open_claims, to_frame, to_name
 from qtf_stream.api.keywords import to_options, with_options
 from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
+from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.parsed import NO_REJECTS
 from qtf_stream.engine.durations import now, to_micros
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Duration
 from qtf_stream.engine.results import tables
-from qtf_stream.pipeline.step import process, receive
+from qtf_stream.engine.results.targets import Targets
+from qtf_stream.pipeline.assignment import Assigner
+from qtf_stream.pipeline.step import process, receive, without_closed
 from qtf_stream.state.journal import Journal
 from qtf_stream.state.run_metadata import Header
 from qtf_stream.state.spill import SpillStore
@@ -61,10 +65,10 @@ class Engine:
     ) -> None:
         """Take the options of `fit`, apart from the baselines.
 
-        Final windows wait in a temporary file, for as long in event time as `retain` says.
+        Final rows wait in a temporary file, for as long in event time as `retain` says.
         """
         self._estimator = Estimator(to_options(method=method, **options).for_stream())
-        self._spill = SpillStore()
+        self._spill, self._assigner = SpillStore(), Assigner()
         self._retain = None if retain is None else to_micros("retain", retain)
         self._heard = now()  # when it was last given rows
         self._header = Header(settings=self._estimator.options.settings)
@@ -80,7 +84,7 @@ class Engine:
 
         Bad rows come back as rejects. If the table as a whole is unusable, this raises
         `InputError` and the engine is as it was. An empty table does queued work, and lets the
-        silence since the last rows close windows.
+        silence since the last rows close windows or tasks.
         """
         return self._process(claims, retracting=False)
 
@@ -91,18 +95,36 @@ class Engine:
         """
         return self._process(claims, retracting=True)
 
+    def add_known(self, answers: pd.DataFrame | pa.Table) -> Changes:
+        """Add or replace known answers, given as for `known`. The other answers stay.
+
+        If they change more rows than one update's budget allows, the rest follow in later updates.
+        """
+        window = self._estimator.options.micros.window
+        return self._keep(self._estimator.revise_known(open_answers(answers, "answers", window)))
+
+    def next_tasks(self, worker: object, n: int = 1) -> pd.DataFrame:
+        """The truths of the `n` open tasks where this worker's answer would help most, best first.
+
+        None is done, or answered by the worker. Tasks that were just offered to other workers count
+        for less, so that those who ask at once are spread out.
+        """
+        if not (isinstance(n, Integral) and n >= 0):
+            raise InputError(f"n is {n!r}; give a whole number of tasks, such as 1")
+        return self._to_frame(self._assigner.next_tasks(self._estimator, to_name(worker), int(n)))
+
     def settle(self) -> Changes:
         """Iterate to the answer that `fit` gives for the same claims. It costs as much."""
         return self._keep(self._estimator.settle())
 
     def finalize(self) -> Changes:
-        """Settle, and make every window so far final, as at the end of the input."""
+        """Settle, and make every window or task so far final, as at the end of the input."""
         return self._keep(self._estimator.settle(watermark=END_OF_TIME))
 
     def truths(self) -> pd.DataFrame:
         """Each task's last published row."""
         still_open = self._estimator.results()["truths"]
-        return self._with_done(pa.table(self._spill.with_finals(still_open)))
+        return self._to_frame(pa.table(self._spill.with_finals(still_open)))
 
     def abilities(self) -> pd.DataFrame:
         """Each named worker's last published row."""
@@ -110,7 +132,9 @@ class Engine:
 
     def latest(self) -> pd.DataFrame:
         """The newest row for each task. Without windows, this is `truths()`."""
-        return self._with_done(tables.latest(self._estimator.store))
+        if not self._estimator.options.window:
+            return self.truths()
+        return self._to_frame(tables.latest(self._estimator.store))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the engine to a folder, as `qtf run --state` does, replacing any state there."""
@@ -127,12 +151,17 @@ class Engine:
             engine._spill.copy(journal.spill, 0)
         return engine
 
-    def _with_done(self, truths: pa.Table) -> pd.DataFrame:
-        return to_frame(tables.with_done({"truths": truths}, self._estimator.options)["truths"])
+    @cached_property
+    def _targets(self) -> Targets:
+        return Targets(self._estimator.options)
+
+    def _to_frame(self, truths: pa.Table) -> pd.DataFrame:
+        return to_frame(self._targets.of(truths))
 
     def _process(self, claims: pd.DataFrame | pa.Table, retracting: bool) -> Changes:
         store, (reader, records) = self._estimator.store, open_claims(claims)
         parsed, before = receive(reader, store.options, records, retracting), store.outcomes()
+        parsed = without_closed(parsed, self._spill, store.options)
         silence = 0 if reader.read else now() - self._heard
         self._heard = now() - silence
 
@@ -150,10 +179,10 @@ class Engine:
     def _keep(self, changes: Tables, rejects: pa.Table = NO_REJECTS) -> Changes:
         """Put the final rows in the spill store."""
         frontier = self._estimator.store.frontier
+        self._spill.keep(0, changes, frontier)
         if frontier is not None and frontier != self._header.frontier:
             self._header.frontier = frontier
-            self._spill.keep(0, changes)
             if self._retain:
                 self._spill.horizon = frontier - self._retain
             self._spill.maintain(0)
-        return Changes(tables.with_done(changes, self._estimator.options), rejects)
+        return Changes(self._targets.apply(changes), rejects)

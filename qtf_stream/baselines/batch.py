@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.baselines.base import Claims, Estimate, Sweeps
-from qtf_stream.claims.batch import TEXT, Tables, schema_of
+from qtf_stream.claims.batch import LEAST_WIDTH, TEXT, Tables, schema_of
 from qtf_stream.engine.batch import BatchFit, ClaimList
 from qtf_stream.engine.options import BASELINES, Options
 from qtf_stream.engine.results.tables import no_changes
+from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.solver.iterate import OnSweep
-from qtf_stream.engine.solver.known import AnswerIndex
 from qtf_stream.model.intervals import quantiles
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.pipeline.ordered_fit import OrderedFit
@@ -67,7 +67,7 @@ class BaselineFit(ClaimList):
         found = self._method(claims, self._sweeps)
 
         truths = store.task_columns(tasks) | self._numbers(found, tasks) | {"claims": claims.m}
-        truths["final"] = np.ones(len(tasks), bool)
+        truths |= {"final": np.ones(len(tasks), bool), LEAST_WIDTH: np.zeros(len(tasks))}
         abilities = {
             "worker": store.workers.names(workers),
             "bias": found.bias,
@@ -75,10 +75,10 @@ class BaselineFit(ClaimList):
             "scale": pa.repeat(pa.scalar("additive", TEXT), len(workers)),
             "claims": claims.n,
         }
-        named, windowed = ~store.is_anonymous(workers), bool(store.options.window)
+        named, columns = ~store.is_anonymous(workers), store.options.time_columns
         return {
-            "truths": _table(schema_of("truths", windowed), truths),
-            "abilities": _table(schema_of("abilities", windowed), abilities).filter(named),
+            "truths": _table(schema_of("truths", columns), truths),
+            "abilities": _table(schema_of("abilities", columns), abilities).filter(named),
         }
 
     def _numbers(self, found: Estimate, tasks: Ints) -> dict[str, pa.Array]:

@@ -19,10 +19,11 @@ REJECTS = pa.schema({"origin": TEXT, "reason": TEXT, "record": TEXT})
 # The tables of changed rows, and the column that is the key of each.
 KEYS = {"truths": "task", "abilities": "worker"}
 _NUMBER, _COUNT, _FLAG = pa.float64(), pa.int64(), pa.bool_()
+LEAST_WIDTH = "least_width"  # that more claims could give an interval. Users get `needed` instead.
 CHANGES = {
     "truths": pa.schema(
         {"task": TEXT, "truth": _NUMBER, "lower": _NUMBER, "upper": _NUMBER}
-        | {"claims": _COUNT, "deleted": _FLAG}
+        | {"claims": _COUNT, "deleted": _FLAG, LEAST_WIDTH: _NUMBER}
     ),
     "abilities": pa.schema(
         {"worker": TEXT, "bias": _NUMBER, "precision": _NUMBER, "scale": TEXT}
@@ -33,12 +34,12 @@ CHANGES = {
 WINDOW_COLUMNS = {"window_start": TIME, "window_end": TIME, "final": _FLAG}
 
 
-def schema_of(name: str, windowed: bool) -> pa.Schema:
-    """The schema of the changed truths or abilities."""
-    if not (windowed and name == "truths"):
-        return CHANGES[name]
-    *columns, deleted = CHANGES[name]
-    return pa.schema([*columns, *WINDOW_COLUMNS.items(), deleted])
+def schema_of(name: str, columns: Container[str]) -> pa.Schema:
+    """The schema of the changed truths or abilities, with any of these WINDOW_COLUMNS."""
+    fields, at = list(CHANGES[name]), CHANGES[name].get_field_index("deleted")
+    if name == "truths":
+        fields[at:at] = [field for field in WINDOW_COLUMNS.items() if field[0] in columns]
+    return pa.schema(fields)
 
 
 def key_of(name: str, columns: Container[str]) -> list[str]:

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from qtf_stream.claims.errors import InputError
+from qtf_stream.cli.answers import FollowedAnswers
 from qtf_stream.cli.engines import open_engine
 from qtf_stream.cli.flags import Flags
 from qtf_stream.cli.serving import served
@@ -22,7 +23,7 @@ def stream(
     options, context = options.for_stream(), to_context(flags)
     files = not context.follow and all(map(is_path, flags["source"]))
     plan = replace(
-        plan or Plan(sort=files and bool(options.window)),
+        plan or Plan(sort=files and options.closes),
         resumable=bool(flags["state"]),
         finalize=flags["finalize"] or not flags["state"],
         retain=None if flags["retain"] is None else to_micros("retain", flags["retain"]),
@@ -34,4 +35,6 @@ def stream(
         engine, journal = open_engine(stack, options, flags)
         if monitor:
             monitor.follow(engine, context)
-        run_pipeline(engine, flags, context, journal, plan, observer, monitor)
+        follows = context.follow and flags["known"]
+        revise = FollowedAnswers(engine, journal, flags).poll if follows else None
+        run_pipeline(engine, flags, context, journal, plan, observer, monitor, revise)

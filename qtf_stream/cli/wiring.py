@@ -26,7 +26,7 @@ from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.combined_source import Sources
 from qtf_stream.pipeline.feed import Plan
 from qtf_stream.pipeline.protocols import Observer, Processor, RunContext, Sink, Source, Watcher
-from qtf_stream.pipeline.runner import Pipeline
+from qtf_stream.pipeline.runner import Pipeline, Revise
 from qtf_stream.state.journal import Journal
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ GROUP = "qtf-stream"
 
 
 def to_context(flags: Flags) -> RunContext:
-    return RunContext(flags.get("follow", False), bool(flags.get("window")), flags["timeout"])
+    closes = bool(flags.get("window") or flags.get("close_after"))
+    return RunContext(flags.get("follow", False), closes, flags["timeout"])
 
 
 def to_options(flags: Flags) -> Options:
@@ -56,6 +57,7 @@ def run_pipeline(
     plan: Plan | None = None,
     observer: Observer | None = None,
     watcher: Watcher | None = None,
+    revise: Revise | None = None,
 ) -> None:
     context, plan, store = context or to_context(flags), plan or Plan(), processor.store
     reader = Reader(to_mapping(flags), service=context.follow)
@@ -75,7 +77,7 @@ def run_pipeline(
             pipeline = Pipeline(
                 reader, processor, sinks, journal, plan, flags["batch_size"], observer, watcher
             )
-            summary = pipeline.run(source, context.stop, progress)
+            summary = pipeline.run(source, context.stop, progress, revise)
     except InputError:
         if journal and journal.is_new and not reader.proven:
             journal.discard()  # or it would hold the user to the mistaken flags
@@ -131,7 +133,7 @@ def read_answers(path: str, window: int = 0, flags: Flags | None = None) -> Answ
     source = FileSource([path], RunContext(), (), mapping, may_be_utf8=True)
     deliveries = source.deliveries(BATCH_SIZE, {})
     answers = to_answers((d.records for d in deliveries if d.records), window, mapping)
-    if not answers:
+    if not (answers or (flags or {}).get("follow")):  # a followed file may be filled later
         raise InputError(f"{path} has no answers; give it rows with a task and a truth")
     return answers
 

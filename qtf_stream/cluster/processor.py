@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from qtf_stream.claims.batch import TEXT, ClaimBatch, Tables
+from qtf_stream.claims.side_tables import Answers
 from qtf_stream.cluster.routing import shard_of
 from qtf_stream.cluster.shards import Shards
 from qtf_stream.engine.solver.iterate import OnSweep
@@ -54,6 +55,17 @@ class Cluster:
             return self._calls.one(int(home), "explain", task)
 
         return self.store.atomically(work)
+
+    def candidates(self, worker: str, count: int) -> pa.Table:
+        """So many from each shard."""
+        each, _ = self.store.atomically(lambda: self._calls.all("candidates", worker, count))
+        return pa.concat_tables(each)
+
+    def revise_known(self, answers: Answers) -> Tables:
+        _, changes = self.store.atomically(lambda: self._calls.all("revise_known", answers))
+        self.store.options.revise_known(answers)  # only now, as lost shards start from these
+        self._summary = {}
+        return changes
 
     def _describe(self) -> dict[str, object]:
         summary: dict[str, object] = self._calls.all("describe")[0][0]

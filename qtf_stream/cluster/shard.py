@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.model.numeric.arrays import Row
@@ -32,6 +33,7 @@ class Shard(RestorableEstimator):
     def __init__(self, estimator: Estimator, on_sweep: OnSweep) -> None:
         super().__init__(estimator)
         self.describe, self.explain = estimator.describe, estimator.explain
+        self.candidates = estimator.candidates
         self.stages, self._on_sweep = estimator.store.stages, on_sweep
         self._outbox: list[tuple[str, pa.Table]] = []
 
@@ -47,6 +49,9 @@ class Shard(RestorableEstimator):
     def settle(self, watermark: int | None, explains_finals: bool) -> None:
         self.estimator.explains_finals = explains_finals
         self._send(self.estimator.settle(self._on_sweep, watermark))
+
+    def revise_known(self, answers: Answers) -> None:
+        self._send(self.estimator.revise_known(answers))
 
     def results(self) -> None:
         self._send(self.estimator.results())

@@ -3,13 +3,15 @@
 import pyarrow as pa
 
 from qtf_stream.claims.batch import EXPLAINED, TEXT, ClaimBatch, Tables
+from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.other_shards import Peers
-from qtf_stream.engine.results import explain, tables
+from qtf_stream.engine.results import candidates, explain, tables
 from qtf_stream.engine.solver.crowd import Crowd
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.queues import push_all
 from qtf_stream.engine.tracking.tracker import Tracker
 from qtf_stream.engine.windows import eviction
 from qtf_stream.engine.windows.lifecycle import Lifecycle
@@ -23,7 +25,7 @@ class Estimator:
     A `watermark` is the event time before which no more claims are expected.
     """
 
-    evicts = True  # whether final windows are dropped from memory
+    evicts = True  # whether final windows or tasks are dropped from memory
     explains_finals = False  # if set, the changes have the claims of the windows that became final
 
     def __init__(self, options: Options, peers: Peers | None = None) -> None:
@@ -38,8 +40,11 @@ class Estimator:
         settings, options = self.store.arrays.settings, self.options
         settings.robust = options.robust and not options.tracking
         settings.low, settings.high = options.limits
-        settings.half_life = options.micros.half_life
-        settings.target_width = options.target_width or 0.0
+        settings.half_life, settings.level = options.micros.half_life, options.level
+        settings.target_width, settings.target_share = options.target
+        if settings.warm and settings.shared_error != options.shared_share:  # every interval moves
+            push_all(self.store.arrays.workers.routine, self.store.workers.size)
+            self.settled = False
         settings.shared_error = options.shared_share
 
     @property
@@ -51,8 +56,10 @@ class Estimator:
 
     @property
     def accepts_negative(self) -> bool:
-        """Under `auto`, a negative claim makes the scale additive."""
-        return not self.options.multiplicative
+        """Under `auto`, a negative claim makes the scale additive, unless eviction has fixed it."""
+        settings = self.store.arrays.settings
+        fixed = settings.robust and settings.multiplicative and self.store.counters.evicting
+        return not (self.options.multiplicative or fixed)
 
     @property
     def busy(self) -> bool:
@@ -91,6 +98,23 @@ class Estimator:
             ending = self._windows.advance(watermark)
             self.model.conclude(ending, settling=True)
             return self._publish(ending, exact=True)
+
+    def revise_known(self, answers: Answers) -> Tables:
+        """Add, replace or, with NaN, withdraw known answers, and estimate what that changes."""
+        if not answers:
+            return tables.no_changes(self.options)
+        with uninterrupted():
+            replaces = any(self.options.known.get(key, new) != new for key, new in answers.items())
+            self.options.revise_known(answers)
+            self.model.revise_known(answers, replaces)
+            self.settled = False
+        if not self.store.global_counters().claims:
+            return tables.no_changes(self.options)
+        return self.update(ClaimBatch.empty())
+
+    def candidates(self, worker: str, count: int) -> pa.Table:
+        """So many of the open tasks that would gain most from this worker's answer."""
+        return candidates.best(self.store, worker, count)
 
     def forget(self, worker: str) -> tuple[int, Tables]:
         """Erase a worker and settle. Returns the number of its claims, and the changes."""

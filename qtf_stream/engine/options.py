@@ -5,7 +5,7 @@ made from the fields of `Options`, and a state saves each under its field's name
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from functools import cached_property
@@ -23,6 +23,7 @@ BASELINES = (
 REPEATS = ("last", "first", "all")
 
 Duration: TypeAlias = str | timedelta
+Answers: TypeAlias = dict[Any, float]  # as in `claims.side_tables`, which is slow to import
 
 
 class Spec(NamedTuple):
@@ -89,6 +90,21 @@ def _parse_bounds(name: str, value: Any) -> tuple[float, float] | None:
     return low, high
 
 
+def _parse_width(name: str, value: Any) -> float | str | None:
+    if value is None:
+        return None
+    relative = isinstance(value, str) and value.strip().endswith("%")
+    try:
+        width = float(value.strip()[:-1] if relative else value)
+    except (TypeError, ValueError):
+        width = math.nan
+    if not 0 < width < math.inf:
+        raise InputError(
+            f"target width is {value!r}; give a finite number above 0, or a share such as 20%"
+        )
+    return f"{width!r}".removesuffix(".0") + "%" if relative else width
+
+
 class Micros(NamedTuple):
     """The lengths of time in microseconds, with 0 for one that is not set."""
 
@@ -96,6 +112,7 @@ class Micros(NamedTuple):
     grace: int
     max_skew: int
     half_life: int
+    close_after: int
 
 
 @dataclass(frozen=True)
@@ -121,7 +138,7 @@ class Options:
         lambda offset: 0 <= offset < math.inf,
         "a finite number, 0 or more",
     )
-    known: Mapping[Any, float] = option(  # by task, or by task and the start of a window
+    known: Answers = option(  # by task, or by task and the start of a window
         None,
         "Known answers, with the columns task and truth. They stand, and correct the other tasks.",
         lambda _, answers: answers or {},
@@ -147,20 +164,24 @@ class Options:
     half_life: Duration | None = length(
         None, "The event time in which old evidence about a worker halves."
     )
-    target_width: float | None = number(
+    target_width: float | str | None = option(
         None,
-        "Adds a column `done`: whether a task's interval is no wider than this.",
-        lambda width: 0 < width < math.inf,
-        "a finite number above 0",
+        "Adds the columns `done`, for an interval no wider than this, and `needed`, the claims "
+        "that would make it so. A width such as 20% is relative to the estimate.",
+        _parse_width,
+        metavar="WIDTH",
         adjustable=True,
     )
     shared_error: float | None = number(
         None,
         "The error that all sources are taken to share until known answers measure it, as a share "
-        "of how much they disagree. By default 1 with windows; 0 is for independent sources.",
+        "of how much they disagree. By default 1; 0 is for independent sources.",
         lambda share: 0 <= share <= 100,
         "a number from 0 to 100, such as 0.5 for half of the sources' disagreement",
         adjustable=True,
+    )
+    close_after: Duration | None = length(
+        None, "Without windows: a task with no new claim for this long is final, and leaves memory."
     )
 
     def __post_init__(self) -> None:
@@ -168,9 +189,23 @@ class Options:
             object.__setattr__(self, name, spec.parse(name, getattr(self, name)))
         if self.half_life is not None and self.method in BASELINES:
             raise InputError(f"{self.method} has no half-life; use one of {', '.join(METHODS)}")
+        if self.close_after and self.window:
+            raise InputError(
+                "close after is for tasks without windows, which close by their grace; drop one"
+            )
+        self.check_answers(self.known)
+
+    def revise_known(self, answers: Answers) -> None:
+        """Add, replace or, with NaN, withdraw these. It is the one option that changes in place."""
+        self.check_answers(answers)
+        self.known.update(answers)
+        for task in [task for task, truth in answers.items() if math.isnan(truth)]:
+            del self.known[task]
+
+    def check_answers(self, answers: Answers) -> None:
         low, high = self.limits
-        for task, truth in self.known.items():
-            if not low <= truth <= high:
+        for task, truth in answers.items():
+            if truth < low or truth > high:
                 raise InputError(
                     f"the known answer for {task!r} is {truth:g}, outside the bounds; change one"
                 )
@@ -187,7 +222,8 @@ class Options:
     @cached_property
     def micros(self) -> Micros:
         lengths = self.window, self.grace or self.window, self.max_skew, self.half_life
-        return Micros(*(to_micros("a length", text or 0, may_be_zero=True) for text in lengths))
+        texts = (text or 0 for text in (*lengths, self.close_after))
+        return Micros(*(to_micros("a length", text, may_be_zero=True) for text in texts))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -197,6 +233,22 @@ class Options:
     @property
     def limits(self) -> tuple[float, float]:
         return self.bounds or (-math.inf, math.inf)
+
+    @property
+    def target(self) -> tuple[float, float]:
+        """The target width as a number and as a share of the estimate, of which one is 0."""
+        width = self.target_width or 0.0
+        return (0.0, float(width[:-1]) / 100) if isinstance(width, str) else (width, 0.0)
+
+    @property
+    def closes(self) -> bool:
+        """Whether rows become final as event time passes."""
+        return bool(self.window or self.close_after)
+
+    @property
+    def time_columns(self) -> tuple[str, ...]:
+        """The columns that truths have for that."""
+        return ("window_start", "window_end") * bool(self.window) + ("final",) * self.closes
 
     @property
     def robust(self) -> bool:
@@ -214,7 +266,10 @@ class Options:
 
     @property
     def shared_share(self) -> float:
-        return float(self.tracking) if self.shared_error is None else self.shared_error
+        """The paper's methods and the baselines keep their own intervals."""
+        return (self.robust and self.method in METHODS) * (
+            1.0 if self.shared_error is None else self.shared_error
+        )
 
     @property
     def multiplicative(self) -> bool | None:

@@ -14,7 +14,7 @@ from qtf_stream.model.numeric.arrays import Row
 Part = TypeVar("Part")
 Whole = TypeVar("Whole")
 
-LARGEST = ("newest", "frontier", "absorbed", "longest")  # the other counters add
+LARGEST = ("newest", "frontier", "absorbed", "longest")  # and "oldest" is the least; the rest add
 
 
 class Peers:
@@ -39,5 +39,6 @@ def add_counters(parts: list[Row]) -> Row:
         return parts[0]
     rows = np.array(parts).view(np.recarray)
     for name in rows.dtype.names or ():
-        rows[name][0] = rows[name].max() if name in LARGEST else rows[name].sum()
+        combine = np.max if name in LARGEST else np.min if name == "oldest" else np.sum
+        rows[name][0] = combine(rows[name])
     return rows[0]

@@ -14,11 +14,14 @@ from qtf_stream.engine.store.view import ABSENT, StoreView
 from qtf_stream.model.numeric.arrays import Bools
 
 UNDATED = "no time, which a window or a half-life needs"
+UNDATED_TASK = "no time, which closing quiet tasks needs"
 EARLY = "dated in the future, by more than the maximum skew"
 NEGATIVE = "value is negative, and the model is multiplicative"
 LATE = "late: its window is final"
+LATE_TASK = "late: its task is final"
 LATE_CORRECTION = "late: it corrects a claim in a final window"
 UNMATCHED = "late or unknown: no claim in an open window has this id"
+UNMATCHED_TASK = "late or unknown: no claim on an open task has this id"
 
 
 def against_options(options: Options, batch: ClaimBatch) -> tuple[ClaimBatch, Refusals, int]:
@@ -36,9 +39,9 @@ def against_options(options: Options, batch: ClaimBatch) -> tuple[ClaimBatch, Re
             refused["value is outside the bounds, {:g} to {:g}".format(*options.bounds)] = outside
         elif options.out_of_bounds == "clip":
             batch = replace(batch, value=clipped)
-    if micros.window or micros.half_life:
+    if options.closes or micros.half_life:
         timed = ~(_retracts_by_id(batch) if micros.window else batch.retract)
-        refused[UNDATED] = timed & (batch.time == NO_TIME)
+        refused[UNDATED_TASK if micros.close_after else UNDATED] = timed & (batch.time == NO_TIME)
         refused[EARLY] = timed & (batch.time > now() + micros.max_skew)
     return batch, refused, count
 
@@ -51,16 +54,17 @@ def against_state(
     `in_turn` is false for rows that have yet to be sorted, whose earlier rows may not be in yet.
     """
     refused = {} if accepts_negative else {NEGATIVE: (batch.value < 0) & ~batch.retract}
-    if not (store.options.window and len(batch)):
+    if not (store.options.closes and len(batch)):
         return refused
-    by_id, counters = _retracts_by_id(batch), store.counters
-    refused[LATE] = ~by_id & (batch.time // store.options.micros.window < counters.frontier)
+    by_id, counters, window = _retracts_by_id(batch), store.counters, store.options.micros.window
+    if window:  # the names of final tasks are on disk, where the pipeline looks them up
+        refused[LATE] = ~by_id & (batch.time // window < counters.frontier)
     if batch.id is not None:
         stages = store.stages(batch.id)
-        refused[LATE_CORRECTION] = stages == FINAL
+        refused[LATE_CORRECTION if window else LATE_TASK] = stages == FINAL
         if in_turn and counters.evicted_tasks and by_id.any():
             added = np.asarray(pc.is_in(batch.id, batch.id.filter(~batch.retract)))
-            refused[UNMATCHED] = by_id & (stages == ABSENT) & ~added
+            refused[UNMATCHED if window else UNMATCHED_TASK] = by_id & (stages == ABSENT) & ~added
     return refused
 
 

@@ -6,16 +6,17 @@ import pyarrow as pa
 from qtf_stream.claims.batch import END_OF_TIME, TEXT, ClaimBatch
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
+from qtf_stream.engine.solver import rings
 from qtf_stream.engine.store.dirty import reschedule
+from qtf_stream.engine.windows.eviction import evict
 
 
 def warm_up(options: Options | None = None) -> None:
     """Run the kernels that these options can call for or, by default, all of them."""
     every = Options(), Options(window="1s"), Options("qtf-a", window="1s")
     for like in [options] if options else every:
-        answers = {"0": 0.0} if like.known or not options else {}
         method, window = "auto" if like.robust else "qtf-a", "1s" if like.window else None
-        _exercise(Estimator(Options(method, known=answers, window=window)))
+        _exercise(Estimator(Options(method, known={"0": 0.0}, window=window)))
 
 
 def _exercise(engine: Estimator) -> None:
@@ -23,9 +24,13 @@ def _exercise(engine: Estimator) -> None:
     names = pa.array(rows).cast(TEXT)
     engine.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
     engine.explain("0")
+    engine.candidates("0", 1)
     engine.forget("1")  # which compacts, too
     engine.store.counters.evicting = True
     engine.update(ClaimBatch.empty(), END_OF_TIME)
     engine.store.join(rows[:0], rows[:0])
     if not engine.options.tracking:
-        reschedule(engine.store.arrays.graph, 0, False)
+        a, none = engine.store.arrays, rows[:0]
+        reschedule(a.graph, 0, False)
+        evict(a.graph, a.statistics, a.windows, a.settings, none, none > 0)
+        rings.warm_up(a)

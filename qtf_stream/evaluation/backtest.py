@@ -29,7 +29,7 @@ class Backtest:
         if (rows := changes.get("truths")) is None:
             return
         rows = rows.filter(self._tasks.find(rows["task"].combine_chunks()) >= 0)
-        keys, windowed = rows["task"].to_pylist(), "final" in rows.column_names
+        keys, windowed = rows["task"].to_pylist(), "window_start" in rows.column_names
         if windowed:
             keys = list(zip(keys, rows["window_start"].cast(pa.int64()).to_pylist(), strict=True))
         columns = (rows[name].to_pylist() for name in ("claims", "truth", "lower", "upper"))

@@ -94,6 +94,18 @@ def crowd_variances(mean_lam: float, mean_scatter: float, s0: float) -> tuple[fl
 
 
 @inline
+def level_of(group: Row) -> Any:
+    """The centre of a group's biases, which is added to its truths and taken off its biases."""
+    return group.shift + group.centre
+
+
+@inline
+def disagreement(s2: float, tau2: float, g: Any) -> Any:
+    """The variance of an uncorrected claim by an ordinary worker, on a task of difficulty g."""
+    return tau2 + s2 / g
+
+
+@inline
 def shared_variance(tau2: float, workers: Any) -> Any:
     """The variance of a group's mean bias, which no agreement within it can reveal."""
     return tau2 / np.maximum(workers, 1)

@@ -2,7 +2,8 @@
 
 import math
 
-from qtf_stream.model.numeric.jit import inline
+from qtf_stream.model.numeric.arrays import Floats
+from qtf_stream.model.numeric.jit import inline, kernel
 
 SCALES = ("additive", "multiplicative")  # by name, indexed by whether it is the latter
 PAPER_ZERO = 1e-4  # what the paper puts in place of a zero claim (section 5.1.1)
@@ -15,6 +16,13 @@ def to_scale(x: float, multiplicative: bool, offset: float) -> float:
     if not multiplicative:
         return x
     return math.log(x + offset if x + offset > 0 else PAPER_ZERO)
+
+
+@kernel
+def rescale(x: Floats, multiplicative: bool, offset: float) -> None:
+    """Apply `to_scale` in place."""
+    for i in range(len(x)):
+        x[i] = to_scale(x[i], multiplicative, offset)
 
 
 @inline

@@ -77,7 +77,7 @@ class Feed:
         watermark = Watermark(store.options.micros)
 
         def watermark_of(delivery: Delivery, batch: ClaimBatch) -> int | None:
-            if not store.options.window:
+            if not store.options.closes:
                 return None
             reached = watermark.advance(batch, delivery.source, delivery.backlog, store.newest)
             return min(reached, now())  # a fast clock must not make the others late

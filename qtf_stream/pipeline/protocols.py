@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
 from qtf_stream.claims.records.base import Records
+from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.view import StoreView
 from qtf_stream.pipeline.stopping import Stop
@@ -44,7 +45,7 @@ class RunContext:
     """What connectors are told about the run that they are part of."""
 
     follow: bool = False
-    windowed: bool = False  # so it matters whether a source has a backlog
+    windowed: bool = False  # or tasks close, so it matters whether a source has a backlog
     timeout: float = 30.0  # seconds of patience with a broker or a half-written file
     stop: Stop = field(default_factory=Stop)
     probes: list[Probe] = field(default_factory=list)  # connectors add their own
@@ -102,7 +103,7 @@ class Processor(Protocol):
 
 
 class Explainer(Processor, Protocol):
-    """An engine that can be served."""
+    """A streaming engine, which can be served."""
 
     explains_finals: bool  # set it to have the table EXPLAINED among the changes
 
@@ -110,6 +111,10 @@ class Explainer(Processor, Protocol):
     def queued(self) -> int: ...
 
     def explain(self, task: str) -> pa.Table: ...
+
+    def candidates(self, worker: str, count: int) -> pa.Table: ...
+
+    def revise_known(self, answers: Answers) -> Tables: ...
 
 
 class Watcher(Protocol):

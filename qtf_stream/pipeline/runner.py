@@ -2,9 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +13,11 @@ from qtf_stream.claims.batch import END_OF_TIME, EXPLAINED, KEYS, ClaimBatch, Ta
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.reader import Reader
 from qtf_stream.engine.durations import now
-from qtf_stream.engine.results.tables import with_done
+from qtf_stream.engine.results.targets import Targets
 from qtf_stream.pipeline import protocols
 from qtf_stream.pipeline.feed import Feed, MicroBatch, Plan
 from qtf_stream.pipeline.protocols import Positions, Processor, Progress, Sink, Source
-from qtf_stream.pipeline.step import process
+from qtf_stream.pipeline.step import process, without_closed
 from qtf_stream.pipeline.stopping import Stop, StoppedError
 from qtf_stream.state.format import UNSORTED
 from qtf_stream.state.journal import Journal
@@ -28,6 +28,9 @@ OUTCOMES = ("accepted", "filtered", "repeated", "retracted", "rejected")  # they
 STAMPS = 100_000  # rows of a constant column are made once, and then shared by its chunks
 FLUSH_SECONDS = 2.0  # between flushes, at least,
 FLUSH_SHARE = 0.1  # and they take at most this share of the time
+
+# Called between steps. If the known answers have changed, it saves them and returns what follows.
+Revise: TypeAlias = Callable[[], Tables | None]
 
 
 class Pipeline:
@@ -45,6 +48,7 @@ class Pipeline:
         """Sinks go by the names under which the journal remembers what they were given."""
         self._reader, self._processor, self._sinks = reader, processor, sinks
         self._journal, self._plan, self._observer, self._watcher = journal, plan, observer, watcher
+        self._targets = Targets(processor.store.options)
         self._header = journal.header if journal else Header()
         self._spill = journal.spill if journal else SpillStore()
         self._feed = Feed(reader, processor, self._spill, plan, size)
@@ -56,7 +60,9 @@ class Pipeline:
         self._observed: dict[str, object] = {}
         reader.proven |= self._earlier[0]["accepted"] > 0
 
-    def run(self, source: Source, stop: Stop, progress: Progress) -> dict[str, Any]:
+    def run(
+        self, source: Source, stop: Stop, progress: Progress, revise: Revise | None = None
+    ) -> dict[str, Any]:
         """Read until the source ends, and then settle; or until stopped. Returns the summary."""
 
         def on_sweep(sweeps: int) -> None:
@@ -71,6 +77,8 @@ class Pipeline:
         with suppress(StoppedError), closing(source.deliveries(feed.size, positions)) as deliveries:
             for step in feed.steps(deliveries, positions):
                 self._take(step)
+                if revise and (changes := revise()) is not None:
+                    self._commit(ClaimBatch.empty(), changes, {}, advanced=True)
                 progress.reading(self._reader.read, feed.share or source.progress())
                 stop.check()
                 if time.monotonic() >= self._flush_due:
@@ -103,7 +111,8 @@ class Pipeline:
         if step.parsed is not None:
             if self._journal and step.parsed.claims:  # to be compressed while the engine works
                 self._journal.stage(step.parsed.claims)
-            parsed, changes, watermark = process(self._processor, step.parsed, step.watermark_of)
+            parsed = without_closed(step.parsed, self._spill, self._processor.store.options)
+            parsed, changes, watermark = process(self._processor, parsed, step.watermark_of)
             batch, changes = parsed.claims, changes | {"rejects": self._reader.finish(parsed)}
             if self._journal and batch is not step.parsed.claims:
                 self._journal.stage(batch)  # the log has only what was applied
@@ -130,10 +139,10 @@ class Pipeline:
         if self._journal:
             self._journal.commit(changes, positions)
         else:
-            self._spill.keep(header.revision, changes)
+            self._spill.keep(header.revision, changes, frontier)
         # 3. Publish. A later flush notes which revision each sink has.
         changes.pop(UNSORTED, None)
-        changes = with_done(changes, self._processor.store.options)
+        changes = self._targets.apply(changes)
         if self._observer:
             self._observer.see(batch, changes)
         if self._watcher:
@@ -145,8 +154,7 @@ class Pipeline:
     def _resend(self) -> None:
         for name, sink in self._sinks.items():
             for revision, changes in self._journal.outbox(name) if self._journal else ():
-                decided = with_done(changes, self._processor.store.options)
-                sink.publish(stamp(decided, self._header.epoch, revision))
+                sink.publish(stamp(self._targets.apply(changes), self._header.epoch, revision))
 
     def _flush(self, last: bool) -> None:
         started, header, summary = time.monotonic(), self._header, self._summary()
@@ -165,7 +173,7 @@ class Pipeline:
         results = self._processor.results()
         if "truths" in results:
             results = results | {"truths": self._spill.with_finals(results["truths"])}
-        return with_done(results, self._processor.store.options)
+        return self._targets.apply(results)
 
     def _counts(self) -> dict[str, int]:
         """What became of this run's rows. Those that are waiting to be sorted are not yet read."""

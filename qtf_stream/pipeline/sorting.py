@@ -15,6 +15,7 @@ from qtf_stream.engine.options import Micros
 from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.state.format import ARRIVAL, ORDER, claims_to_table
 
+CLOSINGS = 4  # a replay looks for quiet tasks at least so often, in the time that closes one
 GROWTH = 0.01  # without windows, a replay's batch is this share of the rows before it
 
 # A merge's progress: of the rows up to this arrival, those up to this order and arrival are taken.
@@ -81,6 +82,8 @@ def as_they_happened(micros: Micros) -> Cut:
             edge = min(time + window - (time - lag) % window for lag in (0, micros.grace))
             return int(np.searchsorted(order, edge))
         last = order[min(int(GROWTH * done), len(order) - 1)]
+        if micros.close_after:
+            last = min(last, order[0] + micros.close_after // CLOSINGS)
         return int(np.searchsorted(order, last, side="right"))
 
     return cut

@@ -21,6 +21,7 @@ from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.tables import merge
 from qtf_stream.engine.windows.decay import split
 from qtf_stream.pipeline.protocols import Processor
+from qtf_stream.state.spill import SpillStore
 
 # Given the claims that passed screening, it says how far event time has got.
 WatermarkOf: TypeAlias = Callable[[ClaimBatch], int | None]
@@ -52,6 +53,13 @@ def process(
         return Outcome(parsed, processor.update(batch, pieces[0][1]), watermark)
     changes, refusals = store.atomically(partial(_in_pieces, processor, batch, pieces))
     return Outcome(parsed.without(refusals), changes, watermark)
+
+
+def without_closed(parsed: Parsed, spill: SpillStore, options: Options) -> Parsed:
+    """Reject the claims on final tasks, whose names the engine no longer holds."""
+    if not (options.close_after and parsed.claims):
+        return parsed
+    return parsed.without({screening.LATE_TASK: spill.are_closed(parsed.claims.task)})
 
 
 def screen(processor: Processor, batch: ClaimBatch, in_turn: bool = True) -> Refusals:

@@ -26,7 +26,8 @@ class Partition:
 
 class Watermark:
     def __init__(self, micros: Micros) -> None:
-        self._idle_after = min(max(micros.grace / 1e6, IDLE_SECONDS[0]), IDLE_SECONDS[1])
+        wait = micros.grace or micros.close_after
+        self._idle_after = min(max(wait / 1e6, IDLE_SECONDS[0]), IDLE_SECONDS[1])
         self._partitions: dict[int, Partition] = {}
         self._rows, self._heard = 0, time.monotonic()
 

@@ -9,7 +9,7 @@ from qtf_stream.claims.batch import KEYS, TEXT, TIME, Tables, key_of, schema_of
 def as_changes(results: Tables) -> Tables:
     changes = {}
     for name, table in results.items():
-        at = schema_of(name, "window_start" in table.column_names).get_field_index("deleted")
+        at = schema_of(name, table.column_names).get_field_index("deleted")
         changes[name] = table.add_column(at, "deleted", pa.array(np.zeros(len(table), bool)))
     return changes
 

@@ -13,9 +13,10 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from qtf_stream.claims.errors import InputError
-from qtf_stream.state.format import FILE, SCHEMA, VERSION
+from qtf_stream.state.format import CLOSED_SCHEMA, FILE, SCHEMA, VERSION
 
 PART_ROWS = 100_000
+NAMES_AT_ONCE = 500  # well within the parameters that any SQLite allows
 PART_COST = 100  # reading a part at all costs about as much as this many rows
 
 Part = tuple[int, memoryview]  # a number of rows, and those rows as compressed Arrow
@@ -152,8 +153,32 @@ class Database:
         self._sql.execute(f"DELETE FROM parts WHERE {_among(names)}", names)
         self._sql.execute(f"DELETE FROM facts WHERE {_among(names, 'kind')}", names)
 
+    def add_names(self, tasks: Sequence[str]) -> None:
+        """Note that these tasks are closed."""
+        with self.transaction():
+            self._sql.executemany("INSERT OR IGNORE INTO closed VALUES (?)", zip(tasks))
+
+    def find_names(self, tasks: Sequence[str]) -> list[str]:
+        found = []
+        with self._explained():
+            for start in range(0, len(tasks), NAMES_AT_ONCE):
+                some = tasks[start : start + NAMES_AT_ONCE]
+                query = f"SELECT task FROM closed WHERE {_among(some, 'task')}"
+                found += [task for (task,) in self._sql.execute(query, some)]
+        return found
+
+    def all_names(self) -> Iterator[list[str]]:
+        with self._explained():
+            cursor = self._sql.execute("SELECT task FROM closed")
+            while rows := cursor.fetchmany(PART_ROWS):
+                yield [task for (task,) in rows]
+
+    def drop_names(self) -> None:
+        self._sql.execute("DELETE FROM closed")
+
     def mark_upgraded(self) -> None:
         """Call it in the transaction that brings the contents to the present format."""
+        self._sql.execute(CLOSED_SCHEMA)
         self._sql.execute(f"PRAGMA user_version = {VERSION}")
         self.version = VERSION
 

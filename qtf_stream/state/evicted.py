@@ -1,4 +1,7 @@
-"""What is left of the windows that were evicted from memory, as tables to be saved, and back."""
+"""What is left of the windows or tasks that were evicted, as tables to be saved, and back.
+
+The numbers are those of a group with no shift, so they mean the same to any fit.
+"""
 
 from typing import Any, TypeAlias
 
@@ -11,6 +14,7 @@ from qtf_stream.engine.solver.crowd import Crowd
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.engine.windows import decay
 from qtf_stream.model.hyperparameters import Hyperparameters
+from qtf_stream.model.sums import shift_residuals
 from qtf_stream.state import format as fmt
 from qtf_stream.state import tracked
 
@@ -24,10 +28,13 @@ def capture(estimator: Estimator) -> tuple[Facts, Tables]:
         return {}, {}
     held = np.bincount(store.active()["worker"], minlength=len(a.workers.rows))
     slots = np.flatnonzero(a.workers.rows["claims"] > held)
-    workers, sums = a.workers.rows[slots], a.statistics.evicted[slots]
+    workers, sums = a.workers.rows[slots], a.statistics.evicted[slots].view(np.recarray)
+    workers["h"] -= (shift := a.workers.groups["shift"][workers["group"]])
+    shift_residuals(sums, -shift)
     saved_workers = {
         "worker": store.workers.names(slots),
         "claims": workers["claims"] - held[slots],
+        "group": workers["group"].astype(np.int64) + (store.peers.number << 32),
         **{saved: workers[name].copy() for saved, name in fmt.WORKER_COLUMNS.items()},
         **{saved: sums[name].copy() for saved, name in fmt.SUM_COLUMNS.items()},
     }
@@ -39,6 +46,9 @@ def capture(estimator: Estimator) -> tuple[Facts, Tables]:
     tables = {fmt.WORKERS: pa.table(saved_workers), fmt.PLACES: places}
     if isinstance(model := estimator.model, Crowd):
         chosen = fmt.to_saved(fmt.HYPERPARAMETER_FIELDS, model.selector.current)
+        slots = np.flatnonzero(a.workers.suspects["name"])
+        suspects = tracked.to_columns(a.workers.suspects.take(slots))
+        tables[fmt.SUSPECTS] = pa.table({"worker": store.workers.names(slots)} | suspects)
         return facts | {fmt.HYPERPARAMETERS: chosen}, tables
     facts |= {fmt.ABSORBED: int(a.counters.absorbed), fmt.SCALE: bool(a.settings.multiplicative)}
     return facts, tables | tracked.capture(store)
@@ -66,6 +76,12 @@ def restore(estimator: Estimator, facts: Facts, tables: Tables) -> None:
         np.add.at(a.workers.rows["claims"], slots, np.asarray(workers["claims"]))
         for saved, name in fmt.SUM_COLUMNS.items():
             np.add.at(a.statistics.evicted[name], slots, np.asarray(workers[saved]))
+        if a.settings.robust:
+            _, leaders, groups = np.unique(workers["group"], return_index=True, return_inverse=True)
+            store.join(slots, slots[leaders[groups]])
+    if suspects := tables.get(fmt.SUSPECTS):
+        at = store.worker_slots(suspects["worker"].combine_chunks())
+        tracked.fill(a.workers.suspects, at, suspects)
     if places := tables.get(fmt.PLACES):
         at = store.place_slots(places["place"].combine_chunks())
         a.windows.places["pool"][at] = np.append(slots, NONE)[places["pool"]]

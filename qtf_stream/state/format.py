@@ -4,9 +4,9 @@ Each mapping goes from a saved name to the name in memory. The saved side may ne
 renaming something in memory means editing only the other side. `tests/state/test_format.py`
 holds the saved side to what a release wrote.
 
-`state.sqlite` has *facts*, which are JSON, and *parts*, which are Arrow tables. Published rows and
-model options are saved under their public names, which cannot change either. Each source makes up
-its own `positions`.
+`state.sqlite` has *facts*, which are JSON, and *parts*, which are Arrow tables, and the names of
+the tasks that are *closed*. Published rows and model options are saved under their public names,
+which cannot change either. Each source makes up its own `positions`.
 """
 
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ from qtf_stream.claims.batch import ClaimBatch
 
 VERSION = 2
 FILE = "state.sqlite"
+CLOSED_SCHEMA = "CREATE TABLE closed (task TEXT PRIMARY KEY) WITHOUT ROWID"
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (
@@ -29,6 +30,7 @@ CREATE TABLE parts (
 );
 CREATE INDEX parts_by_revision ON parts (name, revision, rows);
 CREATE INDEX parts_by_time ON parts (name, time);
+{CLOSED_SCHEMA};
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
@@ -48,7 +50,8 @@ WORKERS, PLACES = "past_workers", "past_places"
 # a dot between the names of nested ones, and `worker` and `place` where those apply.
 SOURCES, PAIRS, PROFILES, POOLED = "feed_sources", "feed_pairs", "feed_places", "feed_pooled"
 TAUGHT = "feed_answers"  # `digest`: of each known answer that it was given
-EVICTED_TABLES = WORKERS, PLACES, SOURCES, PAIRS, PROFILES, POOLED, TAUGHT
+SUSPECTS = "past_suspects"  # `worker`, and the fields of `schema.SUSPECT` likewise
+EVICTED_TABLES = WORKERS, PLACES, SUSPECTS, SOURCES, PAIRS, PROFILES, POOLED, TAUGHT
 
 
 def _same(*names: str) -> dict[str, str]:
@@ -59,14 +62,16 @@ HEADER_FIELDS = _same("epoch", "revision", "compacted", "frontier", "unscrubbed"
 HEADER_FIELDS |= _same("counts", "reasons", "delivered")
 READING_FLAGS = ("wide", "task", "worker", "value", "time", "id", "timezone")  # among the settings
 HYPERPARAMETER_FIELDS = _same("multiplicative", "offset", "s0", "reason", "empties")
+HYPERPARAMETER_FIELDS |= _same("ties", "near_ties", "level_variance")
 
 CLAIM_COLUMNS = _same("task", "worker", "value", "time", "retract", "id")  # `id` may be absent
 ORDER, ARRIVAL = "order", "arrival"  # the further columns of UNSORTED
-TRUTH_COLUMNS = _same("truth", "lower", "upper", "claims")
+CLOSED_AT = "closed_at"  # and of FINALS, where they have no windows: the frontier at the time
+TRUTH_COLUMNS = _same("truth", "lower", "upper", "least_width", "claims")
 ABILITY_COLUMNS = _same("bias", "precision", "claims")  # and the rest under their public names
 
-# WORKERS also has the columns `worker` and `claims`. PLACES has `place`, and `pool`, which is a row
-# of WORKERS, or -1.
+# WORKERS also has the columns `worker`, `claims` and `group`. PLACES has `place`, and `pool`, which
+# is a row of WORKERS, or -1.
 WORKER_COLUMNS = _same("h", "vh", "lam")
 SUM_COLUMNS = _same("n", "a", "b", "c", "y", "yy", "r", "rr", "yr")
 

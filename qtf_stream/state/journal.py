@@ -103,7 +103,7 @@ class Journal:
         for name in KEYS:
             for rows in db.merged_parts(name, after):
                 engine.restore_rows(name, self._last_of(name, rows))
-        for _, _, rows in db.parts([fmt.FINALS], after):
+        for _, _, rows in db.parts([fmt.FINALS], after) if engine.store.options.window else ():
             engine.restore_finals(rows)
         if self.header.frontier is not None:
             engine.close_before(self.header.frontier)
@@ -116,7 +116,7 @@ class Journal:
         """Store the header with one revision's claims, changes and positions: all or none."""
         revision, clock = self.header.revision, self._engine.store.clock
         with self.db.transaction():
-            changes = self.spill.keep(revision, changes)
+            changes = self.spill.keep(revision, changes, self.header.frontier)
             parts: dict[str, Iterable[Part]] = {name: pack(rows) for name, rows in changes.items()}
             if self._staged:
                 parts[fmt.CLAIMS], self._staged = self._staged.result(), None
@@ -160,7 +160,7 @@ class Journal:
         stale = False
         if horizon is not None:
             self.db.expire(fmt.REJECTS, horizon, store.clock)
-            stale = bool(store.options.window) and self.db.any_before(fmt.CLAIMS, horizon)
+            stale = store.options.closes and self.db.any_before(fmt.CLAIMS, horizon)
         if header.unscrubbed:
             self._rewrite()
             self.scrub()
@@ -187,6 +187,7 @@ class Journal:
         self.header, self.positions = header, positions
         with self.db.transaction():
             self.db.drop(stale)
+            self.db.drop_names()
             self.spill.copy(spill, header.revision)
             self.save_known(estimator.options.known)
             self._rewrite(before)
@@ -248,8 +249,8 @@ class Journal:
         return pa.concat_tables(parts) if parts else None
 
     def _last_rows(self, frontier: int | None = None) -> Tables:
-        windowed = bool(self.header.settings.get("window"))
-        tables = ((n, self._whole(n) or schema_of(n, windowed).empty_table()) for n in KEYS)
+        columns = self.options().time_columns
+        tables = ((n, self._whole(n) or schema_of(n, columns).empty_table()) for n in KEYS)
         return {name: self._last_of(name, rows, frontier) for name, rows in tables}
 
     def _last_of(self, name: str, rows: pa.Table, frontier: int | None = None) -> pa.Table:
@@ -257,7 +258,9 @@ class Journal:
         return self._still_open(last_rows(rows, key_of(name, rows.column_names)), frontier)
 
     def _still_open(self, truths: pa.Table, frontier: int | None = None) -> pa.Table:
-        """Without the rows of windows that are final, which the spill store has."""
+        """Without the rows of windows or tasks that are final, which the spill store has."""
+        if "final" in truths.column_names and "window_start" not in truths.column_names:
+            return truths.filter(pc.invert(truths["final"]))
         frontier = self.header.frontier if frontier is None else frontier
         if frontier is None or "window_start" not in truths.column_names:
             return truths

@@ -1,17 +1,19 @@
 """Bringing a state in format 1 to the present format, in one transaction.
 
-In format 1, abilities have no `flagged_since` or `copy_of`, and the robust methods kept of their
-evicted windows only each worker's bias and precision and each place's level. Those start the
-tracker's model, with little enough weight that it soon sheds what they had wrong.
+In format 1, abilities have no `flagged_since` or `copy_of`, and truths no `least_width`. Of their
+evicted windows, the robust methods kept only each worker's bias and precision and each place's
+level. Those start the tracker's model, with little enough weight that it soon sheds what they had
+wrong.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import CHANGES, NO_TIME, Tables
+from qtf_stream.claims.batch import NO_TIME, Tables, schema_of
 from qtf_stream.engine.options import Options
 from qtf_stream.model.feeds import records
 from qtf_stream.model.feeds.noise import MOST_GROWTH
@@ -29,7 +31,12 @@ MOST_READINGS = 30  # that a worker's past counts as
 
 def upgrade(db: Database, options: Options, revision: int) -> None:
     with db.transaction():
-        db.rewrite("abilities", _with_new_columns)
+        for part, name in (
+            ("abilities", "abilities"),
+            ("truths", "truths"),
+            (fmt.FINALS, "truths"),
+        ):
+            db.rewrite(part, partial(_with_new_columns, name))
         if options.tracking and (facts := db.facts(fmt.EVICTED)):
             chosen, old = facts[fmt.HYPERPARAMETERS], {}
             for name in (fmt.WORKERS, fmt.PLACES):
@@ -44,10 +51,9 @@ def upgrade(db: Database, options: Options, revision: int) -> None:
         db.mark_upgraded()
 
 
-def _with_new_columns(abilities: pa.Table) -> pa.Table:
-    return pa.concat_tables(
-        [CHANGES["abilities"].empty_table(), abilities], promote_options="default"
-    )
+def _with_new_columns(name: str, rows: pa.Table) -> pa.Table:
+    empty = schema_of(name, rows.column_names).empty_table()
+    return pa.concat_tables([empty, rows], promote_options="default")
 
 
 class _Scale:

@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch, Tables
-from qtf_stream.claims.cells.arrays import is_empty
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.results.tables import FLAG_NAMES
 from qtf_stream.engine.store.ids import name_numbers
-from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.engine.store.view import StoreView
+from qtf_stream.engine.windows.lifecycle import Lifecycle
 from qtf_stream.model.numeric.arrays import Ints, Table
 from qtf_stream.state import evicted
 from qtf_stream.state import format as fmt
@@ -64,7 +63,7 @@ class RestorableEstimator:
         abilities["flag"][slots] = np.nan_to_num(pc.index_in(rows["flag"], FLAG_NAMES).to_numpy())
         abilities["since"][slots] = rows["flagged_since"].cast(pa.int64()).fill_null(NO_TIME)
         twins = rows["copy_of"].fill_null("").combine_chunks()
-        abilities["twin"][slots] = name_numbers(twins) * ~is_empty(twins)
+        abilities["twin"][slots] = name_numbers(twins)
         abilities["multiplicative"][slots] = pc.equal(rows["scale"], "multiplicative").to_numpy()
 
     def restore_finals(self, rows: pa.Table) -> None:
@@ -75,10 +74,7 @@ class RestorableEstimator:
         _fill(latest, slots[newer], rows.filter(newer), fmt.TRUTH_COLUMNS)
 
     def close_before(self, frontier: int) -> None:
-        a = self.store.arrays
-        number = a.counters.frontier = frontier // self.store.options.micros.window
-        behind = a.windows.rows["number"][: self.store.tasks.size] < number
-        a.tasks.rows["stage"][np.flatnonzero(behind)] = FINAL
+        Lifecycle(self.store).restore(frontier)
 
     def contents(self) -> tuple[Facts, Tables]:
         facts, tables = evicted.capture(self.estimator)

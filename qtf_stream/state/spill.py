@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import NO_TIME, Tables
-from qtf_stream.model.numeric.arrays import Ints
+from qtf_stream.claims.batch import NO_TIME, TEXT, TIME, Tables
+from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.state.database import Database, pack
-from qtf_stream.state.format import FINALS, HORIZON, ORDER, SPILL, UNSORTED
+from qtf_stream.state.format import CLOSED_AT, FINALS, HORIZON, ORDER, SPILL, UNSORTED
 
 BLOCK = 8192  # rows; sorting holds one block of each run, and expiry drops whole blocks
 SMALL, MOST_SMALL = 1000, 200  # parts with fewer rows are merged when there are so many
@@ -28,14 +28,20 @@ class SpillStore:
         self._given = self._given or Database(None, create=True)
         return self._given
 
-    def keep(self, revision: int, changes: Tables) -> Tables:
+    def keep(self, revision: int, changes: Tables, frontier: int | None = None) -> Tables:
         """Store what belongs here, and return what belongs in the log.
 
         Final rows are in both, so the log knows each key's last. UNSORTED as None clears those.
         """
         rest = dict(changes)
         if "truths" in rest and "final" in (truths := rest["truths"]).column_names:
-            self._keep_finals(revision, truths.filter(truths["final"]))
+            finals = truths.filter(truths["final"])
+            if finals and "window_end" not in finals.column_names:
+                times = pa.repeat(pa.scalar(frontier or 0, TIME), len(finals))
+                finals = finals.append_column(CLOSED_AT, times)
+                self.db.add_names(finals["task"].to_pylist())
+            if finals:
+                self._keep_finals(revision, finals)
         if UNSORTED in rest and rest[UNSORTED] is None:
             self.db.drop([UNSORTED])
         for block in _blocks(rest.pop(UNSORTED, None)):
@@ -44,8 +50,13 @@ class SpillStore:
 
     def finals(self) -> Iterator[pa.Table]:
         """The final rows in order of time, as changed rows."""
-        for rows in self.db.by_time(FINALS) if self._given else ():
-            yield rows.filter(_ends(rows) > self.horizon)
+        for rows in self._retained():
+            yield rows.select([name for name in rows.column_names if name != CLOSED_AT])
+
+    def are_closed(self, tasks: pa.LargeStringArray) -> Bools:
+        """Which of these tasks have been final. Their names outlast their rows."""
+        found = self.db.find_names(tasks.unique().to_pylist()) if self._given else []
+        return np.asarray(pc.is_in(tasks, pa.array(found, TEXT)))
 
     def with_finals(self, truths: pa.Table) -> pa.Table | pa.RecordBatchReader:
         """The final rows and then these open ones. They are read as they are wanted."""
@@ -73,13 +84,19 @@ class SpillStore:
 
     def copy(self, other: "SpillStore", revision: int) -> None:
         """Add another store's rows to this one."""
-        for rows in other.finals():
+        for names in other.db.all_names() if other._given else ():
+            self.db.add_names(names)
+        for rows in other._retained():
             self._keep_finals(revision, rows)
         for rows in other.unsorted():
             self.keep(revision, {UNSORTED: rows})
 
+    def _retained(self) -> Iterator[pa.Table]:
+        for rows in self.db.by_time(FINALS) if self._given else ():
+            yield rows.filter(_ends(rows) > self.horizon)
+
     def _keep_finals(self, revision: int, rows: pa.Table) -> None:
-        for block in _blocks(rows.sort_by("window_start")):
+        for block in _blocks(rows.take(np.argsort(_ends(rows), kind="stable"))):
             self.db.append(FINALS, revision, pack(block), int(_ends(block)[-1]))
 
 
@@ -88,4 +105,6 @@ def _blocks(rows: pa.Table | None) -> Iterable[pa.Table]:
 
 
 def _ends(rows: pa.Table) -> Ints:
-    return np.asarray(rows["window_end"].cast(pa.int64()))
+    return np.asarray(
+        rows[CLOSED_AT if CLOSED_AT in rows.column_names else "window_end"].cast(pa.int64())
+    )

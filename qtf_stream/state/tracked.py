@@ -10,7 +10,7 @@ from qtf_stream.claims.batch import TEXT, Tables
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.ids import digest
-from qtf_stream.engine.tracking.freeing import live_pairs
+from qtf_stream.engine.tracking.freeing import forget_answers, live_pairs
 from qtf_stream.engine.tracking.readings import pair_rows, source_rows
 from qtf_stream.model.numeric.arrays import Ints, Table
 from qtf_stream.state import format as fmt
@@ -39,26 +39,26 @@ def capture(store: ClaimStore) -> Tables:
 
 def restore(store: ClaimStore, tables: Tables) -> None:
     a = store.arrays
-    _fill(a.feeds.pooled, np.arange(1), tables[fmt.POOLED])
+    fill(a.feeds.pooled, np.arange(1), tables[fmt.POOLED])
     if sources := tables.get(fmt.SOURCES):
         rows = source_rows(store, sources["worker"].combine_chunks())
-        _fill(a.feeds.sources, rows, sources)
+        fill(a.feeds.sources, rows, sources)
         a.feeds.numbers[rows] = sources["number"]
     if places := tables.get(fmt.PROFILES):
         rows = store.place_slots(places["place"].combine_chunks())
         a.reserve(profiles=store.places.size)
-        _fill(a.feeds.places, rows, places)
-        _fill(a.feeds.profiles, rows, places, "profile.")
+        fill(a.feeds.places, rows, places)
+        fill(a.feeds.profiles, rows, places, "profile.")
     if pairs := tables.get(fmt.PAIRS):
         at = store.place_slots(pairs["place"].combine_chunks())
         rows = pair_rows(store, pairs["worker"].combine_chunks(), at)
-        _fill(a.feeds.pairs, rows, pairs)
+        fill(a.feeds.pairs, rows, pairs)
         a.feeds.flags[rows] = pairs["flag"]
-        _fill(a.feeds.alarms, rows, pairs)
+        fill(a.feeds.alarms, rows, pairs)
     if (taught := tables.get(fmt.TAUGHT)) and not np.isin(
         taught["digest"], _digests(store.options)
     ).all():
-        _forget_answers(a.feeds.pooled, a.feeds.places)
+        forget_answers(store)
 
 
 def to_columns(rows: Table, prefix: str = "") -> dict[str, pa.Array]:
@@ -72,7 +72,7 @@ def to_columns(rows: Table, prefix: str = "") -> dict[str, pa.Array]:
     return columns
 
 
-def _fill(rows: Table, at: Ints, saved: pa.Table, prefix: str = "") -> None:
+def fill(rows: Table, at: Ints, saved: pa.Table, prefix: str = "") -> None:
     for name, field in _fields(rows, prefix):
         if name != "source":  # a slot, which the pair has been given already
             cells = saved[name].combine_chunks()
@@ -90,10 +90,3 @@ def _fields(rows: Table, prefix: str) -> Iterator[tuple[str, Table]]:
 
 def _digests(options: Options) -> Ints:
     return digest(pa.array(map(json.dumps, options.known.items()), TEXT)).astype(np.int64)
-
-
-def _forget_answers(pooled: Table, places: Table) -> None:
-    """An answer that was changed or removed may have been wrong, and cannot be unlearnt alone."""
-    scales, negatives = places["answers"]["scale"].copy(), pooled["totals"]["negatives"].copy()
-    pooled["answers"] = pooled["latest"] = pooled["totals"] = places["answers"] = 0
-    places["answers"]["scale"], pooled["totals"]["negatives"] = scales, negatives

@@ -12,12 +12,14 @@ import pytest
 from distributed import LocalCluster
 
 import qtf_stream as qtf
+from benchmarks.counters import RING, answers, counters, dated, with_ring
 from benchmarks.town import FAULTS, town
 from qtf_stream.evaluation.simulation.city import city
 from qtf_stream.evaluation.simulation.simulator import Crowd
 from tests.broker import HOST, free_port
 from tests.support import assert_same, by_key, frame, rms, simulated, summary_of
 from tests.support.processes import Run, assign, patch, qtf_command
+from tests.support.serving import drop, serve
 
 SHARDS = 4
 COUNTS = ["read", "accepted", "filtered", "repeated", "retracted", "rejected", "reasons"]
@@ -100,6 +102,44 @@ def test_a_mixed_crowd_with_known_answers(tmp_path, on_dask, command):
     compare(tmp_path, on_dask, command, claims, *flags, rig=(assign, SMALL_PAGES))
     assert read(tmp_path / "many", "abilities").flag["worker-03"] == "stuck"
     assert summary_of(tmp_path / "many")["known"]["with_claims"] == 42
+
+
+def test_a_ring_and_the_lessons_of_known_answers(tmp_path, on_dask):
+    claims, truth = with_ring(*counters(0, tasks=600, workers=12))
+    shared = claims.task.map(
+        pd.Series(np.random.default_rng(0).lognormal(0, 0.4, 600), truth.index)
+    )
+    claims["value"] *= shared.where(claims.worker > "w3", 1)  # so the others deserve more weight
+    answers(truth[:150]).to_csv(tmp_path / "known.csv", index=False)
+    compare(tmp_path, on_dask, "fit", claims, "--known", "known.csv")
+    assert list(read(tmp_path / "many", "abilities").copy_of.dropna().index) == RING
+    plain = by_key(qtf.fit(claims).abilities).precision
+    assert (read(tmp_path / "many", "abilities").precision / plain).max() > 1.3
+
+
+def test_closed_tasks_move_between_a_cluster_and_one_process(tmp_path, on_dask):
+    claims = dated(with_ring(*counters(0, tasks=2400, workers=20))[0].replace("w0", ""))
+    run = ["run", "in", "--close-after", "5min", "--batch-size", 800]
+    for part in range(3):
+        drop(tmp_path, claims[6400 * part : 6400 * (part + 1)])
+        last = ["--finalize"] * (part == 2)
+        qtf_command(*run, *last, "--state", "a", "--out", "one", cwd=tmp_path)
+        flags = [*last, *on_dask * (part != 1), "--state", "b", "--out", "many"]
+        qtf_command(*run, *flags, cwd=tmp_path, rig=(assign, COMPACT_OFTEN))
+    assert_alike(tmp_path / "many", tmp_path / "one", typical=0.025, worst=0.15)
+    assert list(read(tmp_path / "many", "abilities").copy_of.dropna().index) == RING
+
+
+def test_a_served_cluster_hands_out_tasks_and_follows_its_answers(tmp_path, on_dask):
+    claims, truth = counters(0, tasks=60, workers=10)
+    drop(tmp_path, claims)
+    (tmp_path / "known.csv").write_text("task,truth\n")
+    client = serve(tmp_path, *on_dask, "--known", "known.csv").until_read(len(claims))
+    unanswered = set(claims.task) - set(claims.task[claims.worker == "w0"])
+    assert set(client.column("next", "task", worker="w0", limit=100)) == unanswered
+    answers(truth[:10]).to_csv(tmp_path / "known.csv", index=False)
+    client.run.until(lambda: client.column("truths", "upper", task="3") == [truth["3"]])
+    client.run.stop()
 
 
 def test_the_paper_s_method(tmp_path, on_dask):

@@ -80,10 +80,11 @@ def test_a_half_life_shows_a_sensor_that_sticks_late():
 
 def test_done_is_published_as_it_changes():
     claims, _ = simulated("percent", tasks=200)
-    engine = qtf.Engine(target_width=22)
+    engine = qtf.Engine(target_width=22, shared_error=0)
     changes = stream(engine, claims.sample(frac=1, random_state=0), 50)
     last = pd.concat(change.truths for change in changes).groupby("task").last()
-    for rows in (last, by_key(engine.truths()), qtf.fit(claims, target_width=22).truths):
+    batch = qtf.fit(claims, target_width=22, shared_error=0).truths
+    for rows in (last, by_key(engine.truths()), batch):
         assert rows.done.equals(rows.upper - rows.lower <= 22) and rows.done.nunique() == 2
     assert "done" not in qtf.fit(claims).truths
     assert qtf.fit(claims, "median", target_width=22).truths.done.isna().all()
@@ -96,7 +97,7 @@ def test_a_lone_claim_is_not_done_under_the_paper_s_methods():
     assert truths.done.tolist() == [False, True, True]
 
 
-@pytest.mark.parametrize("width", [0, -1, float("nan"), float("inf"), "wide"])
+@pytest.mark.parametrize("width", [0, -1, float("nan"), float("inf"), "wide", "0%", "%", "5%%"])
 def test_a_target_width_is_a_positive_number(width):
     with pytest.raises(qtf.InputError, match="above 0"):
         qtf.Engine(target_width=width)
@@ -116,10 +117,20 @@ def test_a_new_width_reaches_every_destination(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["robust-a", "robust-m"])
-def test_the_weighted_corrected_claims_give_the_truth(method):
-    claims, truth = simulated("percent", tasks=100, workers=20)
+@pytest.mark.parametrize("kind", ["plain", "many", "tied", "gamed"])
+def test_the_weighted_corrected_claims_give_the_truth(method, kind):
+    size = 24 if kind == "many" else 5
+    claims, truth = simulated("percent", tasks=100, workers=30, claims_per_task=size)
+    if kind == "tied":
+        claims["value"] = claims.value.where(claims.index % 3 == 0, claims.task.map(truth))
+    if kind == "gamed":
+        claims.loc[claims.worker == "worker-00", "value"] = 40.0
+        copied = claims[::5]
+        claims = pd.concat([claims, *(copied.assign(worker=name) for name in "xy")])
     claims["value"] += 50
-    engine = qtf.Engine(method, offset=0, known=(truth[:30] + 45).reset_index())
+    engine = qtf.Engine(
+        method, offset=0, known=(truth[:30] + 45 + 5 * (kind == "tied")).reset_index()
+    )
     engine.update(claims)
     engine.settle()
     scale = np.log if method == "robust-m" else np.asarray
@@ -128,5 +139,5 @@ def test_the_weighted_corrected_claims_give_the_truth(method):
         assert parts.value.tolist() == claims.value[claims.task == task].tolist()
         assert parts.weight.sum() == pytest.approx(1)
         assert parts.weight @ scale(parts.corrected) == pytest.approx(scale(row.truth), rel=1e-4)
-    assert engine._estimator.explain("task-00")["weight"].to_pylist() == [0] * 5
+    assert engine._estimator.explain("task-00")["weight"].to_numpy().max() == 0
     assert len(engine._estimator.explain("no such task")) == 0

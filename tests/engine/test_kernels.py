@@ -11,6 +11,7 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 import qtf_stream as qtf
+from benchmarks.counters import answers, counters, dated, with_ring
 from qtf_stream.engine.windows import lifecycle
 from tests.support import ROOT, frame, simulated, stream
 from tests.support.feeds import LIVE, cycles, feed, reports
@@ -41,10 +42,12 @@ def test_warming_up_leaves_no_kernel_for_a_service_to_wait_for():
 
 def test_a_changed_helper_is_not_run_from_the_cache(tmp_path):
     shutil.copytree(ROOT / "qtf_stream", tmp_path / "qtf_stream", ignore=lambda *_: ["__pycache__"])
-    code = (
-        "import numpy; from qtf_stream.model.hyperparameters import _rescale;"
-        "x = numpy.zeros(1); _rescale(x, True, 0.0); print(round(numpy.exp(x[0]), 6))"
+    (tmp_path / "qtf_stream/model/probe.py").write_text(
+        "from qtf_stream.model.numeric.jit import kernel\n"
+        "from qtf_stream.model.scales import to_scale\n"
+        "@kernel\ndef zero(): return to_scale(0.0, True, 0.0)"
     )
+    code = "import math; from qtf_stream.model.probe import zero; print(round(math.exp(zero()), 6))"
 
     def zero_becomes():
         return float(subprocess.check_output([sys.executable, "-B", "-c", code], cwd=tmp_path))
@@ -64,8 +67,8 @@ def test_the_source_digest_covers_subfolders(tmp_path, file, recompiles):
     shutil.copytree(ROOT / "qtf_stream", tmp_path / "qtf_stream", ignore=lambda *_: ["__pycache__"])
     code = (
         "from qtf_stream.model.numeric.jit import source_digest;"
-        "from qtf_stream.model.hyperparameters import _rescale;"
-        "print(source_digest(), _rescale.__qualname__)"
+        "from qtf_stream.model.scales import rescale;"
+        "print(source_digest(), rescale.__qualname__)"
     )
     digests = partial(subprocess.check_output, [sys.executable, "-B", "-c", code], cwd=tmp_path)
     package, kernel = digests().split()
@@ -91,7 +94,14 @@ def a_little_of_everything():
     )
     feed(windowed, reports(cycles(2, 8), 3, workers=5).replace("worker-0", ""), windows=2)
     windowed._estimator.forget("worker-1")
-    print(len(windowed.finalize().truths), engine.truths().claims.sum())
+    crowd, truth = with_ring(*counters(0, tasks=60, workers=8), bias=0.5)
+    crowd.loc[crowd.worker == "w0", "value"] = 50.0
+    crowd = dated(crowd.replace("w1", ""))
+    counting = qtf.Engine(close_after="1min", target_width="30%", known=answers(truth[:10]))
+    stream(counting, crowd, 100)
+    asked = counting.next_tasks("w2", 3).task.tolist(), counting._estimator.explain("59").num_rows
+    print(len(windowed.finalize().truths), engine.truths().claims.sum(), asked)
+    print(counting.abilities().flag.tolist())
 
 
 def test_kernels_stay_in_bounds():

@@ -109,7 +109,7 @@ def test_intervals_widen_when_the_crowd_errs_together():
     truth += np.random.default_rng(0).normal(0, 12, len(truth))
     known = some(truth, 200)
     for level in (0.5, 0.9):
-        assert judged(qtf.fit(claims, level=level), truth, known)[1] < 0.7 * level
+        assert judged(qtf.fit(claims, level=level, shared_error=0), truth, known)[1] < 0.7 * level
         covered = judged(qtf.fit(claims, level=level, known=known), truth, known)[1]
         assert covered == pytest.approx(level, abs=0.06)
 
@@ -138,9 +138,9 @@ def test_degenerate_input_stays_finite(method, values, answer):
 
 
 @pytest.mark.parametrize("scenario", ["counts", "sensors"])
-@pytest.mark.parametrize("free", [0, 2000])
+@pytest.mark.parametrize("free", [0, 10_000])
 def test_a_stream_follows_the_batch_answer(monkeypatch, scenario, free):
-    monkeypatch.setattr(known_module, "FREE_ANSWERS", free)
+    monkeypatch.setattr(known_module, "FREE_CLAIMS", free)
     claims, truth = simulated() if scenario == "counts" else sensors(30)[:2]
     known = some(1.3 * truth, 40 if scenario == "counts" else 300)
     # The known tasks come after the last doubling, so that no refit brings in what they say.

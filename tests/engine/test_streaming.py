@@ -32,7 +32,8 @@ def ordered(claims, order):
 
 
 def check_against_batch(claims, method, size):
-    batch, engine = qtf.fit(claims, method), qtf.Engine(method)
+    """With no shared error, so that the gaps are shares of the narrowest intervals."""
+    batch, engine = qtf.fit(claims, method, shared_error=0), qtf.Engine(method, shared_error=0)
     stream(engine, claims, size)
     assert rms(gaps(engine.truths(), batch.truths)) <= 0.07
     engine.settle()
@@ -86,16 +87,19 @@ def test_streaming_equals_batch_in_groups_that_share_no_task(order):
 
 
 def test_when_groups_meet_their_truths_stay_and_their_intervals_narrow():
-    engine = qtf.Engine("robust-a")
+    engine = qtf.Engine("robust-a", shared_error=0)
     engine.update(three_groups())
     engine.settle()
     before = engine.truths()
-    assert np.ptp(engine._estimator.store.arrays.workers.groups["shift"]) > 0.1
+    a = engine._estimator.store.arrays
+    shifts = a.workers.groups["shift"][np.repeat(a.workers.rows["group"][:18:6], 300)]
+    unanchored = before.assign(truth=a.tasks.rows["z"][:900] + shifts)
+    assert np.ptp(shifts) > 0.05
     engine.update(frame(("shared", f"{k}worker-0", 50) for k in range(3)))
     a = engine._estimator.store.arrays  # a move this small would not be published
     (group,) = set(a.workers.rows["group"][:18])
     after = before.assign(truth=a.tasks.rows["z"][:900] + a.workers.groups["shift"][group])
-    assert rms(gaps(after, before)) < 0.003
+    assert rms(gaps(after, unanchored)) < 0.003
     engine.settle()
     after = engine.truths()[:-1]
     assert ((after.upper - after.lower) / (before.upper - before.lower)).median() < 0.97
@@ -153,11 +157,11 @@ def test_work_beyond_the_budget_waits_for_idle_time(monkeypatch):
     claims, _ = simulated(tasks=3000, workers=6, claims_per_task=3)
     late = claims[claims.worker == "worker-0"][:300].assign(worker="late")
     late["value"] *= 3
-    engine = qtf.Engine("robust-m")
+    engine = qtf.Engine("robust-m", shared_error=0)
     engine.update(claims)
     monkeypatch.setattr(crowd, "BASE_BUDGET", 2000)
     monkeypatch.setattr(crowd, "BUDGET_PER_ROW", 0)
-    batch = qtf.fit(pd.concat([claims, late]), "robust-m").truths
+    batch = qtf.fit(pd.concat([claims, late]), "robust-m", shared_error=0).truths
 
     spent = []
     for rows in [late] + [NOTHING] * 300:

@@ -15,7 +15,7 @@ from tests.support.feeds import cycles, reports
 def test_agrees_with_plain_loops():
     claims, _ = simulated("percent", tasks=150, workers=15, gross_errors=0.02)
     z, error, h, lam = oracles.robust(claims[["task", "worker", "value"]].to_numpy(), sweeps=300)
-    result = qtf.fit(claims, "robust-a", level=0.8)
+    result = qtf.fit(claims, "robust-a", level=0.8, shared_error=0)
     truths, abilities = by_key(result.truths), by_key(result.abilities)
     np.testing.assert_allclose(truths.truth, pd.Series(z).sort_index(), atol=0.02)
     half_width = stats.t.ppf(0.9, 5 + 4) * pd.Series(error).sort_index()
@@ -81,7 +81,10 @@ def test_each_unconnected_group_is_centred_on_itself():
     result = qtf.fit(claims, "robust-a")
     assert result.converged and result.iterations < 100
     places = result.abilities.worker.str.split("/").str[0]
-    np.testing.assert_allclose(result.abilities.groupby(places).bias.mean(), 0, atol=1e-9)
+    biases = result.abilities.groupby(places).bias
+    assert (biases.min() < 0).all() and (biases.max() > 0).all()
+    moved = claims.assign(value=claims.value + 100 * claims.task.str.split("/").str[0].astype(int))
+    np.testing.assert_allclose(qtf.fit(moved, "robust-a").abilities.bias, biases.obj, atol=1e-3)
     # Three sensors cannot reveal the bias that they share, and the intervals know it.
     assert (result.truths.upper - result.truths.lower).min() > 2 * 1.6 * 4 / np.sqrt(3)
 
@@ -112,7 +115,7 @@ def test_intervals_cover_what_they_say_on_simulated_counts(claims_per_task):
     covered = []
     for seed in range(20):
         claims, truth = simulated(seed=seed, claims_per_task=claims_per_task)
-        found = by_key(qtf.fit(claims).truths)
+        found = by_key(qtf.fit(claims, shared_error=0).truths)
         covered.append(truth.between(found.lower, found.upper).mean())
     assert 0.87 <= np.mean(covered) <= 0.93
 
@@ -122,7 +125,7 @@ def test_the_default_beats_the_median_on_real_claims_and_more_so_with_known_answ
     scores = {}
     for truth in data.glob("*/truth.csv"):
         claims, answers = real(truth.parent.name), pd.read_csv(truth, dtype={"task": str})
-        draws = 30 if len(answers) < 400 else 3 if len(answers) < 10_000 else 1
+        draws = 30 if len(answers) < 400 else 10 if len(answers) < 10_000 else 1
         scores[truth.parent.name] = with_known(claims, answers, draws)
     scores = pd.DataFrame(scores).T
     without, known = (scores[name] / scores["median"] for name in ("without", "with"))

@@ -75,7 +75,7 @@ def polls(page):
 
 
 def test_a_new_claim_changes_the_page_which_outlives_a_restart(page, follow, send):
-    run = follow("--target-width", "3")
+    run = follow("--target-width", "3", "--shared-error", "0")
     page.goto(run.url)
     expect(page.locator("#tasks")).to_contain_text("No claims yet")
     expect(page.locator("#state")).to_have_text("Live")

@@ -104,7 +104,7 @@ def test_filters_orders_and_mistakes(tmp_path):
     claims.loc[claims.worker == "worker-5", "value"] = 50
     extra = frame([(ODD, "", 3.0), ("no value", "w", None), ("", "w", 1.0)])
     drop(tmp_path, pd.concat([claims, extra]))
-    client = serve(tmp_path, "--target-width", 25).until_read(753)
+    client = serve(tmp_path, "--target-width", 25, "--shared-error", 0).until_read(753)
     client.run.until(lambda: client.get("/api/status")["queued_work"] == 0)
     agree(client, tmp_path)
     rows = client.frame("truths")

@@ -63,6 +63,7 @@ def test_every_route_answers_head_with_the_headers_of_get(tmp_path):
     client = two_days(tmp_path)
     for path in ("/", *DESCRIPTION["paths"]):
         target = f"{path}?task=a" if path in ("/api/claims", "/api/explanation") else path
+        target += "?worker=a" * (path == "/api/next")
         with client.open(target) as get, client.open(target, method="HEAD") as head:
             assert (get.status, head.status) == (200, 200)
             assert head.headers.keys() == get.headers.keys()

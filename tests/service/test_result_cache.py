@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from qtf_stream.claims.batch import NO_TIME, REJECTS, schema_of
+from qtf_stream.claims.batch import NO_TIME, REJECTS, WINDOW_COLUMNS, schema_of
 from qtf_stream.service.http.parameters import parse_query
 from qtf_stream.service.http.routes import ROUTES
 from qtf_stream.service.queries import cache as cache_module
@@ -17,7 +17,7 @@ SECOND = 1_000_000
 
 
 def empty_cache():
-    schemas = {name: schema_of(name, windowed=True) for name in ("truths", "abilities")}
+    schemas = {name: schema_of(name, WINDOW_COLUMNS) for name in ("truths", "abilities")}
     tables = {name: s.empty_table().drop_columns("deleted") for name, s in schemas.items()}
     return ResultCache(1, 0, tables)
 
@@ -25,10 +25,10 @@ def empty_cache():
 def publish(cache, tasks, windows, truth=0.0, final=True, deleted=False, time=1):
     tasks, starts, truth = np.broadcast_arrays(tasks, np.multiply(windows, SECOND), truth)
     numbers = dict.fromkeys(("truth", "lower", "upper"), pa.array(truth, from_pandas=True))
-    same = {"claims": 1, "final": final, "deleted": deleted}
+    same = {"claims": 1, "final": final, "deleted": deleted, "least_width": 0.0}
     columns = {"task": tasks.tolist(), "window_start": starts, "window_end": starts + SECOND}
     columns |= numbers | {name: [value] * len(tasks) for name, value in same.items()}
-    truths = pa.table(columns, schema=schema_of("truths", windowed=True))
+    truths = pa.table(columns, schema=schema_of("truths", WINDOW_COLUMNS))
     cache.apply(cache.revision + 1, time, {"truths": truths}, [])
 
 

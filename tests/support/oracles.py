@@ -51,7 +51,7 @@ class Paper:
 
 
 def robust(rows, sweeps):
-    """The additive robust model of docs/design/models.md, for one connected group of workers."""
+    """The additive robust model of docs/design/models.md, for one sound group of workers."""
     tasks, workers = defaultdict(list), defaultdict(list)
     for j, i, y in rows:
         tasks[j].append((i, y))
@@ -79,6 +79,11 @@ def robust(rows, sweeps):
         z, h = {j: z[j] + shift for j in z}, {i: h[i] - shift for i in h}
         s2 = min(max(1 / fmean(lam.values()), 0.1 * s0), 10 * s0)
         tau2 = max(fmean(h[i] ** 2 + vh[i] for i in h), s2 / 4)
+    middle = median(h.values())
+    reach = max(8 * median(abs(bias - middle) for bias in h.values()), 4 * math.sqrt(s2))
+    votes = {i: max(1 - ((h[i] - middle) / reach) ** 2, 0) ** 2 for i in h}
+    centre = sum(votes[i] * h[i] for i in h) / sum(votes.values())
+    z, h = {j: z[j] + centre for j in z}, {i: h[i] - centre for i in h}
     error = {j: math.sqrt(1.5 * v[j] + tau2 / len(workers)) for j in v}
     return z, error, h, lam
 

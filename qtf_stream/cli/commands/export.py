@@ -25,7 +25,7 @@ def export(**given: Any) -> None:
     from qtf_stream.claims.batch import Tables
     from qtf_stream.cli.console import say
     from qtf_stream.cli.wiring import open_sinks, to_context
-    from qtf_stream.engine.results.tables import with_done
+    from qtf_stream.engine.results.targets import Targets
     from qtf_stream.pipeline.runner import stamp
     from qtf_stream.state.changes import as_changes
     from qtf_stream.state.journal import Journal
@@ -33,14 +33,14 @@ def export(**given: Any) -> None:
     with ExitStack() as stack:
         journal = Journal(Path(given["state"]).expanduser(), create=False)
         header = stack.enter_context(closing(journal)).header
-        options = journal.options()
+        targets = Targets(journal.options())
         results = (
             {"claims": journal.engine().store.claims()} if given["claims"] else journal.results()
         )
         sizes = {name: len(table) for name, table in results.items()}
 
         def whole() -> Tables:
-            return with_done({n: journal.spill.with_finals(t) for n, t in results.items()}, options)
+            return targets.apply({n: journal.spill.with_finals(t) for n, t in results.items()})
 
         sinks = open_sinks(stack, given, to_context(given), list(results), None)
         finals = () if given["claims"] else journal.spill.finals()
@@ -49,7 +49,7 @@ def export(**given: Any) -> None:
             if changes is not last:
                 sizes["truths"] += len(changes["truths"])
             for sink in sinks.values():
-                sink.publish(stamp(with_done(changes, options), header.epoch, header.revision))
+                sink.publish(stamp(targets.apply(changes), header.epoch, header.revision))
         for name, sink in sinks.items():
             for rejects in journal.rejects() if name != "-" else ():
                 sink.publish({"rejects": rejects})

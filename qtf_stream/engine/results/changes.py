@@ -4,36 +4,24 @@ import math
 from typing import Any
 
 from qtf_stream.claims.batch import NO_TIME
+from qtf_stream.engine.results.estimates import at_best, calibrated, from_claims
+from qtf_stream.engine.results.targets import is_done
 from qtf_stream.engine.store import schema
-from qtf_stream.engine.store.groups import group_of
 from qtf_stream.engine.store.queues import pending, pop
 from qtf_stream.engine.store.schema import Calibration, Graph, Priors, Published, Settings
-from qtf_stream.model import robust
-from qtf_stream.model.calibration import half_width, shared_error
+from qtf_stream.model.crowds.calibration import half_width, usual_error
+from qtf_stream.model.crowds.lessons import taught_precision
+from qtf_stream.model.crowds.voices import volume
+from qtf_stream.model.health import COPY
 from qtf_stream.model.intervals import interval
 from qtf_stream.model.numeric.arrays import Floats, Ints, Table
-from qtf_stream.model.numeric.jit import inline, kernel
-from qtf_stream.model.scales import lowest
+from qtf_stream.model.numeric.jit import helper, inline, kernel
+from qtf_stream.model.robust import level_of
+from qtf_stream.model.scales import from_scale, to_scale
 
 TRUTH_SHARE = 0.04  # of the interval's width
 BOUND_SHARE = 0.1
 ABILITY_SHARE = 0.3  # of the standard error
-
-
-@inline
-def estimate(
-    graph: Graph, settings: Settings, priors: Priors, quantiles: Floats, t: int
-) -> tuple[float, float, float, float, int]:
-    """What the claims alone say of a task, in the order of `calibration.Evidence`."""
-    task, leader = graph.tasks.rows[t], group_of(graph, t)
-    z, variance, shared = task.z, task.v, 0.0
-    if settings.robust:
-        group = graph.workers.groups[leader]
-        z, variance = z + group.shift, robust.INTERVAL_INFLATION * variance
-        shared = robust.shared_variance(priors.tau2, group.counted)
-        shared += settings.shared_error**2 * (priors.tau2 + priors.s2)
-    z = max(z, lowest(settings.multiplicative, settings.offset))
-    return z, variance, shared, quantiles[min(task.claims, len(quantiles) - 1)], leader
 
 
 @inline
@@ -55,7 +43,7 @@ def update_truths(
     slots: Ints,
 ) -> int:
     """Update the published rows of the tasks that moved. Lists them in `slots`, and counts them."""
-    count, crowd, target = 0, calibration.crowd[0], settings.target_width
+    count = 0
     while pending(graph.tasks.unpublished):
         t = pop(graph.tasks.unpublished)
         task, row = graph.tasks.rows[t], published.truths[t]
@@ -65,28 +53,84 @@ def update_truths(
         if task.claims:
             if settings.tracking:
                 window = windows.rows[t]
-                truth, lower, upper = window.truth, window.lower, window.upper
+                truth, lower, upper, least = (
+                    window.truth,
+                    window.lower,
+                    window.upper,
+                    window.least_width,
+                )
             elif task.answer:
                 truth = lower = upper = known[task.answer - 1]
+                least = 0.0
             else:
-                z, variance, shared, quantile, g = estimate(graph, settings, priors, quantiles, t)
-                error, error_variance = shared_error(crowd, calibration.groups[g], z, shared)
-                half = half_width(crowd, variance, error_variance, quantile, quantiles[0])
-                truth, lower, upper = _interval(settings, z - error, half, task.mostly_zero)
+                truth, lower, upper, least = _fitted(
+                    graph, calibration, settings, priors, quantiles, t
+                )
             bounds = max(abs(lower - row.lower), abs(upper - row.upper))
-            moved |= (upper - lower <= target) != (row.upper - row.lower <= target)
+            moved |= is_done(settings, truth, upper - lower) != is_done(
+                settings, row.truth, row.upper - row.lower
+            )
+            moved |= is_done(settings, truth, least) != is_done(
+                settings, row.truth, row.least_width
+            )
             width = 0.0 if exact else upper - lower
             if moved or worth_publishing(abs(truth - row.truth), bounds, width):
-                row.truth, row.lower, row.upper, moved = truth, lower, upper, True
+                row.truth, row.lower, row.upper, row.least_width = truth, lower, upper, least
+                moved = True
         if moved:
             row.claims, slots[count] = task.claims, t
             count += 1
         if task.stage == schema.CLOSING:
-            task.stage, window = schema.FINAL, windows.rows[t]
-            place = windows.places[window.place]
-            if window.number > place.latest or not published.latest[window.place].claims:
-                place.latest, published.latest[window.place] = window.number, row
+            task.stage = schema.FINAL
+            if settings.windowed:
+                _note_latest(windows, published, t)
     return count
+
+
+@inline
+def _note_latest(windows: schema.Windows, published: Published, t: int) -> None:
+    window = windows.rows[t]
+    place = windows.places[window.place]
+    if window.number > place.latest or not published.latest[window.place].claims:
+        place.latest, published.latest[window.place] = window.number, published.truths[t]
+
+
+@inline
+def _fitted(
+    graph: Graph,
+    calibration: Calibration,
+    settings: Settings,
+    priors: Priors,
+    quantiles: Floats,
+    t: int,
+) -> tuple[float, float, float, float]:
+    """A task's truth, its interval and the least width of that, from the crowd's model."""
+    found, crowd = from_claims(graph, settings, priors, quantiles, t), calibration.crowd[0]
+    z, extra, exactness = calibrated(graph, calibration, settings, found, t)
+    half = half_width(crowd, found, extra, quantiles[0], settings.shared_error)
+    zero = graph.tasks.rows[t].mostly_zero
+    truth, lower, upper = _interval(settings, z, half, zero)
+    if exactness and not zero:
+        truth = _toward_median(graph, settings, t, z, exactness)
+    half = half_width(
+        crowd, at_best(found, quantiles[-1]), extra, quantiles[0], settings.shared_error
+    )
+    _, least, most = _interval(settings, z, half, zero)
+    return truth, min(lower, truth), max(upper, truth), most - least
+
+
+@helper
+def _toward_median(graph: Graph, settings: Settings, t: int, z: float, share: float) -> float:
+    """All the way there, it is the very number that was claimed, which logarithms would round."""
+    task, scale = graph.tasks.rows[t], (settings.multiplicative, settings.offset)
+    truth, i = from_scale(z + share * (task.median - z), *scale), task.head
+    while i and share == 1:
+        claim = graph.claims.active[i]
+        if not math.isnan(claim.value) and to_scale(claim.value, *scale) == task.median:
+            truth = claim.value
+            break
+        i = claim.next_in_task
+    return float(min(max(truth, settings.low), settings.high))
 
 
 @inline
@@ -104,6 +148,7 @@ def update_abilities(
     calibration: Calibration,
     published: Table,
     multiplicative: bool,
+    s2: float,
     newest: int,
     exact: bool,
     slots: Ints,
@@ -116,21 +161,23 @@ def update_abilities(
         claims = worker.claims + worker.remote_claims
         if worker.anonymous or claims == row.claims == 0:
             continue
-        error, _ = shared_error(crowd, calibration.groups[worker.group], crowd.centre, 0.0)
-        bias = worker.h - workers.groups[worker.group].shift + error
+        lesson, twin = calibration.lessons[w], worker.twin * (worker.flag == COPY)
+        bias = worker.h - level_of(workers.groups[worker.group]) + lesson.bias
+        bias += usual_error(crowd, calibration.groups[worker.group])
+        precision = taught_precision(lesson, worker.lam / volume(worker), s2)
         share = 0.0 if exact else ABILITY_SHARE / math.sqrt(max(claims, 1))
         since = row.since if worker.flag == row.flag else newest
         since = since if worker.since == NO_TIME else worker.since
         if (
             claims != row.claims
             or worker.flag != row.flag
-            or (worker.flag and (since != row.since or worker.twin != row.twin))
+            or (worker.flag and (since != row.since or twin != row.twin))
             or multiplicative != row.multiplicative
-            or abs(bias - row.bias) * math.sqrt(worker.lam) > share
-            or abs(worker.lam - row.precision) > share * math.sqrt(2) * worker.lam
+            or abs(bias - row.bias) * math.sqrt(precision) > share
+            or abs(precision - row.precision) > share * math.sqrt(2) * precision
         ):
-            row.bias, row.precision, row.claims = bias, worker.lam, claims
-            row.flag, row.since, row.twin = worker.flag, since, worker.twin
+            row.bias, row.precision, row.claims = bias, precision, claims
+            row.flag, row.since, row.twin = worker.flag, since, twin
             row.multiplicative, slots[count] = multiplicative, w
             count += 1
     return count

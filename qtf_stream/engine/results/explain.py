@@ -7,17 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import NO_TIME, TEXT, TIME
+from qtf_stream.engine.results.estimates import calibrated, from_claims
 from qtf_stream.engine.store.claim_store import ClaimStore
-from qtf_stream.engine.store.groups import group_of
 from qtf_stream.engine.store.queues import pending
-from qtf_stream.engine.store.schema import NONE, Calibration, Graph, Settings
+from qtf_stream.engine.store.schema import NONE, TERM, Calibration, Graph, Priors, Settings
 from qtf_stream.model import robust
-from qtf_stream.model.calibration import shared_error
-from qtf_stream.model.numeric.arrays import Ints, Row, Table, record
+from qtf_stream.model.crowds.copying import Claims
+from qtf_stream.model.crowds.hedge import model_share
+from qtf_stream.model.crowds.voices import MUTED, is_heard
+from qtf_stream.model.numeric.arrays import Floats, Ints, Row, Slots, Table
 from qtf_stream.model.numeric.jit import helper, kernel
-from qtf_stream.model.scales import from_scale, to_scale
-
-TERM = record(claim="i8", corrected="f8", weight="f8")
+from qtf_stream.model.scales import from_scale
 
 
 def slots_of(store: ClaimStore, task: str) -> Ints:
@@ -37,14 +37,16 @@ def slots_of(store: ClaimStore, task: str) -> Ints:
 
 def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
     """Each claim that counts on these tasks, as corrected, and its share of the truth."""
-    a = store.arrays
-    terms = np.empty(a.tasks.rows["claims"][slots].sum(), TERM)
-    if store.options.tracking:
+    a, (rows, starts) = store.arrays, store.rows_of(slots)
+    claims, times = a.claims.active.take(rows), a.claims.details["time"][rows]
+    if store.options.tracking:  # which leaves its terms with the claims
         a.reserve(terms=a.counters.active)
-        _recall(a.graph, slots.astype(np.int64), terms)
+        terms = a.claims.terms.take(rows)
     else:
-        _explain(a.graph, a.calibration, a.settings, slots.astype(np.int64), terms)
-    claims, times = a.claims.active.take(terms["claim"]), a.claims.details["time"][terms["claim"]]
+        terms, by = np.zeros(len(rows), TERM), claims["worker"].astype(np.uint32)
+        terms["corrected"], held = claims["value"], Claims(starts, by, store.scaled(rows))
+        parts = a.graph, a.calibration, a.settings, a.priors
+        _explain(*parts, slots.astype(np.int64), held, np.zeros(1), terms)
     columns = store.task_columns(claims["task"])
     columns.pop("window_end", None)
     named = pa.array(claims["worker"], mask=store.is_anonymous(claims["worker"]))
@@ -59,61 +61,83 @@ def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
 
 
 @kernel
-def _recall(graph: Graph, slots: Ints, terms: Table) -> None:
-    """The terms that the tracker left with the claims."""
-    stop = 0
-    for t in slots:
-        i = graph.tasks.rows[t].head
-        stop = k = stop + graph.tasks.rows[t].claims
-        while i:  # from the newest
-            if not math.isnan(graph.claims.active[i].value):
-                k -= 1
-                term, own = terms[k], graph.claims.terms[i]
-                term.claim, term.corrected, term.weight = i, own.corrected, own.weight
-            i = graph.claims.active[i].next_in_task
-
-
-@kernel
 def _explain(
     graph: Graph,
     calibration: Calibration,
     settings: Settings,
+    priors: Priors,
     slots: Ints,
+    claims: Claims,
+    quantiles: Floats,
     terms: Table,
 ) -> None:
-    """The terms of the task step's weighted mean, z = sum u lam (y - h) / sum u lam."""
-    crowd, stop = calibration.crowd[0], 0
-    multiplicative, offset = settings.multiplicative, settings.offset
-    for t in slots:
-        task, leader = graph.tasks.rows[t], group_of(graph, t)
-        z, v = task.z, task.v
-        shift = graph.workers.groups[leader].shift
-        shift -= shared_error(crowd, calibration.groups[leader], task.z + shift, 0.0)[0]
-        start, total, i = stop, 0.0, task.head
-        stop = k = start + task.claims
-        while i:  # from the newest
-            claim = graph.claims.active[i]
-            if not math.isnan(claim.value):
-                k -= 1
-                worker, term = graph.workers.rows[claim.worker], terms[k]
-                y = to_scale(claim.value, multiplicative, offset) - worker.h
-                term.claim, term.weight = i, worker.lam
-                term.corrected = from_scale(y + shift, multiplicative, offset)
-                if task.mostly_zero:
-                    term.corrected, term.weight = claim.value, claim.value == 0
-                elif settings.robust:
-                    squared = robust.scaled_error(y - z, worker.lam, v + worker.vh)
-                    term.weight *= robust.tail_weight(task.g * squared)
-                total += term.weight
-            i = claim.next_in_task
-        share = _share_of_claims(task, settings, total)
-        for k in range(start, stop):
-            terms[k].weight *= share / total if total else 0.0
+    """The terms of the task step's weighted mean, z = sum u lam (y - h) / sum u lam.
+
+    The share of a truth that is the median's goes to the middle claims, uncorrected.
+    """
+    workers = graph.workers.rows
+    for k, t in enumerate(slots):
+        task, start, stop = graph.tasks.rows[t], claims.starts[k], claims.starts[k + 1]
+        y, by, own = claims.y[start:stop], claims.by[start:stop], terms[start:stop]
+        total = _weigh(task, y, by, workers, settings, own)
+        if task.mostly_zero or not total:
+            for term in own:
+                term.weight /= total if total and not task.answer else math.inf
+            continue
+        found = from_claims(graph, settings, priors, quantiles, t)
+        z, _, exactness = calibrated(graph, calibration, settings, found, t)
+        level = robust.level_of(graph.workers.groups[found.group])
+        # Under the paper's methods, the rest is the prior's.
+        share = model_share(task.voices) * (1 - exactness) if settings.robust else total * task.v
+        below = _nearest(task, -1, y, by, workers, settings.s0)
+        above = _nearest(task, 1, y, by, workers, settings.s0)
+        for i, term in enumerate(own):
+            modelled = weight = share * term.weight / total
+            if settings.robust and _in_median(i, y, by, workers, settings.s0):
+                weight += (
+                    (1 - share)
+                    * ((y[i] == below[0]) / below[1] + (y[i] == above[0]) / above[1])
+                    / 2
+                )
+            bias = (workers[by[i]].h - level) * (modelled / weight if weight else 1.0)
+            corrected = y[i] - bias + (1 - exactness) * (z - found.z)
+            term.corrected = from_scale(corrected, settings.multiplicative, settings.offset)
+            term.weight = 0.0 if task.answer else weight
 
 
 @helper
-def _share_of_claims(task: Row, settings: Settings, precision: float) -> float:
-    """The claims' share of a truth. The rest is the prior's, or the known answer's."""
-    if task.answer or task.mostly_zero:
-        return 0.0 if task.answer else 1.0
-    return 1.0 if settings.robust else float(precision * task.v)
+def _weigh(
+    task: Row, y: Floats, by: Slots, workers: Table, settings: Settings, terms: Table
+) -> float:
+    """Set the claims' weights in the model, and return their sum."""
+    total = 0.0
+    for i, term in enumerate(terms):
+        worker = workers[by[i]]
+        term.weight = term.corrected == 0 if task.mostly_zero else worker.lam
+        if settings.robust and not task.mostly_zero:
+            squared = robust.scaled_error(y[i] - worker.h - task.z, worker.lam, task.v + worker.vh)
+            term.weight *= robust.tail_weight(task.g * squared) * is_heard(
+                i, y, by, workers, settings.s0
+            )
+        total += term.weight
+    return total
+
+
+@helper
+def _in_median(i: int, y: Floats, by: Slots, workers: Table, s0: float) -> bool:
+    for w in by[: len(by) if workers[by[i]].roles & MUTED else 0]:
+        if not workers[w].roles & MUTED:
+            return False
+    return is_heard(i, y, by, workers, s0)
+
+
+@helper
+def _nearest(
+    task: Row, side: int, y: Floats, by: Slots, workers: Table, s0: float
+) -> tuple[float, int]:
+    """The value of the middle claims on one side of the median, and how many there are."""
+    value, count = side * math.inf, 1
+    for i in range(len(y)):
+        if side * task.median <= side * y[i] <= side * value and _in_median(i, y, by, workers, s0):
+            value, count = y[i], 1 + count * (y[i] == value)
+    return value, count

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import (
     CHANGES,
     KEYS,
+    LEAST_WIDTH,
     NO_TIME,
     TEXT,
     TIME,
@@ -18,7 +19,6 @@ from qtf_stream.claims.batch import (
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.changes import update_abilities, update_truths
 from qtf_stream.engine.store.claim_store import ClaimStore
-from qtf_stream.engine.store.ids import name_numbers
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.model.health import FLAGS
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Table
@@ -35,14 +35,14 @@ def changed_rows(store: ClaimStore, quantiles: Floats, known: Floats, exact: boo
     tasks = tasks[: update_truths(*parts, quantiles, known, exact, tasks)]
     scale, newest = a.settings.multiplicative, a.counters.newest
     about = a.workers, a.calibration, published.abilities
-    count = update_abilities(*about, scale, newest, exact, workers)
-    return {"truths": _truths_of(store, tasks), "abilities": _abilities_of(store, workers[:count])}
+    count = update_abilities(*about, scale, a.priors.s2, newest, exact, workers)
+    return {"truths": truths_of(store, tasks), "abilities": _abilities_of(store, workers[:count])}
 
 
 def results(store: ClaimStore) -> Tables:
     """The last published row of every worker, and of every task that is not final."""
     published, stages = store.arrays.published, store.arrays.tasks.rows["stage"]
-    truths = _truths_of(store, np.flatnonzero((published.truths["claims"] > 0) & (stages != FINAL)))
+    truths = truths_of(store, np.flatnonzero((published.truths["claims"] > 0) & (stages != FINAL)))
     abilities = _abilities_of(store, np.flatnonzero(published.abilities["claims"]))
     tables = {"truths": truths, "abilities": abilities}
     return {name: table.drop_columns("deleted") for name, table in tables.items()}
@@ -51,8 +51,6 @@ def results(store: ClaimStore) -> Tables:
 def latest(store: ClaimStore) -> pa.Table:
     """Each place's newest row."""
     rows, finals = results(store)["truths"], store.arrays.published.latest
-    if not store.options.window:
-        return rows
     slots, numbers = np.flatnonzero(finals["claims"]), store.arrays.windows.places["latest"]
     names = {"task": store.places.names(slots), **store.window_columns(numbers, slots)}
     finals = _truths(finals.take(slots), names, np.ones(len(slots), bool)).drop_columns("deleted")
@@ -65,7 +63,7 @@ def coverage(checked: float, covered: float) -> dict[str, float | None]:
 
 
 def no_changes(options: Options) -> Tables:
-    return {name: schema_of(name, bool(options.window)).empty_table() for name in KEYS}
+    return {name: schema_of(name, options.time_columns).empty_table() for name in KEYS}
 
 
 def merge(changes: list[Tables]) -> Tables:
@@ -79,31 +77,8 @@ def merge(changes: list[Tables]) -> Tables:
     return merged
 
 
-def with_done(tables: Tables, options: Options) -> Tables:
-    """With a target width, give the truths a column `done`. They may be a reader of batches.
-
-    It follows from the published row, and so is never saved.
-    """
-    if options.target_width is None or (truths := tables.get("truths")) is None:
-        return tables
-    if isinstance(truths, pa.Table):
-        return tables | {"truths": _with_done(truths, options)}
-    schema = _with_done(truths.schema.empty_table(), options).schema
-    batches = (_with_done(batch, options) for batch in truths)
-    return tables | {"truths": pa.RecordBatchReader.from_batches(schema, batches)}
-
-
-def _with_done(rows: pa.Table, options: Options) -> pa.Table:
-    done = pc.less_equal(pc.subtract(rows["upper"], rows["lower"]), options.target_width)
-    if not options.robust:  # the paper gives a lone claim an interval of no width
-        answered = [key if isinstance(key, str) else key[0] for key in options.known]
-        is_known = pc.is_in(rows["task"], pa.array(answered, TEXT))
-        done = pc.and_(done, pc.or_(pc.greater(rows["claims"], 1), is_known))
-    return rows.add_column(rows.num_columns - ("deleted" in rows.column_names), "done", done)
-
-
-def _truths_of(store: ClaimStore, slots: Ints) -> pa.Table:
-    final = store.arrays.tasks.rows["stage"][slots] == FINAL if store.options.window else None
+def truths_of(store: ClaimStore, slots: Ints) -> pa.Table:
+    final = store.arrays.tasks.rows["stage"][slots] == FINAL if store.options.closes else None
     return _truths(store.arrays.published.truths.take(slots), store.task_columns(slots), final)
 
 
@@ -116,17 +91,17 @@ def _abilities_of(store: ClaimStore, slots: Ints) -> pa.Table:
     columns["flagged_since"] = pa.array(rows["since"], TIME, mask=undated)
     columns["copy_of"] = pa.nulls(len(rows), TEXT)
     if rows["twin"].any():
-        names = store.workers.all_names()
-        names = names.filter(~store.is_anonymous(np.arange(len(names))))
-        columns["copy_of"] = names.take(pc.index_in(rows["twin"], pa.array(name_numbers(names))))
+        known = pa.array(store.arrays.workers.rows["name"][: store.workers.size])
+        twins = pa.array(rows["twin"], mask=rows["twin"] == 0)
+        columns["copy_of"] = store.workers.names(pc.index_in(twins, known))
     return _table(CHANGES["abilities"], columns, rows)
 
 
 def _truths(rows: Table, names: dict[str, pa.Array], final: Bools | None) -> pa.Table:
-    columns = names | _numbers(rows, "truth", "lower", "upper")
+    columns = names | _numbers(rows, "truth", "lower", "upper", LEAST_WIDTH)
     if final is not None:
         columns["final"] = pa.array(final)
-    return _table(schema_of("truths", final is not None), columns, rows)
+    return _table(schema_of("truths", columns), columns, rows)
 
 
 def _numbers(rows: Table, *names: str) -> dict[str, pa.Array]:

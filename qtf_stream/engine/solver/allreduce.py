@@ -69,6 +69,13 @@ class Exchange:
             per_worker[self._slots] = self._peers.sum(per_worker[self._slots])
         return per_worker
 
+    def union(self, slots: Ints) -> Ints:
+        """The named workers that any shard lists, each once, and in one order on all of them."""
+        if self._peers.alone:
+            return np.unique(slots)
+        names = self._peers.allreduce(self._store.workers.names(np.unique(slots)), _distinct)
+        return self._store.worker_slots(names).astype(np.int64)
+
     def labels(self, leaders: Ints) -> Ints:
         """Numbers for these groups on which all shards agree, as of the last exchange."""
         return leaders if self._peers.alone else self._all_labels()[leaders]
@@ -128,6 +135,10 @@ def _combine(messages: list[Message]) -> Message:
     columns = np.concatenate([message.numbers for message in messages]).T
     totals = np.stack([np.bincount(rows, column, size) for column in columns], dtype=float, axis=1)
     return Message(coded.dictionary, firsts[labels], totals)
+
+
+def _distinct(parts: list[pa.LargeStringArray]) -> pa.LargeStringArray:
+    return pa.concat_arrays(parts).unique()
 
 
 def _set_remote(workers: Workers, remote: Table, slots: Ints, others: Floats) -> None:

@@ -1,6 +1,7 @@
 """Incremental EM, for tasks that stand alone and for the paper's methods."""
 
 from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.results import tables
 from qtf_stream.engine.solver import iterate
@@ -75,7 +76,7 @@ class Crowd:
             self._solver.catch_up(self._budget)
 
     def changed_rows(self, exact: bool) -> Tables:
-        return tables.changed_rows(self._store, self._quantiles, self._known.truths, exact)
+        return tables.changed_rows(self._store, self._quantiles, self._known.index.truths, exact)
 
     def refit_before_evicting(self) -> bool:
         """Evicted evidence cannot be fitted again. Returns whether rows may have moved."""
@@ -83,11 +84,16 @@ class Crowd:
         return True
 
     def evict(self) -> None:
-        self._windows.evict()
+        self._windows.evict(self._solver.rings.keep)
         self._solver.catch_up(0)
 
     def forget(self, worker: str) -> None:
-        """Nothing is left to do, as all that it knows of a worker is in the store."""
+        """The store has erased its claims and its sums."""
+        self._solver.rings.forget(worker)
+
+    def revise_known(self, answers: Answers, replaces: bool) -> None:
+        """`replaces` says whether any of them changes or withdraws an earlier answer."""
+        self._known.revise(answers)
 
     @uninterrupted()
     def compact(self) -> None:

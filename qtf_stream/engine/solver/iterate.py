@@ -9,6 +9,7 @@ import numpy as np
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.engine.solver.acceleration import Extrapolation, OverRelaxation
 from qtf_stream.engine.solver.allreduce import Exchange
+from qtf_stream.engine.solver.rings import Rings
 from qtf_stream.engine.solver.sweep import Sweeper
 from qtf_stream.engine.solver.task_step import new_scratch, solve_dirty
 from qtf_stream.engine.solver.worker_step import step_priors, step_workers
@@ -17,7 +18,7 @@ from qtf_stream.engine.store.compaction import regroup
 from qtf_stream.engine.store.dirty import reschedule
 from qtf_stream.engine.store.groups import join_by_task
 from qtf_stream.engine.store.queues import length, pending, push_all
-from qtf_stream.model.robust import shared_variance
+from qtf_stream.model.robust import level_of, shared_variance
 
 # The drift, as a share of a worker's noise, that reschedules its tasks. A small state can afford
 # the finer; past FINE_CLAIMS it loosens with the square root of the claims.
@@ -26,6 +27,7 @@ TASK_TOLERANCE = 0.02  # in standard errors, for a task solved in a stream
 MOST_VISITS = 2_000_000_000  # in one fit,
 ALWAYS_ALLOWED = 200  # unless that is fewer sweeps than this
 NEAR = 5  # tolerances, within which a sweep may well be the last
+SCREENING = 3  # the sweep after which copiers and spammers are looked for, before they take hold
 
 OnSweep: TypeAlias = Callable[[int], None] | None  # it is told the number of sweeps so far
 
@@ -47,6 +49,7 @@ class Solver:
 
     def __init__(self, store: ClaimStore) -> None:
         self._store, self._arrays, self.exchange = store, store.arrays, Exchange(store)
+        self.rings = Rings(store, self.exchange)
 
     @property
     def queued(self) -> int:
@@ -65,6 +68,7 @@ class Solver:
         self._step_tasks()
         if self.exchange.run():
             push_all(self._arrays.workers.dirty, counters.workers)
+        self.rings.review()
         return int(counters.visits - before)
 
     def catch_up(self, budget: int, idle: bool = False) -> None:
@@ -74,7 +78,7 @@ class Solver:
         eps = min(FINE_EPS * math.sqrt(max(counters.claims / FINE_CLAIMS, 1)), COARSE_EPS)
         while True:
             self._step_tasks()
-            self._step_workers(eps)
+            self._step_workers(eps, judge=True)
             self._step_priors(eps)
             if (left := limit - counters.visits) <= 0 or not self.has_backlog(idle):
                 return
@@ -93,9 +97,16 @@ class Solver:
         for sums in (statistics.live, statistics.remote, statistics.deltas):
             sums.fill(0)
 
-        regroup(workers, np.arange(len(workers)))
-        groups["shift"], workers["counted"], kept = 0.0, 0, statistics.evicted["n"] > 0
-        for name, start in {"h": 0.0, "lam": robust / s0, "vh": robust * s0}.items():
+        kept = statistics.evicted["n"] > 0
+        shifts = np.where(kept, groups["shift"][workers["group"]], 0.0)
+        regroup(workers, np.where(kept, workers["group"], -1 - np.arange(len(kept))))
+        groups["shift"], groups["centre"], workers["counted"] = (
+            shifts,
+            0.0,
+            workers["counted"] * kept,
+        )
+        starts = {"h": 0.0, "lam": robust / s0, "vh": robust * s0, "roles": 0, "flag": 0, "twin": 0}
+        for name, start in starts.items():
             workers[name][~kept] = start
         store.recount_groups()
         if robust:
@@ -113,19 +124,22 @@ class Solver:
                     relaxation.apply(a.graph, a.statistics, self.exchange)
                 elif extrapolation.apply(a.workers):
                     store.recount_groups()
-                    self._step_workers(math.inf)
+                    self._step_workers(math.inf, judge=False)
                     self._step_priors(math.inf)
             last = step <= NEAR * stopping.tolerance or sweeps == most_sweeps
+            screening = robust and sweeps == SCREENING
             # There is no use in solving tasks more finely than the workers are known.
-            task_step = sweeper.sweep(step, last)
-            worker_step = self._step_every_worker()
+            task_step = sweeper.sweep(step, last or screening)
+            if screening:
+                self.rings.review_all(sweeper.blocks)
+            worker_step = self._step_every_worker(last or screening)
             if robust:
                 step = store.peers.max(max(worker_step, task_step if task_step > step else 0.0))
             else:  # a runaway precision would make any step in bias look large
                 step = store.peers.max(task_step)
             if on_sweep:
                 on_sweep(sweeps)
-            if last and step <= stopping.tolerance:
+            if last and step <= stopping.tolerance and (sweeps >= SCREENING or not robust):
                 break
         return sweeps, bool(step <= stopping.tolerance)
 
@@ -137,19 +151,19 @@ class Solver:
         push_all(workers.unpublished, len(workers.rows))
         rows, groups = workers.rows, workers.groups
         rows["drifted"], rows["seen_h"], rows["seen_lam"] = False, rows["h"], rows["lam"]
-        groups["seen_shift"] = groups["shift"]
+        groups["seen_level"] = level_of(groups.view(np.recarray))
         groups["seen_shared"] = shared_variance(priors.tau2, groups["counted"])
         priors.seen_s2, priors.seen_tau2 = priors.s2, priors.tau2
 
-    def _step_every_worker(self) -> float:
+    def _step_every_worker(self, judge: bool) -> float:
         self.exchange.run()
         rows = self._arrays.workers.rows
         rows["peak_c"] = rows["peak_squares"] = 0.0
         push_all(self._arrays.workers.dirty, len(rows))
-        step = self._step_workers(math.inf)
+        step = self._step_workers(math.inf, judge)
         if self.exchange.has_proxies:  # the priors need the other shards' anonymous workers, as new
             self.exchange.run()
-            step = max(step, self._step_workers(math.inf))
+            step = max(step, self._step_workers(math.inf, judge))
         return max(step, self._step_priors(math.inf))
 
     def _step_tasks(self) -> None:
@@ -157,10 +171,10 @@ class Solver:
         deltas = a.statistics.deltas
         solve_dirty(a.graph, deltas, a.settings, scratch, TASK_TOLERANCE)
 
-    def _step_workers(self, eps: float) -> float:
+    def _step_workers(self, eps: float, judge: bool) -> float:
         a = self._arrays
-        return step_workers(a.graph, a.statistics, a.settings, a.priors, eps)
+        return step_workers(a.graph, a.statistics, a.settings, a.priors, eps, judge)
 
     def _step_priors(self, eps: float) -> float:
-        a = self._arrays
-        return step_priors(a.workers, a.priors, a.counters, a.settings.s0, eps)
+        a, work = self._arrays, np.empty((2, self._arrays.counters.workers))
+        return step_priors(a.workers, a.priors, a.counters, a.settings.s0, eps, work)

@@ -1,20 +1,21 @@
 """When the hyperparameters are selected, from which claims, and when that calls for a refit."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.queues import push_all
+from qtf_stream.model.crowds.hedge import tie_beliefs
 from qtf_stream.model.hyperparameters import Hyperparameters, Sample, select, select_for_paper
-from qtf_stream.model.numeric.arrays import Floats, Ints, Table
-from qtf_stream.model.numeric.jit import kernel
+from qtf_stream.model.numeric.arrays import Floats, Ints
 
 SAMPLE, FEWEST_TASKS = 250_000, 2_000  # about so many claims are sampled, on at least so many tasks
 YOUNG = 100_000  # up to this many claims, refit at each doubling to shed early mistakes
 TINY = 5_000  # up to this many claims, review at every batch;
 REVIEWS_PER_DOUBLING = 32  # then this often, while the sample is all the claims; then once
 OFFSET_SLACK = 1.25  # a new offset means a refit, so it has to differ by this factor
+TIES_SLACK = 0.1  # and new beliefs about ties mean checking every row
 
 
 class Selector:
@@ -45,6 +46,11 @@ class Selector:
         same_model = (new.multiplicative, new.empties) == (old.multiplicative, old.empties)
         if not same_model or high > OFFSET_SLACK * low:
             return new
+        beliefs = [tie_beliefs(one.ties, one.near_ties) for one in (old, new)]
+        if np.ptp(beliefs, axis=0).max() > TIES_SLACK:
+            push_all(self._store.arrays.tasks.unpublished, self._store.tasks.size)
+        else:
+            new = replace(new, ties=old.ties, near_ties=old.near_ties)
         self.adopt(replace(new, offset=old.offset))
         return None
 
@@ -59,8 +65,8 @@ class Selector:
 
     def adopt(self, new: Hyperparameters) -> None:
         settings, counters = self._store.arrays.settings, self._store.global_counters()
-        settings.multiplicative, settings.offset = new.multiplicative, new.offset
-        settings.s0, settings.empties = new.s0, new.empties
+        for name in vars(new).keys() - {"reason"}:
+            settings[name] = getattr(new, name)
         self.current, self.saw_negatives = new, bool(counters.negatives)
         claims = int(counters.claims)
         interval = (claims - TINY) // REVIEWS_PER_DOUBLING if claims < SAMPLE else claims
@@ -70,26 +76,14 @@ class Selector:
         """Tasks are drawn by a hash of their names, so the order of arrival cannot matter."""
         store, counters = self._store, self._store.global_counters()
         share = max(SAMPLE / max(counters.claims, 1), FEWEST_TASKS / max(counters.live_tasks, 1))
-        tasks, slots = store.arrays.tasks.rows, np.arange(store.tasks.size)
+        slots = np.arange(store.tasks.size)
         if share < 1:
             slots = np.flatnonzero(store.tasks.digests() < share * 2**32)
-        sizes = tasks["claims"][slots]
-        _gather(store.arrays.claims.active, tasks, slots, values := np.empty(sizes.sum()))
+        rows, starts = store.rows_of(slots)
+        values, sizes = store.arrays.claims.active["value"][rows], np.diff(starts)
         return store.peers.allreduce((values, sizes[sizes > 0]), _to_sample)
 
 
 def _to_sample(parts: list[tuple[Floats, Ints]]) -> Sample:
     values, sizes = map(np.concatenate, zip(*parts, strict=True))
     return Sample(values, np.concatenate(([0], np.cumsum(sizes, dtype=np.int64))))
-
-
-@kernel
-def _gather(claims: Table, tasks: Table, slots: Ints, values: Floats) -> None:
-    k = 0
-    for t in slots:
-        i = tasks[t].head
-        while i:
-            if not math.isnan(claims[i].value):
-                values[k] = claims[i].value
-                k += 1
-            i = claims[i].next_in_task

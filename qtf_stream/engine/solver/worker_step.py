@@ -8,18 +8,29 @@ from qtf_stream.engine.store.queues import pending, pop, push
 from qtf_stream.engine.store.schema import Graph, Priors, Settings, Statistics, Workers
 from qtf_stream.engine.store.worker_sums import apply_deltas
 from qtf_stream.model import health, paper, robust
-from qtf_stream.model.numeric.arrays import Row
+from qtf_stream.model.centre import FOR_CROWDS, centre
+from qtf_stream.model.crowds.voices import COPYING, MUTED, volume
+from qtf_stream.model.numeric.arrays import Floats, Row
 from qtf_stream.model.numeric.jit import helper, kernel
 from qtf_stream.model.sums import add_sums, clear
 
 REFINEMENTS = 2  # h and lam depend on each other
+CENTRINGS = 8  # a group's centre is worked out so many times while each of its members steps once
 
 
 @kernel
 def step_workers(
-    graph: Graph, statistics: Statistics, settings: Settings, priors: Priors, eps: float
+    graph: Graph,
+    statistics: Statistics,
+    settings: Settings,
+    priors: Priors,
+    eps: float,
+    judge: bool,
 ) -> float:
-    """Estimate the dirty workers, and queue those that drift by eps. Returns the largest step."""
+    """Estimate the dirty workers, and queue those that drift by eps. Returns the largest step.
+
+    Their flags and roles stay as they are unless `judge` says that the sums have their moments.
+    """
     workers, largest = graph.workers, 0.0
     while pending(workers.dirty):
         w = pop(workers.dirty)
@@ -30,10 +41,14 @@ def step_workers(
         sums = statistics.deltas[w]  # now zero, so it can serve as scratch space
         for part in (statistics.live, statistics.evicted, statistics.remote):
             add_sums(sums, part[w])
-        h, lam = worker.h, worker.lam
+        h, lam, group = worker.h, worker.lam, workers.groups[worker.group]
         count_worker(workers, settings, priors, w, -1)
-        typical = _estimate(worker, sums, workers.groups[worker.group].shift, settings, priors)
+        typical = _estimate(worker, sums, group.shift, settings, priors)
+        if judge and _judge(worker, sums, settings, priors):
+            typical = _estimate(worker, sums, group.shift, settings, priors)
+            lam = worker.seen_lam = 0.0  # a new role is as large a step as there is
         worker.counted = typical * (worker.claims if worker.anonymous else 1)
+        group.steps += 1
         count_worker(workers, settings, priors, w, 1)
         clear(sums)
         largest = max(largest, drift(worker, h, lam))
@@ -44,24 +59,42 @@ def step_workers(
 
 @helper
 def _estimate(worker: Row, sums: Row, shift: float, settings: Settings, priors: Priors) -> bool:
-    """Set a worker's ability and its flag. Returns whether it is evidence about the crowd."""
+    """Set a worker's ability. Returns whether it is evidence about the crowd."""
     typical = bool(sums.n > 0)
     if settings.robust:
-        outlier = robust.is_outlier(sums, shift, priors.tau2)
+        # A worker who answers at random has no steady bias, so a wider range of them is ordinary.
+        spread = max(priors.tau2, settings.s0) if worker.roles & MUTED else priors.tau2
+        faulty = worker.flag in (health.STUCK, health.INVERTED)
+        outlier = robust.is_outlier(sums, shift, spread) or (faulty and sums.a > 0)
         typical, prior = typical and not outlier, 0.0 if outlier else 1 / priors.tau2
         for _ in range(REFINEMENTS):
             worker.h, worker.vh, worker.lam = robust.refine_ability(
                 sums, worker.lam, shift, prior, priors.s2, settings.s0
             )
+            worker.lam *= volume(worker)
     else:
         worker.h, worker.lam = paper.ability(sums)
-    worker.flag = health.diagnose(sums, worker.lam, priors.s2, settings.s0)
     return typical
 
 
+@helper
+def _judge(worker: Row, sums: Row, settings: Settings, priors: Priors) -> bool:
+    """Set a worker's flag and its roles. Returns whether the roles are new."""
+    worker.flag, ignores_truths = health.diagnose(
+        sums, worker.lam / volume(worker), priors.s2, settings.s0
+    )
+    if worker.twin and worker.flag in (health.SOUND, health.NOISY):
+        worker.flag = health.COPY
+    before = worker.roles
+    worker.roles = settings.robust * (MUTED * ignores_truths + COPYING * (worker.twin != 0))
+    return bool(worker.roles != before)
+
+
 @kernel
-def step_priors(workers: Workers, priors: Priors, counters: Row, s0: float, eps: float) -> float:
-    """Update the groups' shifts, and s2 and tau2 by `robust.crowd_variances`.
+def step_priors(
+    workers: Workers, priors: Priors, counters: Row, s0: float, eps: float, work: Floats
+) -> float:
+    """Update the groups' levels, and s2 and tau2 by `robust.crowd_variances`.
 
     The workers whom a drift of more than eps affects are queued. Returns the largest step.
     """
@@ -74,12 +107,14 @@ def step_priors(workers: Workers, priors: Priors, counters: Row, s0: float, eps:
         group.shift += step
         group.excess = 0.0
         priors.scatter -= group.counted * step * step
-        shared = robust.shared_variance(priors.tau2, group.counted)
+        if group.steps * CENTRINGS >= group.members:
+            group.centre, group.steps = _centre(workers, leader, priors, work), 0
+        level, shared = robust.level_of(group), robust.shared_variance(priors.tau2, group.counted)
         variance = typical_v + shared
         largest = max(largest, abs(step) / math.sqrt(variance))
-        moved = abs(group.shift - group.seen_shift) > eps * math.sqrt(variance)
+        moved = abs(level - group.seen_level) > eps * math.sqrt(variance)
         if group.counted and (moved or abs(shared - group.seen_shared) > 2 * eps * variance):
-            group.seen_shift, group.seen_shared = group.shift, shared
+            group.seen_level, group.seen_shared = level, shared
             mark_group(workers, leader)
     if priors.counted == 0:
         return largest
@@ -92,7 +127,24 @@ def step_priors(workers: Workers, priors: Priors, counters: Row, s0: float, eps:
         priors.seen_s2, priors.seen_tau2 = priors.s2, priors.tau2
         for w in range(counters.workers):
             push(workers.dirty, w)
+            push(workers.routine, w)  # as its tasks' intervals depend on them
     return max(largest, _distance(priors, s2, tau2))
+
+
+@helper
+def _centre(workers: Workers, leader: int, priors: Priors, work: Floats) -> float:
+    """The robust centre of a group's biases, from their mean. Anonymous ones vote for the mean."""
+    group, votes, w, count = workers.groups[leader], work[0], leader, 0
+    for _ in range(group.members):
+        worker = workers.rows[w]
+        if worker.counted and not worker.anonymous:
+            votes[count] = worker.h - group.shift
+            count += 1
+        w = worker.next_member
+    if count == 0:
+        return 0.0
+    found, _ = centre(votes[:count], FOR_CROWDS, math.sqrt(priors.s2), work[1])
+    return float(found * count / group.counted)
 
 
 @helper

@@ -6,10 +6,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from qtf_stream.claims.batch import NO_TIME
+from qtf_stream.claims.batch import END_OF_TIME, NO_TIME
 from qtf_stream.engine.store import schema
 from qtf_stream.engine.store.queues import HEADER
-from qtf_stream.model.calibration import CALIBRATION, GROUP_BIAS
+from qtf_stream.model.crowds.calibration import CALIBRATION, GROUP_BIAS
+from qtf_stream.model.crowds.lessons import LESSON
 from qtf_stream.model.feeds import records
 from qtf_stream.model.numeric.arrays import Bools, Row, Table
 from qtf_stream.model.sums import SUMS
@@ -29,6 +30,7 @@ ROWS: dict[str, dict[str, Any]] = {
     "windows": {"windows.rows": schema.WINDOW},
     "places": {"windows.places": schema.PLACE, "published.latest": schema.TRUTH_ROW},
     "workers": {"workers.rows": schema.WORKER, "workers.groups": schema.GROUP}
+    | {"workers.suspects": schema.SUSPECT, "calibration.lessons": LESSON}
     | {"published.abilities": schema.ABILITY_ROW, "calibration.groups": GROUP_BIAS}
     | {f"statistics.{name}": SUMS for name in schema.Statistics._fields},
     "profiles": {"feeds.places": records.PLACE, "feeds.profiles": PROFILE},
@@ -39,7 +41,7 @@ ROWS: dict[str, dict[str, Any]] = {
 QUEUES = {
     "tasks": [f"tasks.{name}" for name in schema.Tasks._fields[1:]],
     "windows": ["windows.changed"],
-    "workers": [f"workers.{name}" for name in schema.Workers._fields[2:]],
+    "workers": [f"workers.{name}" for name in schema.Workers._fields[3:]],
     "sources": ["feeds.touched"],
 }
 FEEDS = [f"feeds.{name}" for name in schema.Feeds._fields]
@@ -72,6 +74,7 @@ class Arrays:
         self.named["feeds.pooled"] = np.zeros(2, records.POOLED)
         self.counters.active = self.counters.superseded = 1
         self.counters.newest = self.counters.frontier = self.counters.absorbed = NO_TIME
+        self.counters.oldest = END_OF_TIME
 
     @property
     def graph(self) -> schema.Graph:

@@ -122,6 +122,20 @@ def _index(claims: Claims, counters: Row, i: int) -> None:
 
 
 @kernel
+def list_rows(graph: Graph, slots: Ints, rows: Ints) -> None:
+    """Write down the active rows that hold these tasks' claims, task by task, the oldest first."""
+    stop = 0
+    for t in slots:
+        i = graph.tasks.rows[t].head
+        stop = k = stop + graph.tasks.rows[t].claims
+        while i:
+            if not math.isnan(graph.claims.active[i].value):
+                k -= 1
+                rows[k] = i
+            i = graph.claims.active[i].next_in_task
+
+
+@kernel
 def index_pairs(claims: Claims, counters: Row, rows: Ints) -> None:
     """Fill an empty `pairs` table with these active rows."""
     counters.pairs = 0

@@ -12,12 +12,14 @@ from qtf_stream.engine.options import REPEATS, Options
 from qtf_stream.engine.other_shards import Peers, add_counters
 from qtf_stream.engine.store import compaction, groups
 from qtf_stream.engine.store.arrays import Arrays
-from qtf_stream.engine.store.ids import IdEncoder
+from qtf_stream.engine.store.claim_lists import list_rows
+from qtf_stream.engine.store.ids import IdEncoder, name_numbers
 from qtf_stream.engine.store.ingest import LAST, Rows, ingest, pairs_are_full
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.engine.store.view import ABSENT, OUTCOMES, StoreView, T
 from qtf_stream.engine.threads import in_advance
-from qtf_stream.model.numeric.arrays import Bools, Ints, Row, Table, read_only
+from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Row, Table, read_only
+from qtf_stream.model.scales import rescale
 
 LEAST_GARBAGE = 1024
 PIECE = 1 << 16  # rows
@@ -39,7 +41,7 @@ class ClaimStore(StoreView):
     def apply(self, batch: ClaimBatch) -> None:
         """Apply valid rows. A large batch goes in pieces, each encoded while another is applied."""
         self.arrays.reserve(active=self.counters.active + len(batch))
-        pieces = [batch]
+        pieces, named = [batch], self.workers.size
         if len(batch) > PIECE:
             pieces = [batch[start : start + PIECE] for start in range(0, len(batch), PIECE)]
         for rows, anonymous, sizes in in_advance(self._encode, pieces):
@@ -47,6 +49,7 @@ class ClaimStore(StoreView):
             self._note_windows(rows.task, rows.time)
             self.arrays.workers.rows["anonymous"][anonymous] = True
             self._ingest(rows)
+        self._name_workers(named)
 
     def expect(self, claims: int, growth: int) -> None:
         """Make room for so many claims in all, and for `growth` times the present tasks."""
@@ -60,8 +63,9 @@ class ClaimStore(StoreView):
         return slots
 
     def worker_slots(self, names: pa.LargeStringArray) -> Ints:
-        slots = self.workers.encode(names)
+        named, slots = self.workers.size, self.workers.encode(names)
         self._make_room(*self._sizes())
+        self._name_workers(named)
         self.arrays.workers.rows["anonymous"][slots[is_empty(names)]] = True
         return slots
 
@@ -154,6 +158,18 @@ class ClaimStore(StoreView):
         """The claims that count, with the fields `task` and `worker` as slots, and `value`."""
         return self.arrays.claims.active.take(self._active_rows())
 
+    def rows_of(self, slots: Ints) -> tuple[Ints, Ints]:
+        """The active rows of these tasks' claims, and where each task's start and the last stop."""
+        starts = np.append(0, np.cumsum(self.arrays.tasks.rows["claims"][slots], dtype=np.int64))
+        list_rows(self.arrays.graph, slots.astype(np.int64), rows := np.empty(starts[-1], np.int64))
+        return rows, starts
+
+    def scaled(self, rows: Ints) -> Floats:
+        """These claims' values, on the model's scale."""
+        values, settings = self.arrays.claims.active["value"][rows], self.arrays.settings
+        rescale(values, settings.multiplicative, settings.offset)
+        return np.asarray(values)
+
     def claims(self) -> pa.Table:
         """The claims that count, by name."""
         claims, details = self.active(), self.arrays.claims.details.take(self._active_rows())
@@ -229,6 +245,11 @@ class ClaimStore(StoreView):
         a.counters.tasks, a.counters.workers = tasks, workers
         if workers > enrolled:
             groups.enrol(a.workers, a.statistics.live, a.settings, a.priors, enrolled, workers)
+
+    def _name_workers(self, first: int) -> None:
+        if first < self.workers.size:
+            names = name_numbers(self.workers.all_names()[first:])
+            self.arrays.workers.rows["name"][first : self.workers.size] = names
 
     def _window_numbers(self, times: Ints) -> Ints | None:
         return times // self.options.micros.window if self.options.window else None

@@ -2,7 +2,7 @@
 
 Raising a group's truths and lowering its biases fits the claims equally well, and plain
 iteration crawls along that direction. So each group's biases are shrunk toward their own
-mean, its `shift`, which is taken off only when results are published.
+mean, its `shift`. Their robust centre, its *level*, is taken off only when results are published.
 """
 
 from qtf_stream.claims.batch import NO_TIME
@@ -10,6 +10,7 @@ from qtf_stream.engine.store.dirty import mark_group
 from qtf_stream.engine.store.queues import push
 from qtf_stream.engine.store.schema import Graph, Priors, Settings, Statistics, Workers
 from qtf_stream.model import robust
+from qtf_stream.model.crowds.copying import FEWEST_CLAIMS
 from qtf_stream.model.numeric.arrays import Ints, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel
 from qtf_stream.model.sums import shift_residuals
@@ -29,7 +30,7 @@ def enrol(
     for w in range(first, stop):
         worker = workers.rows[w]
         worker.group = worker.next_member = w
-        worker.since = NO_TIME
+        worker.since, worker.patience = NO_TIME, FEWEST_CLAIMS
         workers.groups[w].members = 1
         if settings.robust:
             worker.h, worker.vh, worker.lam = robust.refine_ability(
@@ -119,6 +120,7 @@ def _merge(graph: Graph, statistics: Statistics, one: int, other: int) -> None:
     first, second = workers.rows[one], workers.rows[other]
     first.next_member, second.next_member = second.next_member, first.next_member
     large.members += small.members
+    large.steps += small.members
     large.counted += small.counted
     large.excess += small.excess
     small.members = small.counted = 0

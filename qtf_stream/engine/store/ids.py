@@ -118,8 +118,9 @@ def digest(names: pa.LargeStringArray, windows: Ints | None = None) -> Codes:
 
 
 def name_numbers(names: pa.LargeStringArray) -> Ints:
-    """A number above 0 for each name, the same in every process, and less for a shorter one."""
-    return np.diff(offsets(names)) << 32 | digest(names)
+    """A number for each name, the same in every process. A shorter has less, and none has 0."""
+    lengths = np.diff(offsets(names))
+    return np.where(lengths, lengths << 32 | digest(names), 0)
 
 
 def _to_keys(names: pa.LargeStringArray, windows: Ints | None) -> Keys:

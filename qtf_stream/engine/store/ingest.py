@@ -75,9 +75,12 @@ def _add(
     """Add row k under the repeats rule. Returns whether it is its worker's first on its task."""
     claims, counters, t, w = graph.claims, graph.counters, rows.task[k], rows.worker[k]
     value, time, key = rows.value[k], rows.time[k], rows.id[k]
+    task = graph.tasks.rows[t]
+    task.last = max(task.last, time) if task.listed else time
+    counters.oldest = min(counters.oldest, task.last)
     i = 0 if settings.repeats == ALL else find_row(graph, t, w)
     if not i:
-        if graph.tasks.rows[t].head and settings.robust and settings.warm:
+        if task.head and settings.robust and settings.warm:
             join(graph, statistics, w, group_of(graph, t))
         i = new_row(graph, t, w)
     first = math.isnan(claims.active[i].value)

@@ -10,6 +10,7 @@ A kernel takes only the parts that it uses. The symbols are those of `model/robu
 
 from typing import NamedTuple, TypeAlias
 
+from qtf_stream.model.crowds.copying import EVIDENCE
 from qtf_stream.model.numeric.arrays import Ints, Row, Table, record
 
 NONE = -1  # no task, or no worker
@@ -49,8 +50,11 @@ TASK = record(
     z="f8",
     v="f8",
     g="f8",
-    prior_mean="f8",
-    prior_variance="f8",
+    median="f8",  # of the claims that are heard
+    prior_variance="f8",  # for the paper's methods
+    last="i8",  # the time of its newest claim
+    voices="i4",  # the claims that are heard,
+    tied="i4",  # and those of them that equal the median
     head="i4",  # the newest claim on its list
     claims="i4",
     listed="i4",  # the length of its list, removed claims included
@@ -73,6 +77,12 @@ WORKER = record(
     h="f8",
     vh="f8",
     lam="f8",
+    roles="i1",  # as in `model.crowds.voices`
+    flag="i1",
+    drifted="?",  # its tasks are to be solved again, and not only published again
+    anonymous="?",
+    patience="f4",  # the changes to its tasks after which it is to be examined for copying
+    name="i8",  # its `name_numbers`; or 0 if it is anonymous
     seen_h="f8",  # h and lam when its tasks were last rescheduled
     seen_lam="f8",
     peak_c="f8",  # the largest that its live c has been, which bounds the rounding error in it
@@ -84,18 +94,18 @@ WORKER = record(
     group="i4",  # the slot of its group's leader
     next_member="i4",  # on a circular list
     counted="i8",  # as how many workers it is in its group's and the crowd's sums
-    drifted="?",  # its tasks are to be solved again, and not only published again
-    anonymous="?",
     since="i8",  # the time from which it has had its flag, if the model can tell; or NO_TIME
-    twin="i8",  # the `name_numbers` of the worker that it copies; or 0
-    flag="i1",
+    twin="i8",  # the name of the worker that it copies; or 0
 )
+SUSPECT = record(name="i8", evidence=EVIDENCE)  # the evidence is from the tasks that were evicted
 GROUP = record(
-    shift="f8",  # the mean of h. Results are z + shift and h - shift.
+    shift="f8",  # the mean of h
+    centre="f8",  # the robust centre of h - shift. The two add up to the group's level.
     excess="f8",  # the sum of h - shift, which is zero between worker steps
-    seen_shift="f8",  # the shift and its variance when the members were last rescheduled
+    seen_level="f8",  # the level and its variance when the members were last rescheduled
     seen_shared="f8",
     members="i4",
+    steps="i4",  # by its members, since the centre was worked out
     counted="i8",
 )
 
@@ -103,10 +113,12 @@ GROUP = record(
 class Workers(NamedTuple):
     rows: Table  # of WORKER
     groups: Table  # of GROUP, each in its leader's slot
+    suspects: Table  # of SUSPECT
     dirty: Ints  # a queue of those to estimate again,
     urgent: Ints  # of those whose tasks are to be rescheduled first,
     routine: Ints  # of those whose tasks come after them,
     unpublished: Ints  # of those whose published row may be out of date,
+    unexamined: Ints  # of those who are to be examined for copying,
     dirty_groups: Ints  # and of groups whose mean bias has moved
 
 
@@ -126,7 +138,8 @@ COUNTERS = record(
     retracted="i8",
     visits="i8",  # work done, in claims read
     newest="i8",  # the latest time of any claim
-    frontier="i8",  # the windows before this one are final
+    oldest="i8",  # no open task's last claim is earlier
+    frontier="i8",  # the windows before this one are final, or the tasks quiet since this time
     evicted_tasks="i8",
     evicting="i8",  # 1 once final windows have begun to leave memory
     absorbed="i8",  # the windows before this one are in the tracker's model
@@ -157,6 +170,7 @@ WINDOW = record(
     truth="f8",  # as the tracker last estimated them
     lower="f8",
     upper="f8",
+    least_width="f8",
     place="i4",
     previous="i4",  # on its place's list
     next="i4",
@@ -201,9 +215,10 @@ class Calibration(NamedTuple):
 
     crowd: Table  # one row of CALIBRATION
     groups: Table  # of GROUP_BIAS, each in its leader's slot
+    lessons: Table  # of LESSON, for each worker
 
 
-TRUTH_ROW = record(truth="f8", lower="f8", upper="f8", claims="i8")
+TRUTH_ROW = record(truth="f8", lower="f8", upper="f8", least_width="f8", claims="i8")
 ABILITY_ROW = record(
     bias="f8", precision="f8", claims="i8", since="i8", twin="i8", multiplicative="?", flag="i1"
 )
@@ -225,13 +240,18 @@ SETTINGS = record(
     tracking="?",
     low="f8",
     high="f8",
+    level="f8",
     target_width="f8",
+    target_share="f8",
     shared_error="f8",
     half_life="i8",
     multiplicative="?",  # and these from the hyperparameters
     empties="?",
     offset="f8",
     s0="f8",
+    ties="f8",
+    near_ties="f8",
+    level_variance="f8",
     warm="?",  # there is a fit to start from, so it matters what a claim makes dirty
     clock="i8",  # the event time that claims' ages are measured from
 )

@@ -49,20 +49,27 @@ class StoreView(ABC):
 
     @property
     def frontier(self) -> int | None:
-        """The time before which every window is final."""
+        """The time before which every window is final, or every task that has been quiet since."""
         number = int(self.counters.frontier)
-        return None if number == NO_TIME else number * self.options.micros.window
+        return None if number == NO_TIME else number * (self.options.micros.window or 1)
 
     def next_frontier(self, watermark: int | None) -> int | None:
-        """The number of the first window that a watermark leaves open, if that is an advance."""
-        micros = self.options.micros
-        if not micros.window or watermark is None or min(watermark, self.newest) < NO_TIME // 2:
+        """The counter's value after a watermark, if that may make something final."""
+        if not self.options.closes:
             return None
-        # It stops after the newest claim's window, so that a silence cannot make a backlog late.
-        number = min(watermark - micros.grace, self.newest + micros.window) // micros.window
-        return number if number > self.counters.frontier else None
+        micros, counters, number = self.options.micros, self.counters, NO_TIME
+        # It stops just after the newest claim, so that a silence cannot make a backlog late.
+        if watermark is not None and min(watermark, newest := self.newest) > NO_TIME // 2:
+            if micros.window:
+                number = min(watermark - micros.grace, newest + micros.window) // micros.window
+            else:
+                number = min(watermark - micros.close_after, newest) + 1
+        number = max(number, int(counters.frontier))
+        return (
+            number if number > (counters.frontier if micros.window else counters.oldest) else None
+        )
 
     @property
     def clock(self) -> int | None:
-        """The time by which saved rows age: event time with windows, and else the wall clock."""
-        return self.frontier if self.options.window else now()
+        """The time by which saved rows age: event time if they close, and else the wall clock."""
+        return self.frontier if self.options.closes else now()

@@ -1,9 +1,9 @@
-"""Freeing what the model knows of pairs that have fallen silent, and of forgotten workers."""
+"""Freeing what the model knows of pairs that have fallen silent, and of what is withdrawn."""
 
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import TEXT
+from qtf_stream.claims.batch import NO_TIME, TEXT
 from qtf_stream.engine.store.arrays import FEEDS
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.ids import IdEncoder, name_numbers
@@ -56,6 +56,15 @@ def forget_all(store: ClaimStore) -> None:
     for name in FEEDS:
         store.arrays.named[name].fill(0)
     store.pairs, store.sources = IdEncoder(), IdEncoder()
+    store.counters.absorbed = NO_TIME
+
+
+def forget_answers(store: ClaimStore) -> None:
+    """An answer that was changed or removed may have been wrong, and cannot be unlearnt alone."""
+    pooled, places = store.arrays.feeds.pooled, store.arrays.feeds.places
+    scales, negatives = places["answers"]["scale"].copy(), pooled["totals"]["negatives"].copy()
+    pooled["answers"] = pooled["latest"] = pooled["totals"] = places["answers"] = 0
+    places["answers"]["scale"], pooled["totals"]["negatives"] = scales, negatives
 
 
 def _keep_pairs(store: ClaimStore, kept: Bools) -> None:

@@ -43,7 +43,7 @@ class Readings:
         """Give the store each window's truth and interval, and each claim's part in them."""
         a, windows, of = self._store.arrays, self.windows, self._reading_of
         known = ~np.isnan(windows["answer"])
-        for name in ("truth", "lower", "upper"):
+        for name in ("truth", "lower", "upper", "least_width"):
             a.windows.rows[name][self.slots] = np.where(known, windows["answer"], windows[name])
         corrected = self._values - self.rows["h"][of] + windows["shift"][self._window_of]
         weights = self.rows["weight"][of] / np.bincount(of)[of] * ~known[self._window_of]

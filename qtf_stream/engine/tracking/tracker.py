@@ -8,14 +8,16 @@ import math
 
 import numpy as np
 
-from qtf_stream.claims.batch import NO_TIME, Tables
+from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.results import tables
 from qtf_stream.engine.solver.allreduce import Exchange
+from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.solver.iterate import OnSweep
-from qtf_stream.engine.solver.known import AnswerIndex
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.queues import pending, push_all, push_each
+from qtf_stream.engine.store.schema import OPEN
 from qtf_stream.engine.tracking import abilities, freeing, rounds
 from qtf_stream.engine.tracking.readings import Readings
 from qtf_stream.engine.windows import lists
@@ -99,7 +101,17 @@ class Tracker:
             freeing.forget_source(self._store, worker)
         else:
             freeing.forget_all(self._store)
-            self._store.counters.absorbed = NO_TIME
+
+    def revise_known(self, answers: Answers, replaces: bool) -> None:
+        """Likewise, answers for final windows teach only while every claim is still held."""
+        slots = self._known.revise(answers)
+        push_each(
+            self._arrays.windows.changed, slots[self._arrays.tasks.rows["stage"][slots] == OPEN]
+        )
+        if not self._store.counters.evicting:
+            freeing.forget_all(self._store)
+        elif replaces:
+            freeing.forget_answers(self._store)
 
     @uninterrupted()
     def compact(self) -> None:
@@ -110,13 +122,13 @@ class Tracker:
         totals, multiplicative = pooled["totals"], bool(self._arrays.settings.multiplicative)
         summary: dict[str, object] = {"why": self._why(), "converged": True, "iterations": 1}
         summary["intervals"] = tables.coverage(totals["checked"], totals["covered"])
-        if len(self._known.truths):
+        if store.options.known:
             waiting = np.count_nonzero(
                 self._known.find(self._between(store.counters.absorbed)) >= 0
             )
             misses = pooled["answers"]["offset"]
             summary["known"] = {
-                "answers": len(self._known.truths),
+                "answers": len(store.options.known),
                 "with_claims": int(totals["checked"] + store.peers.sum(waiting)),
                 "bias": bias_on_scale(misses, 1.0, multiplicative),
                 "slope": _slope(misses),

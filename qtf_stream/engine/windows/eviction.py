@@ -22,11 +22,12 @@ def evict(
     slots: Ints,
     stays: Bools,
 ) -> None:
-    """Fold final windows, oldest first, into their workers' sums."""
+    """Fold final windows or tasks, oldest first, into their workers' sums."""
     for k, t in enumerate(slots):
-        task, window = graph.tasks.rows[t], windows.rows[t]
-        place = windows.places[window.place]
-        unlink_up_to(windows.rows, place, window.number)
+        task, place = graph.tasks.rows[t], windows.places[0]
+        if settings.windowed:
+            place = windows.places[windows.rows[t].place]
+            unlink_up_to(windows.rows, place, windows.rows[t].number)
         if stays[k]:
             continue
         i = task.head
@@ -67,7 +68,8 @@ def _evict_claim(
         workers.rows[owner].claims += 1
     if claim.weight != schema.UNSOLVED:
         add_terms(statistics.deltas[w], -1.0, graph, settings, i)
-        add_terms(statistics.evicted[owner], 1.0, graph, settings, i)
+        if not (settings.robust and workers.rows[w].anonymous):  # there is no such worker to learn
+            add_terms(statistics.evicted[owner], 1.0, graph, settings, i)
     push(workers.dirty, w)
     push(workers.dirty, owner)
     count_claim(counters, tasks.rows[claim.task], claim, -1)

@@ -1,7 +1,14 @@
-"""A window's life: it is linked to its place, closed, and evicted."""
+"""A window's life: it is linked to its place, closed, and evicted.
+
+With `close_after`, tasks are closed and evicted in the same way, by the time of their last claim.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
+import pyarrow as pa
 
+from qtf_stream.claims.batch import END_OF_TIME, TEXT
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.queues import drain, push_each
@@ -10,17 +17,18 @@ from qtf_stream.engine.windows import eviction, lists
 from qtf_stream.model.numeric.arrays import Ints
 
 ANSWERED_WINDOWS = 1000  # of those with known answers, the newest stay in memory to calibrate
+EVERYWHERE = "*"  # without windows, the one place, which counts the evicted anonymous claims
 MATURE_TASKS, MATURE_CLAIMS = 500, 100_000  # with 3 claims each, and in all
 
 
 class Lifecycle:
-    """Takes windows through their stages. Without windows it does nothing."""
+    """Takes windows or tasks through their stages. If none ever closes, it does nothing."""
 
     def __init__(self, store: ClaimStore) -> None:
         self._store, self._arrays = store, store.arrays
 
     def on_any_shard(self, here: object) -> bool:
-        return bool(self._store.options.window and self._store.peers.max(bool(here)))
+        return bool(self._store.options.closes and self._store.peers.max(bool(here)))
 
     @uninterrupted()
     def link(self) -> Ints:
@@ -45,8 +53,25 @@ class Lifecycle:
         if (frontier := self._store.next_frontier(watermark)) is None:
             return np.zeros(0, np.int64)
         a, tasks = self._arrays, self._arrays.tasks.rows[: self._store.tasks.size]
-        a.counters.frontier, behind = frontier, a.windows.rows["number"][: len(tasks)] < frontier
-        return np.flatnonzero(behind & (tasks["stage"] == OPEN) & (tasks["claims"] > 0))
+        slots = np.flatnonzero((tasks["stage"] == OPEN) & (tasks["claims"] > 0))
+        a.counters.frontier, behind = frontier, self.times[slots] < frontier
+        a.counters.oldest = tasks["last"][slots[~behind]].min(initial=END_OF_TIME)
+        return np.asarray(slots[behind])
+
+    def restore(self, frontier: int) -> None:
+        """Mark as final what was so when the frontier was at this time."""
+        window, tasks = self._store.options.micros.window, self._arrays.tasks.rows
+        number = self._arrays.counters.frontier = frontier // (window or 1)
+        slots = np.flatnonzero(self.times[: self._store.tasks.size] < number)
+        tasks["stage"][slots if window else slots[tasks["claims"][slots] > 0]] = FINAL
+
+    @property
+    def times(self) -> Ints:
+        """For each slot, what the frontier is compared with."""
+        a = self._arrays
+        return np.asarray(
+            a.windows.rows["number"] if self._store.options.window else a.tasks.rows["last"]
+        )
 
     def close(self, slots: Ints) -> None:
         """Have these windows published once more, as final."""
@@ -61,14 +86,18 @@ class Lifecycle:
         return bool(tasks >= MATURE_TASKS or self._store.global_counters().claims >= MATURE_CLAIMS)
 
     @uninterrupted()
-    def evict(self) -> None:
+    def evict(self, before: Callable[[Ints], None] = lambda _: None) -> None:
+        """Evict the final ones, once `before` has been called with them."""
         a, tasks = self._arrays, self._arrays.tasks.rows[: self._store.tasks.size]
         slots = self.in_order(np.flatnonzero((tasks["stage"] == FINAL) & (tasks["claims"] > 0)))
         stays = np.isin(slots, slots[tasks["answer"][slots] > 0][-ANSWERED_WINDOWS:])
+        before(slots[~stays])
+        if not self._store.options.window:
+            self._store.place_slots(pa.array([EVERYWHERE], TEXT))
         eviction.evict(a.graph, a.statistics, a.windows, a.settings, slots, stays)
 
     def in_order(self, slots: Ints) -> Ints:
-        return slots[np.argsort(self._arrays.windows.rows["number"][slots], kind="stable")]
+        return slots[np.argsort(self.times[slots], kind="stable")]
 
     def _link(self, slots: Ints) -> None:
         a, rows = self._arrays, self._arrays.windows.rows

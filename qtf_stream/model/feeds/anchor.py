@@ -8,12 +8,12 @@ outnumber the regulars, the centre of the visitors' biases, over all such places
 
 import math
 
+from qtf_stream.model.centre import FOR_BIASES, FOR_READINGS, centre
 from qtf_stream.model.feeds.faults import MAJORITY
 from qtf_stream.model.feeds.records import Scale, Shared, Work
 from qtf_stream.model.feeds.sources import crowd_centre, general_bias
-from qtf_stream.model.numeric.arrays import Floats, Row, Table
+from qtf_stream.model.numeric.arrays import Row, Table
 from qtf_stream.model.numeric.jit import helper, inline
-from qtf_stream.model.numeric.medians import median
 from qtf_stream.model.robust import INTERVAL_INFLATION, tail_weight
 from qtf_stream.model.temporal.running import (
     FAR,
@@ -29,28 +29,8 @@ from qtf_stream.model.temporal.running import (
     shrunk,
 )
 
-# How far from the median a vote may lie and still count, in median deviations and in units. A
-# window's readings are judged more strictly than biases, as they can be wild for a moment.
-FOR_BIASES, FOR_READINGS = (4.0, 2.0), (FAR, 1.0)
 INEFFICIENCY = 1.25  # the variance of a centre, over that of a plain mean
 OUTNUMBER = 1.5  # a regular is worth so many visitors, who could be one person's accounts
-
-
-@helper
-def centre(
-    votes: Floats, reaches: tuple[float, float], unit: float, work: Floats
-) -> tuple[float, float]:
-    """Tukey's biweight mean of some votes, and their winsorised variance."""
-    middle, m = median(votes), len(votes)
-    for k in range(m):
-        work[k] = abs(votes[k] - middle)
-    reach = max(reaches[0] * median(work[:m]), reaches[1] * unit)
-    total = weight = squares = 0.0
-    for vote in votes:
-        own = max(1 - ((vote - middle) / reach) ** 2, 0.0) ** 2
-        total, weight = total + own * (vote - middle), weight + own
-        squares += min(abs(vote - middle), reach) ** 2
-    return middle + total / weight, ratio(squares, m - 1)
 
 
 @helper

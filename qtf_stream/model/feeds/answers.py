@@ -40,6 +40,9 @@ def conclude(
     window.shift += z - window.z
     half = _half_width(place, window, pooled, rules)
     window.truth, window.lower, window.upper = interval(z, half, False, 0.0, low, rules.high)
+    lasting = _lasting_variance(window, rules)
+    share = ratio(lasting, window.variance + lasting)
+    window.least_width = (window.upper - window.lower) * math.sqrt(share)
 
 
 @helper
@@ -140,14 +143,19 @@ def _floor(pooled: Row, rules: Row, readings: Table) -> float:
 @helper
 def _half_width(place: Row, window: Row, pooled: Row, rules: Row) -> float:
     """It comes from the known answers' errors or, with none, from the readings."""
-    shared = rules.shared_error**2 * window.disagreement
-    implied = float(rules.quantile * math.sqrt(window.variance + window.lasting + shared))
+    implied = float(rules.quantile * math.sqrt(window.variance + _lasting_variance(window, rules)))
     if not (pooled.answers.count and window.disagreement):
         return implied
     half = _stretch(pooled.answers.histogram, rules) * typical_error(place, window, pooled)
     # The errors at a few other places, which have corrections of their own, may not be typical.
     doubt = 1 / (1 + place.answers.truths.n) / max(pooled.totals.answered_places, 1.0)
     return float(half + doubt * max(implied - half, 0.0))
+
+
+@inline
+def _lasting_variance(window: Row, rules: Row) -> float:
+    """Of the error that no number of readings would remove."""
+    return float(window.lasting + rules.shared_error**2 * window.disagreement)
 
 
 @inline

@@ -16,7 +16,7 @@ from qtf_stream.model.feeds.sources import GAIN
 from qtf_stream.model.numeric import ridge
 from qtf_stream.model.numeric.arrays import Floats, Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline
-from qtf_stream.model.temporal.running import FAR, SHORT, average, clip, ratio, shrunk
+from qtf_stream.model.temporal.running import FAR, MEDIUM, SHORT, average, clip, ratio, shrunk
 
 # Each correction's factors on the prior deviations of the pooled coefficients and of a place's own.
 BOLDNESS = np.array([(0, 0), (0.3, 0.3), (1, 0.3), (3, 1), (0.3, 1), (1, 3)])
@@ -95,8 +95,10 @@ def _pooled_prior(
     deviations[OFFSET], deviations[PASSING] = bold * miss, bold * WEIGHT
     ridge.solve(sums.xx, sums.xy, deviations, beta, work.matrix)
     offset = beta[OFFSET] + beta[USUAL_LEVEL] * place.levels.x
-    # With few places answered, it may be no more than their own lasting error.
-    doubt = FAR**2 * ratio(window.lasting, pooled.totals.answered_places)
+    # With few places answered, it may be no more than their own error. Even the passing part of
+    # that is slow to average out, as the filter carries it from window to window.
+    own = window.lasting + window.variance / (1 + sums.count / MEDIUM)
+    doubt = FAR**2 * ratio(own, pooled.totals.answered_places)
     offset *= ratio(offset**2, offset**2 + doubt)
     for term in range(TERMS):
         work.vectors[BETA, term] = beta[term] if term <= PASSING else 0.0

@@ -144,6 +144,7 @@ WINDOW = record(
     truth="f8",
     lower="f8",
     upper="f8",
+    least_width="f8",  # of its interval, however many readings it had
 )
 
 RULES = record(  # from the options

@@ -104,7 +104,7 @@ def flag_of(source: Row, pooled: Row) -> int:
     ordinary = ratio(source.visits.c, source.visits.n)
     # It is noisy only beside other visitors, who may all be far noisier than the fixed sensors.
     noise = general_noise(source) / math.exp(running.average(pooled.recent.crowd_noise))
-    return diagnose(source.visits, ratio(1.0, noise * ordinary), ordinary, 0.0)
+    return diagnose(source.visits, ratio(1.0, noise * ordinary), ordinary, 0.0)[0]
 
 
 @helper

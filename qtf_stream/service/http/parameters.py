@@ -54,6 +54,12 @@ def one_of(*words: str) -> ValueType:
     return ValueType(f"one of {', '.join(words)}", schema, lambda text: words[words.index(text)])
 
 
+def _to_name(text: str) -> str:
+    if not text:
+        raise ValueError(text)
+    return text
+
+
 def _to_micros(text: str) -> int:
     time = datetime.fromisoformat(text)
     time = time if time.tzinfo else time.replace(tzinfo=UTC)
@@ -61,6 +67,7 @@ def _to_micros(text: str) -> int:
 
 
 STRING = ValueType("any text", schemas.STRING, str)
+NAME = ValueType("a name", schemas.STRING, _to_name)
 BOOLEAN = ValueType("true or false", schemas.BOOLEAN, {"true": True, "false": False}.__getitem__)
 TIME = ValueType(
     "a time such as 2025-01-31T09:00:00Z, with any + written as %2B", schemas.DATE_TIME, _to_micros

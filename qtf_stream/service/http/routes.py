@@ -9,7 +9,15 @@ from starlette.types import Receive, Scope, Send
 
 from qtf_stream.service.http.app import JSON, AppState, Route
 from qtf_stream.service.http.openapi import describe
-from qtf_stream.service.http.parameters import BOOLEAN, STRING, TIME, Parameter, integer, one_of
+from qtf_stream.service.http.parameters import (
+    BOOLEAN,
+    NAME,
+    STRING,
+    TIME,
+    Parameter,
+    integer,
+    one_of,
+)
 from qtf_stream.service.http.schemas import ref
 from qtf_stream.service.queries import views
 from qtf_stream.service.queries.encoding import Query, to_json
@@ -42,6 +50,12 @@ async def _rows(view: View, app: AppState, request: Request, query: Query) -> Re
 
 async def _claims(view: View, app: AppState, request: Request, query: Query) -> Response:
     return Response(await app.executor.query_with_claims(view, query), media_type=JSON)
+
+
+async def _next(app: AppState, request: Request, query: Query) -> Response:
+    read = partial(app.monitor.next_tasks, query["worker"], query["limit"])
+    result = await app.executor.ask_engine(read, views.chosen, query)
+    return Response(result.body, media_type=JSON)
 
 
 async def _status(app: AppState, request: Request, query: Query) -> Response:
@@ -95,7 +109,9 @@ ROUTES: dict[str, Route] = {
             "search": _SEARCH,
             "latest": Parameter(BOOLEAN, "Each place's newest row, before other filters.", False),
             "done": Parameter(BOOLEAN, "Only rows that are done, or not. Needs --target-width."),
-            "final": Parameter(BOOLEAN, "Only final windows, or open ones. Needs --window."),
+            "final": Parameter(
+                BOOLEAN, "Only final rows, or open ones. Needs --window or --close-after."
+            ),
             "since": Parameter(TIME, "Only windows that start at or after this time."),
             "until": Parameter(TIME, "Only windows that start before this time."),
             **_paging(100, "task"),
@@ -139,6 +155,15 @@ ROUTES: dict[str, Route] = {
             **_paging(1000, "-weight"),
         },
         errors=(400, 404, 503),
+    ),
+    "GET /api/next": Route(
+        _next,
+        "The open tasks on which a worker's answer would help most, best first.",
+        ref("Truths"),
+        {
+            "worker": Parameter(NAME, "Who is to answer. It may be a newcomer.", required=True),
+            "limit": Parameter(integer(1, MAX_ROWS), "The most rows to give.", 1),
+        },
     ),
     "GET /api/status": Route(_status, "How the run is doing.", ref("Status"), errors=(400,)),
     "GET /api/events": Route(

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from qtf_stream.claims.batch import CHANGES, REJECTS, TEXT, TIME, WINDOW_COLUMNS
+from qtf_stream.claims.batch import CHANGES, LEAST_WIDTH, REJECTS, TEXT, TIME, WINDOW_COLUMNS
 from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.queries.rows import LABELS
 
@@ -14,7 +14,7 @@ Schema: TypeAlias = dict[str, Any]
 STRING, NUMBER, INTEGER, BOOLEAN = ({"type": t} for t in ("string", "number", "integer", "boolean"))
 DATE_TIME = STRING | {"format": "date-time"}
 TYPES = {TEXT: STRING, TIME: DATE_TIME, pa.int64(): INTEGER, pa.bool_(): BOOLEAN}
-OPTIONAL_COLUMNS = (*WINDOW_COLUMNS, "done")  # these come with --window and --target-width
+OPTIONAL_COLUMNS = (*WINDOW_COLUMNS, "done", "needed")  # these come with some options
 
 
 def ref(name: str) -> Schema:
@@ -45,7 +45,11 @@ def _doc(schema: Schema, description: str) -> Schema:
 def _columns(schema: pa.Schema) -> dict[str, Schema]:
     """Describe a table's columns. A float may be null, as it is in a deleted row."""
     types = TYPES | {pa.float64(): _or_null(NUMBER)}
-    return {field.name: types[field.type] for field in schema if field.name != "deleted"}
+    return {
+        field.name: types[field.type]
+        for field in schema
+        if field.name not in ("deleted", LEAST_WIDTH)
+    }
 
 
 def _page(row: str) -> Schema:
@@ -59,7 +63,10 @@ _VERSION = {
 }
 _COUNTS: Schema = {"type": "object", "additionalProperties": INTEGER}
 _UPDATED = _or_null(DATE_TIME, "When it was published; null if before this process began.")
-_TRUTH = _columns(pa.schema([*CHANGES["truths"], *WINDOW_COLUMNS.items()])) | {"done": BOOLEAN}
+_TRUTH = _columns(pa.schema([*CHANGES["truths"], *WINDOW_COLUMNS.items()])) | {
+    "done": BOOLEAN,
+    "needed": _or_null(INTEGER, "About how many more claims; null if no number would do."),
+}
 _ABILITY: Schema = _columns(CHANGES["abilities"]) | {
     "scale": {"enum": list(LABELS["scale"])},
     "flag": {"enum": [*LABELS["flag"], None]},
@@ -116,7 +123,10 @@ SCHEMAS = {
                     "grace": _or_null(STRING, "Null means one window."),
                     "bounds": _or_null(_array(_or_null(NUMBER)), "An infinite one is null."),
                     "level": _or_null(NUMBER),
-                    "target_width": _or_null(NUMBER),
+                    "target_width": _doc(
+                        {"type": ["number", "string", "null"]}, "Such as 5 or 20%."
+                    ),
+                    "close_after": _or_null(STRING),
                 }
             ),
             "counts": _object(dict.fromkeys(("read", *OUTCOMES), INTEGER)),
@@ -130,7 +140,7 @@ SCHEMAS = {
             ),
             "claims_per_second": _doc(NUMBER, "Over the last 10 seconds."),
             "lag": _or_null(INTEGER, "Kafka messages not yet committed; null for other sources."),
-            "watermark": _or_null(DATE_TIME, "Null without windows."),
+            "watermark": _or_null(DATE_TIME, "Null unless windows or tasks close."),
             "watermark_age_seconds": _or_null(NUMBER),
             "queued_work": _doc(INTEGER, "Workers and tasks waiting for idle time."),
             "seconds_since_last_claim": _or_null(NUMBER, "Null if this process has had none."),

@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from prometheus_client import Histogram
 
 from qtf_stream.claims.batch import EXPLAINED, NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.tables import coverage
+from qtf_stream.pipeline.assignment import Assigner
 from qtf_stream.pipeline.protocols import Explainer, RunContext
 from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.monitoring.broker import BrokerMonitor
@@ -22,7 +24,7 @@ from qtf_stream.state.run_metadata import Header
 
 RATE_SECONDS = 10  # the ingestion rate is a mean over this long
 SUMMARY_SHARE = 0.005  # the most time spent on the engine's summary, which reads every worker
-STATUS_OPTIONS = ("window", "grace", "bounds", "level", "target_width")
+STATUS_OPTIONS = ("window", "grace", "bounds", "level", "target_width", "close_after")
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -38,6 +40,7 @@ class Monitor:
     _horizon: int  # `begin` sets this; windows that end by it have expired
 
     def __init__(self, state: Path | None, simulated: bool) -> None:
+        self._assigner = Assigner()
         self.state, self.simulated, self.started = state, simulated, time.monotonic()
         self.phase = "loading the state" if state else "starting"  # empty once it is running
         self.executor: QueryExecutor | None = None
@@ -98,10 +101,10 @@ class Monitor:
     def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
         """Do what needs the engine at rest: refresh its summary and fetch claims for readers."""
         assert self.executor
-        if self._step_committed:
-            self._step_committed = False
+        committed, self._step_committed = self._step_committed, False
+        if committed:
             self.commit_seconds.observe(seconds)
-        if self.options and self.options.window and (watermark or NO_TIME) > NO_TIME // 2:
+        if self.options and self.options.closes and (watermark or NO_TIME) > NO_TIME // 2:
             self.watermark = watermark
         if horizon != self._horizon:
             self._horizon = horizon
@@ -110,7 +113,11 @@ class Monitor:
         if self._summary_is_stale and self._summary_budget.available:
             with self._summary_budget.charge():
                 self.summary, self._summary_is_stale = self._engine.describe(), False
-        self.executor.serve_claims_requests(self._engine.explain)
+        self.executor.serve_engine_requests(self._engine, idle=not committed)
+
+    def next_tasks(self, worker: str, count: int, engine: Explainer) -> pa.Table:
+        """Choose a worker's next tasks. This runs on the pipeline's thread."""
+        return self._assigner.next_tasks(engine, worker, count)
 
     def close(self) -> None:
         for broker in self._brokers:

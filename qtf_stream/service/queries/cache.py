@@ -60,7 +60,8 @@ class ResultCache:
         for name in changes.keys() & KEYS:
             self._upsert(name, changes[name], time)
         for table in filter(None, claims):
-            self.final_claims.add(table.sort_by("window_start"))
+            windowed = "window_start" in table.column_names
+            self.final_claims.add(table.sort_by("window_start") if windowed else table)
         if "rejects" in changes:
             rejects = changes["rejects"]
             records = pc.utf8_slice_codeunits(rejects["record"], 0, MAX_RECORD_LENGTH)
@@ -90,6 +91,8 @@ class ResultCache:
             ends = rows["window_end"][history]
             kept[history[ends <= self.horizon]] = False
             kept[history[np.argsort(ends, kind="stable")[:-MAX_FINAL_ROWS]]] = False
+        elif "final" in rows.types:
+            kept[np.flatnonzero(kept & rows["final"])[:-MAX_FINAL_ROWS]] = False
         if not kept.all():
             rows.keep(kept)
         self._compact_at[name] = len(rows) * 3 // 2 + SLACK

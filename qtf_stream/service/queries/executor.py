@@ -9,7 +9,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from queue import Full, Queue
 from typing import NamedTuple
@@ -17,16 +17,18 @@ from typing import NamedTuple
 import pyarrow as pa
 from starlette.exceptions import HTTPException
 
+from qtf_stream.pipeline.protocols import Explainer
 from qtf_stream.service.queries.cache import ResultCache
 from qtf_stream.service.queries.encoding import Body, Query, to_json
 
 View = Callable[..., Body]
+Read = Callable[[Explainer], pa.Table]
 
 CHEAP_SECONDS = 0.003  # a result that costs more may be reused after the next commit,
 TTL_FACTOR, MAX_TTL_SECONDS = 120, 3.0  # for this many times the excess cost, up to a limit
 MAX_RESULTS, MAX_RESULT_BYTES = 128, 1 << 19  # how many are kept, and the size of each
 MAX_REQUESTS = 64  # that may wait for the pipeline's thread
-ENGINE_SHARE = 0.03  # the most of the pipeline's time that goes to those requests
+ENGINE_SHARE = 0.03  # the most of the pipeline's time that goes to them, unless it is idle
 TIMEOUT_SECONDS = 5.0
 BURST_SECONDS = 1.0  # a budget saves up its unused share for this long
 ENGINE_BUSY = "the engine is busy, as when it settles or waits for a broker"
@@ -62,12 +64,12 @@ class Result(NamedTuple):
     expires_at: float
 
 
-class ClaimsRequest(NamedTuple):
-    """A query sends this to the pipeline's thread, which alone may read claims from the engine."""
+class EngineRequest(NamedTuple):
+    """A query sends this to the pipeline's thread, which alone may read from the engine."""
 
-    task: str
+    read: Read
     compute: Callable[[pa.Table], Result]
-    accepted: Future[Future[Result]]  # is set once the claims are read and the view is queued
+    accepted: Future[Future[Result]]  # is set once the rows are read and the view is queued
 
 
 class QueryExecutor:
@@ -76,7 +78,7 @@ class QueryExecutor:
         self._thread = ThreadPoolExecutor(1, "queries")
         self._query_lock = asyncio.Lock()  # so that commits never queue behind more than one query
         self._results: OrderedDict[Hashable, Result] = OrderedDict()
-        self._requests: Queue[ClaimsRequest] = Queue(MAX_REQUESTS)
+        self._requests: Queue[EngineRequest] = Queue(MAX_REQUESTS)
         self._budget = CpuBudget(ENGINE_SHARE)
         self._failure: Exception | None = None
         self._stopping = False
@@ -99,17 +101,17 @@ class QueryExecutor:
         self._submitted += 1
         self._thread.submit(self._apply, change)
 
-    def serve_claims_requests(self, explain: Callable[[str], pa.Table]) -> None:
+    def serve_engine_requests(self, engine: Explainer, idle: bool) -> None:
         """Serve the requests that are waiting. The pipeline's thread calls this between commits."""
         for _ in range(self._requests.qsize()):
-            if not self._budget.available:
+            if not (idle or self._budget.available):
                 return
-            task, compute, accepted = self._requests.get()
+            read, compute, accepted = self._requests.get()
             if accepted.set_running_or_notify_cancel():
-                with self._budget.charge():
-                    claims = explain(task)
+                with nullcontext() if idle else self._budget.charge():
+                    rows = read(engine)
                 # This is queued right after the last commit, so the cache will match the engine.
-                accepted.set_result(self._thread.submit(compute, claims))
+                accepted.set_result(self._thread.submit(compute, rows))
 
     async def query(self, view: View, query: Query) -> bytes:
         """Run a view on the cache, and return its JSON."""
@@ -127,16 +129,21 @@ class QueryExecutor:
         key = view, *query.values()
         if body := self._cached(key):
             return body
+        result = await self.ask_engine(lambda engine: engine.explain(query["task"]), view, query)
+        return self._store(key, result)
+
+    async def ask_engine(self, read: Read, view: View, query: Query) -> Result:
+        """Run a view on rows that are read from the engine. Nothing is reused."""
         if self._stopping:
             raise unavailable(SHUTTING_DOWN)
-        request = ClaimsRequest(query["task"], partial(self._compute, view, query), Future())
+        request = EngineRequest(read, partial(self._compute, view, query), Future())
         try:
             self._requests.put_nowait(request)
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 computing = await asyncio.wrap_future(request.accepted)
         except (Full, TimeoutError):
             raise unavailable(ENGINE_BUSY) from None
-        return self._store(key, await asyncio.wrap_future(computing))
+        return await asyncio.wrap_future(computing)
 
     def _apply(self, change: Callable[[], None]) -> None:
         try:

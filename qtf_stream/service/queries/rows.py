@@ -18,6 +18,7 @@ from qtf_stream.service.queries.encoding import JsonRows, to_iso, transpose
 # These columns hold an index into their labels, which are in alphabetical order for sorting.
 LABELS = {"scale": SCALES, "flag": tuple(sorted(filter(None, FLAGS)))}
 OTHER_WORKER = "copy_of"  # this one holds an index into the names that it has had
+COUNT_OR_NULL = "needed"  # and this one is a float, for its nulls
 DTYPES = {TEXT: np.float32, TIME: np.int64}
 
 
@@ -37,6 +38,7 @@ class KeyedTable:
         self._names = IdEncoder() if self.windowed else self._keys
         dtypes = {name: DTYPES.get(t) or t.to_pandas_dtype() for name, t in self.types.items()}
         dtypes |= {"live": bool, "name_id": np.int32}
+        dtypes |= {COUNT_OR_NULL: float} if COUNT_OR_NULL in dtypes else {}
         self._columns = {name: np.zeros(0, dtypes[name]) for name in dtypes if name != self.name}
 
     def __len__(self) -> int:
@@ -74,6 +76,12 @@ class KeyedTable:
         found = self._names.find(pa.array([name], TEXT))
         return np.flatnonzero(self["name_id"] == found[0]) if self.windowed else found[found >= 0]
 
+    def find(self, rows: pa.Table) -> Ints:
+        """Return the slots of these rows' keys, leaving out any that is not here."""
+        starts = np.array(rows["window_start"].cast(pa.int64())) if self.windowed else None
+        slots = self._keys.find(rows[self.name].combine_chunks(), starts)
+        return slots[slots >= 0]
+
     def newest(self, among: Bools) -> Bools:
         """Mark each name's last window among these rows."""
         name_ids, starts = self["name_id"], self["window_start"]
@@ -106,6 +114,8 @@ class KeyedTable:
         if self.types[column] == TIME:
             return to_iso(self[column][slots])
         cells: list[Any] = self[column][slots].tolist()
+        if column == COUNT_OR_NULL:
+            return [None if math.isnan(count) else int(count) for count in cells]
         labels = (
             self._others.all_names().to_pylist() if column == OTHER_WORKER else LABELS.get(column)
         )

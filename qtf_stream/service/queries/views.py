@@ -20,6 +20,7 @@ FILTERS = {
     "until": ("window_start", np.less),
     "window_start": ("window_start", np.equal),
 }
+NEEDS = {"done": "--target-width", "final": "--window or --close-after"}
 
 
 def truths(cache: ResultCache, query: Query) -> Body:
@@ -74,6 +75,12 @@ def explanation(cache: ResultCache, query: Query, held: pa.Table) -> Body:
     return {"row": row, "total": len(table), "claims": page_of_table(table, query)}
 
 
+def chosen(cache: ResultCache, query: Query, truths: pa.Table) -> Body:
+    """Return the published rows of the truths that the engine chose, in its order."""
+    rows = cache.tables["truths"]
+    return {"total": len(truths), "rows": rows.take(rows.find(truths))}
+
+
 def _retained(cache: ResultCache, query: Query) -> Ints:
     """Find the matching truths that have not expired. A place asked for by name keeps its last."""
     rows = cache.tables["truths"]
@@ -104,7 +111,7 @@ def _filtered(rows: KeyedTable, slots: Ints, query: Query) -> Ints:
         if query.get(name) is None:
             continue
         if column not in rows.types:
-            flag = "--target-width" if column == "done" else "--window"
+            flag = NEEDS.get(column, "--window")
             raise HTTPException(400, f"{name} needs a run with {flag}; leave it out")
         slots = slots[compare(rows[column][slots], query[name])]
     return slots
@@ -112,13 +119,20 @@ def _filtered(rows: KeyedTable, slots: Ints, query: Query) -> Ints:
 
 def _claims_on(cache: ResultCache, slots: Ints, task: str, held: pa.Table) -> pa.Table:
     """Gather the claims behind these rows of one task, from the cache and from the engine."""
-    if not ((rows := cache.tables["truths"]).windowed and len(slots)):
-        return held if len(slots) else held[:0]
+    rows, name = cache.tables["truths"], pa.scalar(task, TEXT)
+    if not len(slots):
+        return held[:0]
+    if not rows.windowed:
+        chunks = (
+            cache.final_claims.chunks if "final" in rows.types and rows["final"][slots[0]] else ()
+        )
+        finals = (chunk.filter(pc.equal(chunk["task"], name)) for chunk in chunks)
+        return next(filter(None, finals), held)
     starts, tables = rows["window_start"][slots], []
     for chunk in cache.final_claims.chunks:
         windows = chunk["window_start"]
         if windows[0].value <= starts.max() and windows[-1].value >= starts.min():
-            tables.append(chunk.filter(pc.equal(chunk["task"], pa.scalar(task, TEXT))))
+            tables.append(chunk.filter(pc.equal(chunk["task"], name)))
     finals = pa.concat_tables([held[:0], *tables])
     # An engine with few claims still refits final windows, so the cached weights are preferred.
     held = held.filter(pc.invert(pc.is_in(held["window_start"], pc.unique(finals["window_start"]))))

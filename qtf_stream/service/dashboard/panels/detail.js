@@ -59,7 +59,9 @@ function headline(row, options) {
   const when = options.window && `${period(row)}, ${row.final ? "final" : "still open"}`;
   const range = `Probably ${interval(row)} (${percent(options.level)} interval)`;
   const width = options.target_width;
-  const target = width != null && span("note", `target width ${number(width)}`);
+  const wanted = typeof width === "number" ? number(width) : width;
+  const more = row.needed > 0 ? `, about ${plural(row.needed, "more claim")} needed` : "";
+  const target = width != null && span("note", `target width ${wanted}${more}`);
   return html(
     "div",
     { class: "headline" },
@@ -69,7 +71,7 @@ function headline(row, options) {
       "div",
       {},
       spreadOf(row) && html("p", {}, range),
-      html("p", { class: "note" }, `From ${plural(row.claims, "claim")}`, when && ` in ${when}`),
+      html("p", { class: "note" }, `From ${plural(row.claims, "claim")}`, when ? ` in ${when}` : row.final && ", final"),
     ),
   );
 }

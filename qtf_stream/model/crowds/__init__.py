@@ -1,0 +1,1 @@
+"""What the robust methods add to EM for a crowd: safeguards, and the use of known answers."""
