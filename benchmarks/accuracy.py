@@ -22,7 +22,7 @@ def against_the_median(method: str, claims_per_task: int, gross_errors: float) -
         )
         truth = simulation.truth.to_pandas().set_index("task").truth
         claims = simulation.claims.to_pandas()
-        found = qtf.fit(claims, method).truths.set_index("task")
+        found = qtf.fit(claims, method, shared_error=0).truths.set_index("task")
         ours.append((found.truth / truth - 1).abs().mean())
         medians.append((claims.groupby("task").value.median() / truth - 1).abs().mean())
         covered.append(truth.between(found.lower, found.upper).mean())
@@ -43,9 +43,10 @@ def against_the_batch(claims: pd.DataFrame) -> str:
     ]
     before, after = [], []
     for ordered in orders:
-        reference = qtf.fit(ordered).truths.set_index("task")  # order decides between repeats
+        # The order decides between repeats.
+        reference = qtf.fit(ordered, shared_error=0).truths.set_index("task")
         for batches in BATCHES:
-            engine, size = qtf.Engine(batch.method), 1 + len(claims) // batches
+            engine, size = qtf.Engine(batch.method, shared_error=0), 1 + len(claims) // batches
             for start in range(0, len(claims), size):
                 engine.update(ordered[start : start + size])
             before.append(np.sqrt((gaps(engine, reference) ** 2).mean()))

@@ -6,10 +6,7 @@ Exits 1 if a target is missed.
 """
 
 import argparse
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -21,6 +18,7 @@ import pandas as pd
 
 import qtf_stream as qtf
 from benchmarks.data import DATA, real_sets
+from benchmarks.timing import FIRST_RELEASE, ROOT, check_out, python_on
 from benchmarks.town import FAULTS, START, WINDOW, Town, town
 from qtf_stream.engine.store.arrays import ROWS
 
@@ -32,7 +30,6 @@ FEEDS = {
 }
 KEY = ["task", "window_start"]
 SEEDS, DRAWS, KNOWN_SHARE = range(4), range(8), 0.05
-FIRST_RELEASE = "6851377"
 
 
 class Score(NamedTuple):
@@ -157,19 +154,15 @@ def size() -> Iterator[bool]:
 
 def speed(peer: str) -> Iterator[bool]:
     """Whole processes, in turns, on the present code and on that of an earlier commit."""
-    root = Path(__file__).parents[1]
     with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(["git", "archive", peer], cwd=root)
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        check_out(peer, scratch)
 
         def seconds(code: Path | str, *arguments: str) -> float:
-            paths = os.pathsep.join((str(code), str(Path(code, "connectors"))))
-            command, started = [sys.executable, "-P", "-m", "qtf_stream", *arguments], time.time()
-            environment = os.environ | {"PYTHONPATH": paths}
-            subprocess.run(command, cwd=scratch, env=environment, check=True, capture_output=True)
+            started = time.time()
+            python_on(code, "-m", "qtf_stream", *arguments, cwd=scratch)
             return time.time() - started
 
-        seconds(root, "simulate", "city", "--tasks", "1000", "--windows", "1000", "--out", "city")
+        seconds(ROOT, "simulate", "city", "--tasks", "1000", "--windows", "1000", "--out", "city")
         town(0, places=1000, days=5).claims.to_parquet(Path(scratch, "town.parquet"))
         print(f"| Command | Time | At `{peer}` | Ratio |\n|---|--:|--:|--:|")
         for name, claims, window in (
@@ -178,7 +171,7 @@ def speed(peer: str) -> Iterator[bool]:
         ):
             for command in ("run", "replay", "fit"):
                 arguments = command, claims, "--window", window, "--out", "out"
-                rounds = [[seconds(code, *arguments) for code in (root, scratch)] for _ in range(3)]
+                rounds = [[seconds(code, *arguments) for code in (ROOT, scratch)] for _ in range(3)]
                 ours, theirs = map(statistics.median, zip(*rounds, strict=True))
                 cells = f"{ours:.1f} s | {theirs:.1f} s | {ours / theirs:.2f}"
                 print(f"| `qtf {command}` on the {name} | {cells} |", flush=True)

@@ -38,10 +38,10 @@ def prepare(method: str, history: int, workers: int, updates: int) -> Case:
     total = history + updates * UPDATE
     claims = counts(Crowd(total // CLAIMS_PER_TASK, workers, CLAIMS_PER_TASK)).claims.to_pandas()
     started = time.perf_counter()
-    batch = qtf.fit(claims[:history], method)
+    batch = qtf.fit(claims[:history], method, shared_error=0)
     refit_seconds = time.perf_counter() - started
 
-    engine = qtf.Engine(method)
+    engine = qtf.Engine(method, shared_error=0)
     for start in range(0, history, LOAD):
         engine.update(claims[start : min(start + LOAD, history)])
     width = (batch.truths.upper - batch.truths.lower).where(lambda width: width > 0)

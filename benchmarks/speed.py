@@ -71,7 +71,7 @@ def fit(_):
     frame, found = untimed(SIZE).to_pandas(), []
     met, took = against_medians(frame, "`fit`", plain=lambda: found.append(robust_m(frame)))
     ours, theirs = took.ours, took.plain
-    (plain, sweeps), result = found[0], qtf.fit(frame, "robust-m")
+    (plain, sweeps), result = found[0], qtf.fit(frame, "robust-m", shared_error=0)
     gaps = (result.truths.truth - plain.truth).abs() / (plain.upper - plain.lower)
     figure = f"{theirs / ours:.3g} ({theirs:.3g} s in {sweeps} sweeps, against {result.iterations})"
     met &= report("The NumPy version, over `fit`", figure, "at least 5", theirs >= 5 * ours)

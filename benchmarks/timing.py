@@ -1,7 +1,10 @@
 """What the benchmarks of time share."""
 
+import os
+import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,11 +13,24 @@ from qtf_stream.evaluation.simulation.simulator import Crowd, counts
 
 QTF = [sys.executable, "-m", "qtf_stream"]
 ROUNDS = 5
+ROOT, FIRST_RELEASE = Path(__file__).parents[1], "6851377"
 
 
 def claims(size):
     """5 a task, from 1,000 workers, with text ids."""
     return counts(Crowd(size // 5, 1000)).claims
+
+
+def check_out(commit, folder):
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+
+def python_on(code, *arguments, cwd):
+    """Run Python on the copy of the project in the folder `code`. Returns what it prints."""
+    paths = os.pathsep.join((str(code), str(Path(code, "connectors"))))
+    command, environment = [sys.executable, "-P", *arguments], os.environ | {"PYTHONPATH": paths}
+    return subprocess.run(command, cwd=cwd, env=environment, check=True, capture_output=True).stdout
 
 
 def race(rounds=ROUNDS, **runners):
