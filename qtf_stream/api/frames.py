@@ -11,6 +11,8 @@ import pyarrow as pa
 from qtf_stream.claims.batch import Tables
 from qtf_stream.claims.cells.arrays import from_objects, is_numeric, text
 from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.grid import Grid
+from qtf_stream.claims.lookups import Lookup, to_lookup
 from qtf_stream.claims.parsed import NO_REJECTS
 from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records.base import Records, Rows, TableRecords, dump_record
@@ -64,9 +66,14 @@ def open_claims(claims: Any) -> tuple[Reader, WholeRecords]:
     return Reader(Mapping(id=("id",) * has_id), cli=False), records
 
 
-def open_answers(table: Any, name: str = "truth", window: int = 0) -> Answers:
+def open_answers(table: Any, name: str = "truth", grid: Grid | None = None) -> Answers:
     """A user's table of tasks and truths, which was passed as the argument `name`."""
-    return to_answers([_records(table, name, ["task", "truth"])], window)
+    return to_answers([_records(table, name, ["task", "truth"])], grid)
+
+
+def open_lookup(table: Any, key: str) -> Lookup:
+    """A user's table of tasks or of workers, as its key says."""
+    return to_lookup(key, [_records(table, f"{key}_table", [key, "those that describe it"])])
 
 
 def to_name(worker: object) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from qtf_stream.api.frames import open_answers
-from qtf_stream.engine.options import SPECS, Options
+from qtf_stream.api.frames import open_answers, open_lookup
+from qtf_stream.engine.options import LOOKUPS, SPECS, Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,7 +26,10 @@ def with_options(function: F) -> F:
 
 
 def to_options(known: Any = None, **others: Any) -> Options:
+    for name, key in LOOKUPS.items():
+        if others.get(name) is not None:
+            others[name] = open_lookup(others[name], key)
     options = Options(**others)
     if known is None:
         return options
-    return replace(options, known=open_answers(known, "known", options.micros.window))
+    return replace(options, known=open_answers(known, "known", options.windows))

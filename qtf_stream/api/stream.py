@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from qtf_stream.api.frames import open_answers, open_claims, to_frame, to_name
 from qtf_stream.api.keywords import to_options, with_options
-from qtf_stream.claims.batch import END_OF_TIME, ClaimBatch, Tables
+from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.parsed import NO_REJECTS
 from qtf_stream.engine.durations import now, to_micros
@@ -71,6 +71,7 @@ class Engine:
         self._spill, self._assigner = SpillStore(), Assigner()
         self._retain = None if retain is None else to_micros("retain", retain)
         self._heard = now()  # when it was last given rows
+        self._resumed = NO_TIME  # how far a state that it was loaded from had been filled
         self._header = Header(settings=self._estimator.options.settings)
         self._positions: dict[str, Any] = {}  # a command's, if the state was loaded from one
 
@@ -100,8 +101,8 @@ class Engine:
 
         If they change more rows than one update's budget allows, the rest follow in later updates.
         """
-        window = self._estimator.options.micros.window
-        return self._keep(self._estimator.revise_known(open_answers(answers, "answers", window)))
+        grid = self._estimator.options.windows
+        return self._keep(self._estimator.revise_known(open_answers(answers, "answers", grid)))
 
     def next_tasks(self, worker: object, n: int = 1) -> pd.DataFrame:
         """The truths of the `n` open tasks where this worker's answer would help most, best first.
@@ -148,6 +149,7 @@ class Engine:
         with closing(Journal(Path(path), create=False)) as journal:
             engine._estimator = journal.engine()
             engine._header, engine._positions = journal.header, journal.positions
+            engine._resumed = engine._estimator.store.present
             engine._spill.copy(journal.spill, 0)
         return engine
 
@@ -163,15 +165,15 @@ class Engine:
         parsed, before = receive(reader, store.options, records, retracting), store.outcomes()
         parsed = without_closed(parsed, self._spill, store.options)
         silence = 0 if reader.read else now() - self._heard
-        self._heard = now() - silence
+        self._heard, newest = now() - silence, max(store.newest, self._resumed)
 
         def watermark_of(batch: ClaimBatch) -> int:
-            return min(int(batch.time[~batch.retract].max(initial=store.newest)) + silence, now())
+            return min(int(batch.time[~batch.retract].max(initial=newest)) + silence, now())
 
         parsed, changes, _ = process(self._estimator, parsed, watermark_of)
         # The counts are for the summary, should a command carry on from here.
         added = {name: count - before[name] for name, count in store.outcomes().items()}
-        added |= {"out_of_bounds": reader.out_of_bounds} if store.options.bounds else {}
+        added |= {"out_of_bounds": reader.out_of_bounds} if store.options.bounded else {}
         for name, count in (added | {"read": len(parsed.claims)}).items():
             self._header.counts[name] = self._header.counts.get(name, 0) + count
         return self._keep(changes or tables.no_changes(store.options), parsed.rejects())

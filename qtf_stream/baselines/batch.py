@@ -10,10 +10,10 @@ from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 from qtf_stream.claims.batch import LEAST_WIDTH, TEXT, Tables, schema_of
 from qtf_stream.engine.batch import BatchFit, ClaimList
 from qtf_stream.engine.options import BASELINES, Options
-from qtf_stream.engine.results.tables import no_changes
+from qtf_stream.engine.results.tables import no_changes, percent
 from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.solver.iterate import OnSweep
-from qtf_stream.model.intervals import quantiles
+from qtf_stream.model.intervals import quantiles, within
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.pipeline.ordered_fit import OrderedFit
 from qtf_stream.pipeline.protocols import Processor
@@ -68,6 +68,7 @@ class BaselineFit(ClaimList):
 
         truths = store.task_columns(tasks) | self._numbers(found, tasks) | {"claims": claims.m}
         truths |= {"final": np.ones(len(tasks), bool), LEAST_WIDTH: np.zeros(len(tasks))}
+        truths["percent"] = percent(store.options, truths["task"], np.asarray(truths["truth"]))
         abilities = {
             "worker": store.workers.names(workers),
             "bias": found.bias,
@@ -75,7 +76,7 @@ class BaselineFit(ClaimList):
             "scale": pa.repeat(pa.scalar("additive", TEXT), len(workers)),
             "claims": claims.n,
         }
-        named, columns = ~store.is_anonymous(workers), store.options.time_columns
+        named, columns = ~store.is_anonymous(workers), store.options.columns
         return {
             "truths": _table(schema_of("truths", columns), truths),
             "abilities": _table(schema_of("abilities", columns), abilities).filter(named),
@@ -88,9 +89,9 @@ class BaselineFit(ClaimList):
         half_width = error * quantiles(options.level, robust=False)[0]
         answers = key.find(tasks)
         self._answered = int(np.count_nonzero(known := answers >= 0))
-        numbers = {}
+        numbers, limits = {}, within(*options.limits, self.store.capacities(tasks))
         for name, step in (("truth", 0), ("lower", -half_width), ("upper", half_width)):
-            column = np.clip(np.clip(found.truth, *options.limits) + step, *options.limits)
+            column = np.clip(np.clip(found.truth, *limits) + step, *limits)
             column[known] = key.truths[answers[known]]
             numbers[name] = pa.array(column, from_pandas=True)
         return numbers

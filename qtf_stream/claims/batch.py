@@ -32,14 +32,31 @@ CHANGES = {
     ),
 }
 WINDOW_COLUMNS = {"window_start": TIME, "window_end": TIME, "final": _FLAG}
+FORECAST_COLUMNS = ("forecast", "forecast_lower", "forecast_upper")
+ADDED_COLUMNS = dict.fromkeys((*FORECAST_COLUMNS, "percent"), _NUMBER)  # a state may gain and lose
 
 
 def schema_of(name: str, columns: Container[str]) -> pa.Schema:
-    """The schema of the changed truths or abilities, with any of these WINDOW_COLUMNS."""
+    """The schema of the changed truths or abilities, with any of these optional columns."""
     fields, at = list(CHANGES[name]), CHANGES[name].get_field_index("deleted")
     if name == "truths":
         fields[at:at] = [field for field in WINDOW_COLUMNS.items() if field[0] in columns]
+        fields += [field for field in ADDED_COLUMNS.items() if field[0] in columns]
     return pa.schema(fields)
+
+
+def with_added(truths: pa.Table, columns: Container[str]) -> pa.Table:
+    """Rows that may have been made under other options, with just these of the ADDED_COLUMNS."""
+    wanted, held = (
+        [n for n in ADDED_COLUMNS if n in own] for own in (columns, truths.schema.names)
+    )
+    if wanted == held:
+        return truths
+    rows = truths.drop_columns(held)
+    for name in wanted:
+        cells = truths[name] if name in held else pa.nulls(len(rows), ADDED_COLUMNS[name])
+        rows = rows.append_column(name, cells)
+    return rows
 
 
 def key_of(name: str, columns: Container[str]) -> list[str]:

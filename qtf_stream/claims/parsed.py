@@ -1,6 +1,6 @@
 """A batch of records on its way in: the claims that still stand, and why the other rows fell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -45,6 +45,14 @@ class Parsed:
             rejected[self.valid] |= rows
         claims = self.claims.filter(~rejected[self.valid])
         return Parsed(self.records, claims, self.valid & ~rejected, rejected, problems)
+
+    def filtered(self, kept: Mask) -> "Parsed":
+        """The same, with only these of its claims. The others are filtered out."""
+        if kept.all():
+            return self
+        valid = self.valid.copy()
+        valid[self.valid] = kept
+        return replace(self, claims=self.claims.filter(kept), valid=valid)
 
     def rejects(self) -> pa.Table:
         """The rejected records, each with the first of its problems."""

@@ -15,6 +15,7 @@ from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
 from qtf_stream.claims.cells.times import read_times
 from qtf_stream.claims.errors import InputError, without_flags
+from qtf_stream.claims.grid import Grid
 from qtf_stream.claims.inference import ambiguity_error, convention_of
 from qtf_stream.claims.limits import LARGEST_VALUE
 from qtf_stream.claims.records.base import Records
@@ -33,26 +34,26 @@ def for_answers(flags: dict[str, Any], timed: bool) -> Mapping:
 
 
 def to_answers(
-    batches: Iterable[Records], window: int = 0, mapping: Mapping | None = None
+    batches: Iterable[Records], grid: Grid | None = None, mapping: Mapping | None = None
 ) -> Answers:
     """Read known answers. A blank truth is skipped, and any other fault is an error.
 
-    Given a window's length, a row with a time is the answer for that window alone.
+    Given windows, a row with a time is the answer for that window alone.
     """
     answers: Answers = {}
     for records in batches:
-        rows = _read(records, mapping or for_answers({}, bool(window)), cli=mapping is not None)
+        rows = _read(records, mapping or for_answers({}, bool(grid)), cli=mapping is not None)
         for row, (task, truth, time) in enumerate(rows):
-            key = task if time == NO_TIME else (task, time // window * window)
+            key = (task, int(grid.floor(time))) if grid and time != NO_TIME else task
             if not math.isnan(truth) and (first := answers.setdefault(key, truth)) != truth:
-                raise _bad_row(records, row, f"{task!r} already has the truth {first:g}")
+                raise bad_row(records, row, f"{task!r} already has the truth {first:g}")
     return answers
 
 
 def _read(records: Records, mapping: Mapping, cli: bool) -> Iterable[tuple[str, float, int]]:
     """Return the task, truth and time of each row, or raise an error for the first bad one."""
     for row, fault in records.faults.items():
-        raise _bad_row(records, row, fault)
+        raise bad_row(records, row, fault)
     raw_task, raw_truth = records.lookup(["task"]), records.lookup(["truth"])
     if raw_task is None or raw_truth is None:
         raise InputError(
@@ -82,10 +83,10 @@ def _read(records: Records, mapping: Mapping, cli: bool) -> Iterable[tuple[str, 
         "the task is missing, or is not UTF-8 text": no_task,
     }.items():
         if rows.any():
-            raise _bad_row(records, int(rows.argmax()), fault)
+            raise bad_row(records, int(rows.argmax()), fault)
     return zip(task.to_pylist(), truth.tolist(), time.micros.tolist(), strict=True)
 
 
-def _bad_row(records: Records, row: int, fault: str) -> InputError:
+def bad_row(records: Records, row: int, fault: str) -> InputError:
     (origin,) = records.origins(np.array([row]))
     return InputError(f"{origin}: {fault}. Correct or remove that row")

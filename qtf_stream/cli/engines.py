@@ -3,11 +3,11 @@
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from qtf_stream.claims.errors import plural
+from qtf_stream.claims.errors import InputError, plural
 from qtf_stream.cli.console import progress_bar, say
 from qtf_stream.cli.flags import Flags, to_mapping
 from qtf_stream.engine.estimator import Estimator
-from qtf_stream.engine.options import Options
+from qtf_stream.engine.options import LOOKUPS, Options
 from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.protocols import Explainer
 from qtf_stream.state.journal import Journal
@@ -21,16 +21,35 @@ def open_engine(
     if not state and address is None:
         return kind(options), None
     journal = stack.enter_context(closing(Journal(Path(state).expanduser() if state else None)))
-    width = journal.header.settings.get("target_width", options.target_width)
-    journal.header.check_settings(options.settings | to_mapping(flags).meaning(), journal.folder)
-    if flags["known"] is not None:
-        journal.save_known(options.known)
+    changed = _take_options(journal, options, flags)
     engine = journal.engine() if address is None else _cluster(stack, journal, flags, kind)
-    if width != options.target_width:  # so that every destination gets each row's new `done`
-        journal.republish_all(deleting=False)
+    if changed and journal.header.revision:  # every destination gets each open row, as it is now
+        engine.restate()
+        journal.republish_all(engine.results())
     if flags.get("new_epoch"):
         journal.start_epoch()
     return engine, journal
+
+
+def _take_options(journal: Journal, options: Options, flags: Flags) -> bool:
+    """A table or a file of answers that is not given stays. Returns whether rows may change."""
+    header = journal.header
+    changed = header.check_settings(options.settings | to_mapping(flags).meaning(), journal.folder)
+    if (
+        "half_life" in changed
+        and options.half_life
+        and not options.closes
+        and journal.has_undated_claims()
+    ):
+        raise InputError(
+            f"the state in {journal.folder} has claims with no time, which a half-life needs; "
+            "drop --half-life, or set those claims aside with `qtf rebuild --half-life`"
+        )
+    given = {name: getattr(options, name) for name in LOOKUPS if flags[name]}
+    new_tables = journal.set_lookups(given)
+    if flags["known"] is not None:
+        journal.save_known(options.known)
+    return new_tables or bool(changed - {"grace", "max_skew"})
 
 
 def _cluster(stack: ExitStack, journal: Journal, flags: Flags, kind: type[Estimator]) -> Explainer:

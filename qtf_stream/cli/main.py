@@ -14,13 +14,14 @@ from qtf_stream.cli.commands.evaluate import evaluate
 from qtf_stream.cli.commands.export import export
 from qtf_stream.cli.commands.fit import fit
 from qtf_stream.cli.commands.forget import forget
+from qtf_stream.cli.commands.rebuild import rebuild
 from qtf_stream.cli.commands.replay import replay
 from qtf_stream.cli.commands.run import run
 from qtf_stream.cli.commands.simulate import simulate
 
 
 @click.group(
-    commands=[demo, run, replay, fit, evaluate, claims, simulate, export, forget],
+    commands=[demo, run, replay, fit, evaluate, claims, simulate, export, forget, rebuild],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__, prog_name="qtf-stream")

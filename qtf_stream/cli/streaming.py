@@ -4,9 +4,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from qtf_stream.claims.errors import InputError
-from qtf_stream.cli.answers import FollowedAnswers
 from qtf_stream.cli.engines import open_engine
 from qtf_stream.cli.flags import Flags
+from qtf_stream.cli.following import Follower
 from qtf_stream.cli.serving import served
 from qtf_stream.cli.wiring import is_path, run_pipeline, to_context
 from qtf_stream.engine.durations import to_micros
@@ -35,6 +35,5 @@ def stream(
         engine, journal = open_engine(stack, options, flags)
         if monitor:
             monitor.follow(engine, context)
-        follows = context.follow and flags["known"]
-        revise = FollowedAnswers(engine, journal, flags).poll if follows else None
+        revise = Follower(engine, journal, flags).poll if context.follow else None
         run_pipeline(engine, flags, context, journal, plan, observer, monitor, revise)

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import groupby
@@ -15,13 +15,17 @@ from qtf_connectors.files.sink import Ages, FolderSink
 from qtf_connectors.files.source import FileSource
 from qtf_connectors.stdio import ClaimsCsvSink, StdinSource, StdoutSink
 from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.grid import Grid
+from qtf_stream.claims.lookups import Lookup, for_lookup, to_lookup
 from qtf_stream.claims.reader import Reader
+from qtf_stream.claims.records.base import Records
+from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.claims.side_tables import Answers, for_answers, to_answers
 from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
 from qtf_stream.engine.batch import ClaimList
 from qtf_stream.engine.estimator import Estimator
-from qtf_stream.engine.options import Options
+from qtf_stream.engine.options import LOOKUPS, Options
 from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.combined_source import Sources
 from qtf_stream.pipeline.feed import Plan
@@ -43,10 +47,12 @@ def to_context(flags: Flags) -> RunContext:
 
 
 def to_options(flags: Flags) -> Options:
-    options = Options(**{name: flags[name] for name in Options().settings if name in flags})
+    given = {name: flags[name] for name in Options().settings if name in flags}
+    given |= read_lookups(flags)
+    options = Options(**given)
     if not flags.get("known"):
         return options
-    return replace(options, known=read_answers(flags["known"], options.micros.window, flags))
+    return replace(options, known=read_answers(flags["known"], options.windows, flags))
 
 
 def run_pipeline(
@@ -127,15 +133,30 @@ def read_claims(flags: Flags) -> pa.Table:
     return listing.results()["claims"]
 
 
-def read_answers(path: str, window: int = 0, flags: Flags | None = None) -> Answers:
+def read_answers(path: str, grid: Grid | None = None, flags: Flags | None = None) -> Answers:
     """A file of tasks and truths, in any format that claims may have."""
-    mapping = for_answers(flags or {}, timed=bool(window))
-    source = FileSource([path], RunContext(), (), mapping, may_be_utf8=True)
-    deliveries = source.deliveries(BATCH_SIZE, {})
-    answers = to_answers((d.records for d in deliveries if d.records), window, mapping)
+    mapping = for_answers(flags or {}, timed=bool(grid))
+    answers = to_answers(_side_records(path, mapping), grid, mapping)
     if not (answers or (flags or {}).get("follow")):  # a followed file may be filled later
         raise InputError(f"{path} has no answers; give it rows with a task and a truth")
     return answers
+
+
+def read_lookups(flags: Flags) -> dict[str, Lookup]:
+    """The tables of tasks and workers that the flags name, in any format that claims may have."""
+    lookups = {}
+    for name, key in LOOKUPS.items():
+        if flags.get(name):
+            mapping = for_lookup(key, flags)
+            lookups[name] = to_lookup(key, _side_records(flags[name], mapping), mapping)
+            if not lookups[name].rows:
+                raise InputError(f"{flags[name]} lists no {key}; give it a row for at least one")
+    return lookups
+
+
+def _side_records(path: str, mapping: Mapping) -> Iterator[Records]:
+    source = FileSource([path], RunContext(), (), mapping, may_be_utf8=True)
+    return (delivery.records for delivery in source.deliveries(BATCH_SIZE, {}) if delivery.records)
 
 
 def is_url(place: str) -> bool:
@@ -152,7 +173,8 @@ def _folders(places: Sequence[str]) -> list[Path]:
 
 def open_source(flags: Flags, context: RunContext) -> Source:
     places = list(dict.fromkeys(flags["source"]))
-    excluded = _folders([*flags["out"], *filter(None, map(flags.get, ("state", "known", "truth")))])
+    others = filter(None, map(flags.get, ("state", "known", "truth", *LOOKUPS)))
+    excluded = _folders([*flags["out"], *others])
     sources: list[Source] = []
     topics: list[str] = []
     for local, run in groupby(places, is_path):

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from qtf_stream.claims.batch import TEXT, ClaimBatch, Tables
+from qtf_stream.claims.lookups import Lookup
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.cluster.routing import shard_of
 from qtf_stream.cluster.shards import Shards
@@ -66,6 +67,14 @@ class Cluster:
         self.store.options.revise_known(answers)  # only now, as lost shards start from these
         self._summary = {}
         return changes
+
+    def revise_tasks(self, tasks: Lookup) -> Tables:
+        _, changes = self.store.atomically(lambda: self._calls.all("revise_tasks", tasks))
+        self.store.options.revise_tasks(tasks)
+        return changes
+
+    def restate(self) -> Tables:
+        return self.store.atomically(lambda: self._calls.all("restate")[1])
 
     def _describe(self) -> dict[str, object]:
         summary: dict[str, object] = self._calls.all("describe")[0][0]

@@ -11,9 +11,9 @@ from qtf_stream.engine.store.ids import IdEncoder, digest
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.state.evicted import Facts
-from qtf_stream.state.format import PAIRS, PLACES, PROFILES, SUM_COLUMNS, TASKS, WORKERS
+from qtf_stream.state.format import LEADS, PAIRS, PLACES, PROFILES, SUM_COLUMNS, TASKS, WORKERS
 
-BY_PLACE = {PAIRS, PROFILES}
+BY_PLACE = {LEADS, PAIRS, PROFILES}
 
 
 def shard_of(tasks: pa.LargeStringArray | pa.ChunkedArray, shards: int) -> Ints:

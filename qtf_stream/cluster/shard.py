@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.claims.lookups import Lookup
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.solver.iterate import OnSweep
@@ -52,6 +53,12 @@ class Shard(RestorableEstimator):
 
     def revise_known(self, answers: Answers) -> None:
         self._send(self.estimator.revise_known(answers))
+
+    def revise_tasks(self, tasks: Lookup) -> None:
+        self._send(self.estimator.revise_tasks(tasks))
+
+    def restate(self) -> None:
+        self._send(self.estimator.restate())
 
     def results(self) -> None:
         self._send(self.estimator.results())

@@ -1,8 +1,10 @@
 """The streaming engine: screened claims in, changed rows out."""
 
+import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import EXPLAINED, TEXT, ClaimBatch, Tables
+from qtf_stream.claims.lookups import Lookup
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import Options
@@ -11,7 +13,7 @@ from qtf_stream.engine.results import candidates, explain, tables
 from qtf_stream.engine.solver.crowd import Crowd
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.claim_store import ClaimStore
-from qtf_stream.engine.store.queues import push_all
+from qtf_stream.engine.store.queues import push_each
 from qtf_stream.engine.tracking.tracker import Tracker
 from qtf_stream.engine.windows import eviction
 from qtf_stream.engine.windows.lifecycle import Lifecycle
@@ -42,9 +44,6 @@ class Estimator:
         settings.low, settings.high = options.limits
         settings.half_life, settings.level = options.micros.half_life, options.level
         settings.target_width, settings.target_share = options.target
-        if settings.warm and settings.shared_error != options.shared_share:  # every interval moves
-            push_all(self.store.arrays.workers.routine, self.store.workers.size)
-            self.settled = False
         settings.shared_error = options.shared_share
 
     @property
@@ -85,6 +84,7 @@ class Estimator:
         before = self.method
         self.model.catch_up(len(batch))
         with uninterrupted():
+            self.model.fill(watermark)
             ending = self._windows.advance(watermark)
             self.model.conclude(ending, settling=False)
             return self._publish(ending, exact=self.method != before)
@@ -95,6 +95,7 @@ class Estimator:
             self.model.settle(on_sweep)
             self.settled = True
         with uninterrupted():
+            self.model.fill(watermark)
             ending = self._windows.advance(watermark)
             self.model.conclude(ending, settling=True)
             return self._publish(ending, exact=True)
@@ -111,6 +112,27 @@ class Estimator:
         if not self.store.global_counters().claims:
             return tables.no_changes(self.options)
         return self.update(ClaimBatch.empty())
+
+    def revise_tasks(self, tasks: Lookup) -> Tables:
+        """Take a new table of tasks, and publish the open rows whose capacity it changes."""
+        self.options.revise_tasks(tasks)
+        return self.restate(self.store.look_up_capacities())
+
+    def restate(self, slots: Ints | None = None) -> Tables:
+        """Publish these open rows, or all of them, under the options as they are now."""
+        store, a, none = self.store, self.store.arrays, np.zeros(0, np.int64)
+        if slots is None:
+            slots, self.settled = np.arange(store.tasks.size), False
+            store.look_up_capacities()
+        a.tasks.rows["restated"][slots] = True
+        push_each(a.tasks.unpublished, slots)
+        push_each(a.windows.changed, slots if self.options.window else none)
+        if store.global_counters().claims:
+            self.model.catch_up(0)
+        with uninterrupted():
+            self.model.fill(None, everywhere=True)
+            self.model.conclude(none, settling=False)
+            return self._publish(none, exact=False)
 
     def candidates(self, worker: str, count: int) -> pa.Table:
         """So many of the open tasks that would gain most from this worker's answer."""

@@ -5,104 +5,40 @@ made from the fields of `Options`, and a state saves each under its field's name
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from datetime import timedelta
 from functools import cached_property
-from numbers import Integral, Real
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from qtf_stream.claims.errors import InputError
-from qtf_stream.engine.durations import to_micros, to_text
+from qtf_stream.engine.declarations import (
+    Spec,
+    choice,
+    length,
+    number,
+    option,
+    parse_bounds,
+    parse_width,
+    parse_zone,
+    table,
+)
+from qtf_stream.engine.durations import to_micros
+
+if TYPE_CHECKING:  # these are slow to import, and `--help` does without them
+    from qtf_stream.claims.grid import Grid
+    from qtf_stream.claims.lookups import Lookup
 
 METHODS = ("auto", "robust-a", "robust-m", "qtf-a", "qtf-m")  # these stream
 BASELINES = (
     *("mv", "avglog", "invest", "truthfinder", "lca", "median", "gtm", "tbp"),  # the QTF paper's
     *("mean", "crh", "catd", "kdem", "sureal"),
 )
-REPEATS = ("last", "first", "all")
+REPEATS = ("last", "first", "all", "mean")
+LOOKUPS = {"task_table": "task", "worker_table": "worker"}  # and the key of each
+MOST_WINDOWS_AHEAD = 100_000
 
 Duration: TypeAlias = str | timedelta
 Answers: TypeAlias = dict[Any, float]  # as in `claims.side_tables`, which is slow to import
-
-
-class Spec(NamedTuple):
-    """An option's declaration."""
-
-    default: Any
-    help: str
-    parse: Callable[[str, Any], Any]  # given its name and value; raises InputError for a bad one
-    kind: type | tuple[str, ...] = str  # of its flag's value, or its choices
-    metavar: str | None = None  # a FILE is a DataFrame in Python
-    adjustable: bool = False  # a saved state may be carried on with another value
-
-
-def option(*spec: Any, **more: Any) -> Any:
-    """A field of `Options`. The arguments are those of `Spec`."""
-    return field(default=spec[0], metadata={"spec": Spec(*spec, **more)})
-
-
-def choice(help: str, *choices: str, metavar: str | None = None) -> Any:
-    """An option that is one of these words, and by default the first."""
-
-    def parse(name: str, value: Any) -> Any:
-        if value not in choices:
-            raise InputError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
-        return value
-
-    return option(choices[0], help, parse, choices, metavar)
-
-
-def number(default: Any, help: str, valid: Callable[[Any], bool], advice: str, **more: Any) -> Any:
-    """An option that is a number, for which `valid` holds. Pass `kind=int` for a whole one."""
-    kind = more.pop("kind", float)
-
-    def parse(name: str, value: Any) -> Any:
-        if value is default is None:
-            return None
-        if not (isinstance(value, Integral if kind is int else Real) and valid(value)):
-            raise InputError(f"{name.replace('_', ' ')} is {value!r}; give {advice}")
-        return kind(value)
-
-    return option(default, help, parse, kind, "NUMBER", **more)
-
-
-def length(default: str | None, help: str, is_wait: bool = False) -> Any:
-    """An option that is a length of time. A wait may be 0, and is adjustable."""
-
-    def parse(name: str, value: Any) -> str | None:
-        return None if value is None else to_text(to_micros(name, value, is_wait))
-
-    return option(default, help, parse, str, "LENGTH", is_wait)
-
-
-def _parse_bounds(name: str, value: Any) -> tuple[float, float] | None:
-    if value is None:
-        return None
-    try:
-        low, high = map(float, value.split(",") if isinstance(value, str) else value)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not low < high:
-        raise InputError(
-            f"{name} is {value!r}; give a lower number and a higher, such as 0,100 or 0,inf"
-        )
-    return low, high
-
-
-def _parse_width(name: str, value: Any) -> float | str | None:
-    if value is None:
-        return None
-    relative = isinstance(value, str) and value.strip().endswith("%")
-    try:
-        width = float(value.strip()[:-1] if relative else value)
-    except (TypeError, ValueError):
-        width = math.nan
-    if not 0 < width < math.inf:
-        raise InputError(
-            f"target width is {value!r}; give a finite number above 0, or a share such as 20%"
-        )
-    return f"{width!r}".removesuffix(".0") + "%" if relative else width
 
 
 class Micros(NamedTuple):
@@ -113,6 +49,8 @@ class Micros(NamedTuple):
     max_skew: int
     half_life: int
     close_after: int
+    fill: int
+    horizon: int
 
 
 @dataclass(frozen=True)
@@ -125,12 +63,13 @@ class Options:
         *METHODS + BASELINES,
         metavar="NAME",
     )
-    repeats: str = choice("Which of a worker's answers to a task counts.", *REPEATS)
+    repeats: str = choice("Which of a worker's answers to a task counts, or their mean.", *REPEATS)
     level: float = number(
         0.9,
         "The coverage that intervals aim for.",
         lambda level: 0 < level < 1,
         "a number between 0 and 1, such as 0.9 for 90%",
+        adjustable=True,
     )
     offset: float | None = number(
         None,
@@ -145,7 +84,11 @@ class Options:
         metavar="FILE",
     )
     bounds: tuple[float, float] | None = option(
-        None, "The lowest and highest that a truth can be.", _parse_bounds, metavar="LOW,HIGH"
+        None,
+        "The lowest and highest that a truth can be.",
+        parse_bounds,
+        metavar="LOW,HIGH",
+        adjustable=True,
     )
     out_of_bounds: str = choice("What becomes of a claim outside them.", "reject", "clip", "allow")
     window: Duration | None = length(None, "A truth for each task in each such window, as in 5min.")
@@ -162,13 +105,13 @@ class Options:
         bool,
     )
     half_life: Duration | None = length(
-        None, "The event time in which old evidence about a worker halves."
+        None, "The event time in which old evidence about a worker halves.", adjustable=True
     )
     target_width: float | str | None = option(
         None,
         "Adds the columns `done`, for an interval no wider than this, and `needed`, the claims "
         "that would make it so. A width such as 20% is relative to the estimate.",
-        _parse_width,
+        parse_width,
         metavar="WIDTH",
         adjustable=True,
     )
@@ -183,6 +126,26 @@ class Options:
     close_after: Duration | None = length(
         None, "Without windows: a task with no new claim for this long is final, and leaves memory."
     )
+    calendar: str | None = option(
+        None,
+        "The time zone whose clock windows and daily patterns follow. By default, UTC.",
+        parse_zone,
+        metavar="ZONE",
+    )
+    fill: Duration | None = length(
+        None,
+        "A silent place has a row in each window, for so long after its last claim.",
+        adjustable=True,
+    )
+    horizon: Duration | None = length(
+        None, "Adds a forecast to each row, for the window this much later.", adjustable=True
+    )
+    task_table: "Lookup | None" = table(
+        "Tasks, with the column task and any of name, capacity, latitude and longitude."
+    )
+    worker_table: "Lookup | None" = table(
+        "Workers, with the column worker and any of unit, role, bias, precision, scale and claims."
+    )
 
     def __post_init__(self) -> None:
         for name, spec in SPECS.items():
@@ -193,10 +156,57 @@ class Options:
             raise InputError(
                 "close after is for tasks without windows, which close by their grace; drop one"
             )
+        self._check_time()
         self.check_answers(self.known)
+        self.check_tables(self.task_table)
+
+    def _check_time(self) -> None:
+        for name in ("calendar", "fill", "horizon"):
+            if getattr(self, name) and not self.window:
+                raise InputError(f"{name} needs windows; add one, such as --window 5min")
+        window, fill, horizon = self.micros.window, self.micros.fill, self.micros.horizon
+        if not (fill or horizon):
+            return
+        if not self.tracking:
+            raise InputError(
+                f"{self.method} does not follow places over time, so it can neither fill nor "
+                "forecast; use auto, robust-a or robust-m"
+            )
+        if horizon % window:
+            raise InputError(
+                f"horizon is {self.horizon}; give a whole number of windows of {self.window}"
+            )
+        if 0 < fill < window:
+            raise InputError(f"fill is {self.fill}; give at least one window of {self.window}")
+        if max(fill, horizon) > MOST_WINDOWS_AHEAD * window:
+            raise InputError(
+                f"fill and horizon can be at most {MOST_WINDOWS_AHEAD:,} windows; "
+                "shorten them, or lengthen the window"
+            )
+
+    def check_tables(self, tasks: "Lookup | None") -> None:
+        """Check the table of workers against the method, and against this table of tasks."""
+        if self.worker_table is None:
+            return
+        if not (tasks and any("capacity" in row for row in tasks.rows.values())):
+            self.worker_table.refuse(
+                lambda row: row.get("unit", "count") != "count",
+                "the unit {unit} needs the tasks' capacities; give them in a task table",
+            )
+        if not (self.robust and self.method in METHODS):
+            self.worker_table.refuse(
+                lambda row: row.keys() & {"bias", "precision"} or row.get("role") == "reference",
+                f"{self.method} takes no reference and no starting belief; "
+                "remove them, or use auto, robust-a or robust-m",
+            )
+
+    def revise_tasks(self, tasks: "Lookup") -> None:
+        """Put this in place of the table of tasks, which can be edited while a service runs."""
+        self.check_tables(tasks)
+        object.__setattr__(self, "task_table", tasks)
 
     def revise_known(self, answers: Answers) -> None:
-        """Add, replace or, with NaN, withdraw these. It is the one option that changes in place."""
+        """Add, replace or, with NaN, withdraw these, in place."""
         self.check_answers(answers)
         self.known.update(answers)
         for task in [task for task, truth in answers.items() if math.isnan(truth)]:
@@ -222,8 +232,27 @@ class Options:
     @cached_property
     def micros(self) -> Micros:
         lengths = self.window, self.grace or self.window, self.max_skew, self.half_life
-        texts = (text or 0 for text in (*lengths, self.close_after))
+        texts = (text or 0 for text in (*lengths, self.close_after, self.fill, self.horizon))
         return Micros(*(to_micros("a length", text, may_be_zero=True) for text in texts))
+
+    @cached_property
+    def grid(self) -> "Grid":
+        """Without windows, times stand for themselves."""
+        from qtf_stream.claims.grid import Grid
+
+        return Grid(self.micros.window or 1, self.calendar)
+
+    @property
+    def windows(self) -> "Grid | None":
+        return self.grid if self.window else None
+
+    @property
+    def looks_ahead(self) -> bool:
+        return bool(self.fill or self.horizon)
+
+    @property
+    def bounded(self) -> bool:
+        return bool(self.bounds or self.task_table)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -246,9 +275,11 @@ class Options:
         return bool(self.window or self.close_after)
 
     @property
-    def time_columns(self) -> tuple[str, ...]:
-        """The columns that truths have for that."""
-        return ("window_start", "window_end") * bool(self.window) + ("final",) * self.closes
+    def columns(self) -> tuple[str, ...]:
+        """The optional columns that truths have."""
+        times = ("window_start", "window_end") * bool(self.window) + ("final",) * self.closes
+        forecasts = ("forecast", "forecast_lower", "forecast_upper") * bool(self.horizon)
+        return times + forecasts + ("percent",) * bool(self.task_table)
 
     @property
     def robust(self) -> bool:

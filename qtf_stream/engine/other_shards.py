@@ -14,7 +14,8 @@ from qtf_stream.model.numeric.arrays import Row
 Part = TypeVar("Part")
 Whole = TypeVar("Whole")
 
-LARGEST = ("newest", "frontier", "absorbed", "longest")  # and "oldest" is the least; the rest add
+# Of the counters, these take the largest and "oldest" takes the least. The rest add.
+LARGEST = ("newest", "frontier", "present", "absorbed", "longest")
 
 
 class Peers:

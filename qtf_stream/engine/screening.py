@@ -1,21 +1,26 @@
 """Screening: every reason why a well-formed row may still be refused."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch, Refusals
 from qtf_stream.claims.cells.arrays import is_empty
+from qtf_stream.claims.lookups import COUNT, FREE, IGNORE, PERCENT
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.engine.store.view import ABSENT, StoreView
-from qtf_stream.model.numeric.arrays import Bools
+from qtf_stream.model.intervals import within
+from qtf_stream.model.numeric.arrays import Bools, Floats
 
 UNDATED = "no time, which a window or a half-life needs"
 UNDATED_TASK = "no time, which closing quiet tasks needs"
 EARLY = "dated in the future, by more than the maximum skew"
+NO_CAPACITY = "its worker's unit needs a capacity, and the task table has none for its task"
+OVER_CAPACITY = "value is outside 0 to its task's capacity"
 NEGATIVE = "value is negative, and the model is multiplicative"
 LATE = "late: its window is final"
 LATE_TASK = "late: its task is final"
@@ -24,26 +29,46 @@ UNMATCHED = "late or unknown: no claim in an open window has this id"
 UNMATCHED_TASK = "late or unknown: no claim on an open task has this id"
 
 
-def against_options(options: Options, batch: ClaimBatch) -> tuple[ClaimBatch, Refusals, int]:
-    """The checks that need no state, and so are made once, as a row arrives.
+class Screened(NamedTuple):
+    claims: ClaimBatch  # as counts, and clipped if that was asked for
+    refused: Refusals
+    outside: Bools  # the bounds
+    ignored: Bools
 
-    Returns the rows with their values clipped if that was asked for, those that are refused,
-    and how many were outside the bounds.
-    """
+
+def against_options(options: Options, batch: ClaimBatch) -> Screened:
+    """The checks that need no state, and so are made once, as a row arrives."""
     refused: Refusals = {}
-    micros, count = options.micros, 0
-    if options.bounds:
-        clipped = np.clip(batch.value, *options.bounds)
-        count = int(np.count_nonzero(outside := (clipped != batch.value) & ~batch.retract))
+    micros, tasks, workers = options.micros, options.task_table, options.worker_table
+    capacity = tasks.column("capacity")[tasks.find(batch.task)] if tasks else np.nan
+    outside = ignored = np.zeros(len(batch), bool)
+    if workers:
+        rows = workers.find(batch.worker)
+        ignored = (workers.column("role", "") == IGNORE)[rows] & ~batch.retract
+        free, percent = ((workers.column("unit", COUNT) == one)[rows] for one in (FREE, PERCENT))
+        batch = replace(batch, value=_as_counts(batch.value, free, percent, capacity))
+        refused[NO_CAPACITY] = np.isnan(batch.value) & ~batch.retract
+    if options.bounded:
+        clipped = np.clip(batch.value, *within(*options.limits, capacity))
+        outside = (np.abs(clipped - batch.value) > 0) & ~(batch.retract | ignored)
         if options.out_of_bounds == "reject":
-            refused["value is outside the bounds, {:g} to {:g}".format(*options.bounds)] = outside
+            low, high = options.limits
+            beyond = outside & ((batch.value < low) | (batch.value > high))
+            refused[f"value is outside the bounds, {low:g} to {high:g}"] = beyond
+            refused[OVER_CAPACITY] = outside & ~beyond
         elif options.out_of_bounds == "clip":
             batch = replace(batch, value=clipped)
     if options.closes or micros.half_life:
         timed = ~(_retracts_by_id(batch) if micros.window else batch.retract)
         refused[UNDATED_TASK if micros.close_after else UNDATED] = timed & (batch.time == NO_TIME)
         refused[EARLY] = timed & (batch.time > now() + micros.max_skew)
-    return batch, refused, count
+    return Screened(batch, refused, outside, ignored)
+
+
+def _as_counts(values: Floats, free: Bools, percent: Bools, capacity: Floats | float) -> Floats:
+    """Rounding must not take 100% above the capacity."""
+    shares = np.where(values == 100, capacity, values * capacity / 100)
+    return np.where(free, capacity - values, np.where(percent, shares, values))
 
 
 def against_state(
@@ -58,7 +83,7 @@ def against_state(
         return refused
     by_id, counters, window = _retracts_by_id(batch), store.counters, store.options.micros.window
     if window:  # the names of final tasks are on disk, where the pipeline looks them up
-        refused[LATE] = ~by_id & (batch.time // window < counters.frontier)
+        refused[LATE] = ~by_id & (store.options.grid.numbers(batch.time) < counters.frontier)
     if batch.id is not None:
         stages = store.stages(batch.id)
         refused[LATE_CORRECTION if window else LATE_TASK] = stages == FINAL

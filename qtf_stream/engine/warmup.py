@@ -7,6 +7,7 @@ from qtf_stream.claims.batch import END_OF_TIME, TEXT, ClaimBatch
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.solver import rings
+from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.store.dirty import reschedule
 from qtf_stream.engine.windows.eviction import evict
 
@@ -23,6 +24,7 @@ def _exercise(engine: Estimator) -> None:
     rows = np.arange(40)
     names = pa.array(rows).cast(TEXT)
     engine.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
+    engine.restate()
     engine.explain("0")
     engine.candidates("0", 1)
     engine.forget("1")  # which compacts, too
@@ -34,3 +36,4 @@ def _exercise(engine: Estimator) -> None:
         reschedule(a.graph, 0, False)
         evict(a.graph, a.statistics, a.windows, a.settings, none, none > 0)
         rings.warm_up(a)
+        AnswerIndex(engine.store).follow_references()

@@ -38,10 +38,10 @@ class Backtest:
                 self._rows[key] = row
 
     def describe(self) -> dict[str, object]:
-        claims, window = self._store.claims(), self._store.options.micros.window
+        claims, window = self._store.claims(), self._store.options.windows
         frame = claims.select(["task", "value"]).to_pandas()
         if window:
-            frame["start"] = np.asarray(pc.cast(claims["time"], pa.int64())) // window * window
+            frame["start"] = window.floor(np.asarray(pc.cast(claims["time"], pa.int64())))
         medians = frame.groupby(["task", "start"] if window else "task")["value"].median()
         scored = pd.DataFrame(
             [

@@ -65,11 +65,15 @@ def select(
     multiplicative: bool | None,
     offset: float | None,
     negatives: int,
+    presumed: bool = False,
 ) -> Hyperparameters:
-    """Select whichever of `multiplicative` and `offset` is None, and all the rest."""
+    """Select whichever of `multiplicative` and `offset` is None, and all the rest.
+
+    Where the claims cannot show the scale, it is multiplicative if that is `presumed`.
+    """
     reason = ""
     if multiplicative is None:
-        multiplicative, reason = _select_scale(sample, negatives)
+        multiplicative, reason = _select_scale(sample, negatives, presumed)
     if not multiplicative:
         offset = 0.0
     elif offset is None:
@@ -88,7 +92,7 @@ def select_for_paper(sample: Sample, multiplicative: bool) -> Hyperparameters:
     return Hyperparameters(multiplicative, 0.0, max(s0, LEAST_S0), level_variance=levels)
 
 
-def _select_scale(sample: Sample, negatives: int) -> tuple[bool, str]:
+def _select_scale(sample: Sample, negatives: int, presumed: bool) -> tuple[bool, str]:
     """Whether the scale is multiplicative, by regressing ln(spread) on ln(level); and why."""
     if negatives:
         return False, f"{negatives:,} of the claims {'is' if negatives == 1 else 'are'} negative"
@@ -100,9 +104,9 @@ def _select_scale(sample: Sample, negatives: int) -> tuple[bool, str]:
     x, y = np.log(level[usable]), np.log(spread[usable])
     upper = x >= np.median(x) if len(x) else usable[:0]
     if np.count_nonzero(upper) < FEWEST_TASKS or np.ptp(x[upper]) < ROUNDING:
-        return False, "too few tasks show how the claims' spread grows with their level"
+        return presumed, "too few tasks show how the claims' spread grows with their level"
     if x.var() < LEVEL_NOISE * np.median(np.exp(2 * np.minimum(y - x, 0)) / claims[usable]):
-        return False, "the tasks' levels differ too little to show how the spread grows"
+        return presumed, "the tasks' levels differ too little to show how the spread grows"
     # Small counts are dominated by rounding, so the lower half counts only as a prior.
     (slope, variance), (overall, _) = _regress(x[upper], y[upper]), _regress(x, y)
     slope += (overall - slope) * variance / (variance + SLOPE_CHANGE**2)

@@ -1,5 +1,7 @@
 """Intervals around truths."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
@@ -17,6 +19,18 @@ def quantiles(level: float, robust: bool) -> Floats:
     if robust:
         return np.asarray(-stdtrit(np.arange(MOST_CLAIMS + 1) + TAIL, below))
     return np.array([-ndtri(below)])
+
+
+def heavy_tailed_quantile(level: float) -> float:
+    """An interval's half-width in mean absolute errors, for Student's t(3)."""
+    return float(-stdtrit(3, (1 - level) / 2) * np.pi / (2 * np.sqrt(3)))
+
+
+@inline
+def within(low: float, high: float, capacity: Any) -> tuple[Any, Any]:
+    """A task's own bounds, from those of all tasks and its capacity, which may be NaN."""
+    highest = np.fmin(high, capacity)
+    return np.fmin(np.fmax(low, 0 * capacity), highest), highest
 
 
 @inline

@@ -74,15 +74,18 @@ def is_outlier(sums: Row, shift: float, tau2: float) -> bool:
 
 @helper
 def refine_ability(
-    sums: Row, lam: float, shift: float, prior: float, s2: float, s0: float
+    sums: Row, lam: float, shift: float, prior: float, s2: float, s0: float, claims: float
 ) -> tuple[float, float, float]:
     """One EM step for a worker whose bias has a normal prior: mean `shift`, precision `prior`.
 
-    vh = 1 / (lam a + prior),  h = vh (lam b + shift prior),  lam = (n + 3) / (errors + 3 s2)
+    vh = 1 / (lam a + prior),  h = vh (lam b + shift prior),  lam = (n + k) / (errors + k s2)
+
+    Here k is 3, plus the `claims` behind a starting belief in s2.
     """
     vh = 1 / (lam * max(sums.a, 0.0) + prior)
     h = vh * (lam * sums.b + shift * prior)
-    lam = (sums.n + PRECISION_PRIOR) / (squared_error(sums, h, vh) + PRECISION_PRIOR * s2)
+    k = PRECISION_PRIOR + claims
+    lam = (sums.n + k) / (squared_error(sums, h, vh) + k * s2)
     return h, vh, max(lam, LEAST_LAM / s0)
 
 

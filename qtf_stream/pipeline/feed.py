@@ -74,12 +74,13 @@ class Feed:
 
     def _as_they_come(self, deliveries: Iterable[Delivery]) -> Iterator[MicroBatch]:
         store = self.processor.store
-        watermark = Watermark(store.options.micros)
+        watermark, resumed = Watermark(store.options.micros), store.present
 
         def watermark_of(delivery: Delivery, batch: ClaimBatch) -> int | None:
             if not store.options.closes:
                 return None
-            reached = watermark.advance(batch, delivery.source, delivery.backlog, store.newest)
+            newest = max(store.newest, resumed)  # an earlier run may have filled a silence
+            reached = watermark.advance(batch, delivery.source, delivery.backlog, newest)
             return min(reached, now())  # a fast clock must not make the others late
 
         for delivery in deliveries:
@@ -119,10 +120,10 @@ class Feed:
             yield run()
 
     def _merge_runs(self) -> Iterator[MicroBatch]:
-        plan, micros = self.plan, self.processor.store.options.micros
+        plan, options = self.plan, self.processor.store.options
         total, cursors = self._sorting["rows"], self._sorting["cursors"]
         rows = self._until(sorting.merge(self.spill.unsorted(), cursors))
-        cut = sorting.as_they_happened(micros) if plan.replay else sorting.by_count
+        cut = sorting.as_they_happened(options) if plan.replay else sorting.by_count
         earlier, taken, pace = [cursor for cursor in cursors if cursor[0] < total - 1], 0, None
         for table, following in sorting.in_batches(rows, self.size, cut):
             order, arrivals = table[ORDER][-1].as_py(), np.asarray(table[ARRIVAL])

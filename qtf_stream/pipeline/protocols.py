@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.claims.lookups import Lookup
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.solver.iterate import OnSweep
@@ -115,6 +116,10 @@ class Explainer(Processor, Protocol):
     def candidates(self, worker: str, count: int) -> pa.Table: ...
 
     def revise_known(self, answers: Answers) -> Tables: ...
+
+    def revise_tasks(self, tasks: Lookup) -> Tables: ...
+
+    def restate(self) -> Tables: ...
 
 
 class Watcher(Protocol):

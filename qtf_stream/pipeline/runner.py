@@ -29,7 +29,7 @@ STAMPS = 100_000  # rows of a constant column are made once, and then shared by 
 FLUSH_SECONDS = 2.0  # between flushes, at least,
 FLUSH_SHARE = 0.1  # and they take at most this share of the time
 
-# Called between steps. If the known answers have changed, it saves them and returns what follows.
+# Called between steps. If a followed table has changed, it returns the rows that this changes.
 Revise: TypeAlias = Callable[[], Tables | None]
 
 
@@ -180,7 +180,7 @@ class Pipeline:
         reader, outcomes = self._reader, self._processor.store.outcomes()
         counts = {"read": reader.read - self._feed.spilled, **dict.fromkeys(OUTCOMES, 0)}
         counts |= {name: count - self._replayed[name] for name, count in outcomes.items()}
-        if self._processor.store.options.bounds:
+        if self._processor.store.options.bounded:
             counts["out_of_bounds"] = reader.out_of_bounds
         return counts | {"filtered": reader.filtered, "rejected": reader.rejected.total()}
 

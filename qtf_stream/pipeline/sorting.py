@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch, concatenate
-from qtf_stream.engine.options import Micros
+from qtf_stream.engine.options import Options
 from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.state.format import ARRIVAL, ORDER, claims_to_table
 
@@ -73,13 +73,14 @@ def by_count(order: Ints, done: int) -> int:
     return len(order)
 
 
-def as_they_happened(micros: Micros) -> Cut:
+def as_they_happened(options: Options) -> Cut:
     """A replay's batches end wherever a window ends or becomes final, so that none sees ahead."""
+    micros, grid = options.micros, options.grid
 
     def cut(order: Ints, done: int) -> int:
         if micros.window:
-            time, window = int(order[0]), micros.window
-            edge = min(time + window - (time - lag) % window for lag in (0, micros.grace))
+            lags = np.array([0, micros.grace])
+            edge = (grid.starts(grid.numbers(order[0] - lags) + 1) + lags).min()
             return int(np.searchsorted(order, edge))
         last = order[min(int(GROWTH * done), len(order) - 1)]
         if micros.close_after:

@@ -36,9 +36,11 @@ class Outcome(NamedTuple):
 def receive(reader: Reader, options: Options, records: Records, retracting: bool = False) -> Parsed:
     """Parse records, and screen them against the options."""
     parsed = reader.retractions(records) if retracting else reader.claims(records)
-    claims, refusals, outside = screening.against_options(options, parsed.claims)
-    reader.out_of_bounds += outside
-    return replace(parsed, claims=claims).without(refusals)
+    claims, refusals, outside, ignored = screening.against_options(options, parsed.claims)
+    reader.out_of_bounds += int(np.count_nonzero(outside))
+    reader.filtered += int(np.count_nonzero(ignored))
+    parsed = replace(parsed, claims=claims).filtered(~ignored)
+    return parsed.without({reason: rows[~ignored] for reason, rows in refusals.items()})
 
 
 def process(
@@ -47,7 +49,7 @@ def process(
     """Screen claims against the engine's state, and update the engine with those that pass."""
     parsed, store = parsed.without(screen(processor, parsed.claims)), processor.store
     batch, watermark = parsed.claims, watermark_of and watermark_of(parsed.claims)
-    if not (batch or processor.busy or store.next_frontier(watermark) is not None):
+    if not (batch or processor.busy or store.is_moved_by(watermark)):
         return Outcome(parsed, {}, watermark)
     if len(pieces := split(store, batch, watermark)) == 1:
         return Outcome(parsed, processor.update(batch, pieces[0][1]), watermark)

@@ -29,10 +29,11 @@ def deletions(before: Tables, after: Tables) -> Tables:
             continue  # one has windows and the other has none, so no key is the same
         key = key_of(name, after[name].column_names)
         gone = before[name].join(after[name].select(key), key, join_type="left anti")
-        for index, column in enumerate(gone.schema):
-            if column.type not in (TEXT, TIME) or column.name in ("flagged_since", "copy_of"):
-                blank = {"claims": 0, "final": False, "deleted": True}.get(column.name)
-                cells = pa.repeat(pa.scalar(blank, column.type), len(gone))
-                gone = gone.set_column(index, column, cells)
-        deleted[name] = gone
+        schema, columns = schema_of(name, after[name].column_names), []
+        for column in schema:
+            blank = {"claims": 0, "final": False, "deleted": True}.get(column.name)
+            kept = column.type in (TEXT, TIME) and column.name not in ("flagged_since", "copy_of")
+            cells = pa.repeat(pa.scalar(blank, column.type), len(gone))
+            columns.append(gone[column.name] if kept else cells)
+        deleted[name] = pa.table(columns, schema=schema)
     return deleted

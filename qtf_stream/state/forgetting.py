@@ -30,7 +30,8 @@ def forget(journal: Journal, worker: str) -> Erased:
     """Erase a worker in one transaction. The next run publishes the changes, and scrubs again."""
     if not worker.strip():
         raise InputError("the worker's name is empty; give it as the abilities table has it")
-    (claims, changes), db = journal.engine().forget(worker), journal.db
+    engine, db = journal.engine(), journal.db
+    claims, changes = engine.forget(worker)
     # One whose claims were all retracted is gone from the engine, but not yet from the log.
     logged = (rows["worker"] for _, _, rows in db.parts([CLAIMS, "abilities"], 0))
     named = claims or any(pc.index(workers, worker).as_py() >= 0 for workers in logged)
@@ -40,7 +41,7 @@ def forget(journal: Journal, worker: str) -> Erased:
         if not (named or rejects or waiting):
             raise InputError(f"the state has no worker called {worker!r}; check the spelling")
         journal.header.unscrubbed = True
-        journal.republish_all(deleting=True)
+        journal.republish_all(engine.results())
     journal.scrub()
     return Erased(claims + waiting, rejects, len(changes["truths"]))
 

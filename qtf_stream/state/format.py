@@ -38,6 +38,7 @@ COMMIT;
 # The kinds of fact, and their keys.
 HEADER = "header"  # under the same key
 KNOWN, ANSWERS = "known", "answers"  # pairs of a task, or [task, window start], and its truth
+LOOKUPS = "lookups"  # under the names of their options: the cells of each row, by its key
 POSITIONS, SORTING = "positions", "sorting"  # the pipeline's own: {"rows": ..., "cursors": ...}
 SPILL, HORIZON = "shelf", "horizon"
 EVICTED, HYPERPARAMETERS, NEWEST, TASKS = "past", "choices", "newest", "tasks"
@@ -49,9 +50,10 @@ WORKERS, PLACES = "past_workers", "past_places"
 # The tracker's model. Their columns are the fields of the records in `model/feeds/records.py`, with
 # a dot between the names of nested ones, and `worker` and `place` where those apply.
 SOURCES, PAIRS, PROFILES, POOLED = "feed_sources", "feed_pairs", "feed_places", "feed_pooled"
+LEADS = "feed_leads"  # each place's, in order, if it is filled or forecast
 TAUGHT = "feed_answers"  # `digest`: of each known answer that it was given
 SUSPECTS = "past_suspects"  # `worker`, and the fields of `schema.SUSPECT` likewise
-EVICTED_TABLES = WORKERS, PLACES, SUSPECTS, SOURCES, PAIRS, PROFILES, POOLED, TAUGHT
+EVICTED_TABLES = WORKERS, PLACES, SUSPECTS, SOURCES, PAIRS, PROFILES, LEADS, POOLED, TAUGHT
 
 
 def _same(*names: str) -> dict[str, str]:
@@ -59,7 +61,7 @@ def _same(*names: str) -> dict[str, str]:
 
 
 HEADER_FIELDS = _same("epoch", "revision", "compacted", "frontier", "unscrubbed", "settings")
-HEADER_FIELDS |= _same("counts", "reasons", "delivered")
+HEADER_FIELDS |= _same("counts", "reasons", "delivered", "logged_since")
 READING_FLAGS = ("wide", "task", "worker", "value", "time", "id", "timezone")  # among the settings
 HYPERPARAMETER_FIELDS = _same("multiplicative", "offset", "s0", "reason", "empties")
 HYPERPARAMETER_FIELDS |= _same("ties", "near_ties", "level_variance")

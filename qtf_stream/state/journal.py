@@ -13,10 +13,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import KEYS, TIME, ClaimBatch, Tables, key_of, last_rows, schema_of
+from qtf_stream.claims.batch import (
+    KEYS,
+    NO_TIME,
+    TIME,
+    ClaimBatch,
+    Tables,
+    key_of,
+    last_rows,
+    schema_of,
+)
 from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.lookups import Lookup
 from qtf_stream.engine.estimator import Estimator
-from qtf_stream.engine.options import SPECS, Options
+from qtf_stream.engine.options import LOOKUPS, SPECS, Options
 from qtf_stream.state import format as fmt
 from qtf_stream.state import migration, snapshot
 from qtf_stream.state.changes import as_changes, as_results, deletions
@@ -44,8 +54,9 @@ class Journal:
                 raise InputError(f"{folder} holds no saved state; check the path")
             self.header = Header(**fmt.from_saved(fmt.HEADER_FIELDS, saved.get(fmt.HEADER, {})))
             self.is_new = not saved
+            self._lookups, self._lookups_saved = self.db.facts(fmt.LOOKUPS), True
             if self.db.version < fmt.VERSION:
-                migration.upgrade(self.db, self.options(), self.header.compacted)
+                migration.upgrade(self.db, self.options(), self.header)
             self.positions, self.spill = self.db.facts(fmt.POSITIONS), SpillStore(self.db)
             self._weight = self.db.weight(COMPACTED)
         except BaseException:
@@ -71,6 +82,13 @@ class Journal:
         with self.db.transaction():
             self.db.put_facts(fmt.KNOWN, {fmt.ANSWERS: list(answers.items())})
 
+    def set_lookups(self, lookups: Mapping[str, Lookup | None]) -> bool:
+        """Put these in place of the saved ones at the next commit. Returns whether any differs."""
+        rows = self._lookups | {name: lookup and lookup.rows for name, lookup in lookups.items()}
+        changed = any(rows[name] != self._lookups.get(name) for name in rows)
+        self._lookups, self._lookups_saved = rows, self._lookups_saved and not changed
+        return changed
+
     def options(self) -> Options:
         """The saved options. One that is newer than the state has its default."""
         pairs = self.db.facts(fmt.KNOWN).get(fmt.ANSWERS, [])
@@ -82,6 +100,7 @@ class Journal:
                 f"the state in {self.folder} was made with the option {min(unknown)}, "
                 "which this qtf-stream does not have; upgrade qtf-stream"
             )
+        saved |= {name: Lookup(rows) for name, rows in self._lookups.items() if rows is not None}
         return Options(**saved, known=known)
 
     def engine(self) -> Estimator:
@@ -97,7 +116,7 @@ class Journal:
         """Bring an engine from a revision, or from nothing, to the last commit."""
         self._engine, db = engine, self.db
         if not after and (facts := db.facts(fmt.EVICTED)):
-            engine.restore_evicted(facts, {name: self._whole(name) for name in fmt.EVICTED_TABLES})
+            engine.restore_evicted(facts, self.evicted_tables())
         for claims in db.merged_parts(fmt.CLAIMS, after):
             engine.load(fmt.claims_from_table(claims))
         for name in KEYS:
@@ -140,9 +159,13 @@ class Journal:
             if destination is None or revision <= self.header.delivered.get(destination, 0):
                 yield table
 
+    def has_undated_claims(self) -> bool:
+        batches = map(fmt.claims_from_table, self.db.merged_parts(fmt.CLAIMS, 0))
+        return any(((batch.time == NO_TIME) & ~batch.retract).any() for batch in batches)
+
     def results(self) -> Tables:
         """The last published rows, apart from the final ones. They need no engine."""
-        return as_results(self._last_rows())
+        return as_results(self.last_rows())
 
     def start_snapshot(self) -> None:
         """Write one in the background. The engine may only be read until `maintain` returns."""
@@ -162,12 +185,12 @@ class Journal:
             self.db.expire(fmt.REJECTS, horizon, store.clock)
             stale = store.options.closes and self.db.any_before(fmt.CLAIMS, horizon)
         if header.unscrubbed:
-            self._rewrite()
+            self.rewrite()
             self.scrub()
             header.unscrubbed = False
             self.commit({}, {})
         elif stale or self._weight > 3 * store.rows + SLACK:
-            self._rewrite()
+            self.rewrite()
             self._snapshot()
             self.db.shrink()
         elif time.monotonic() >= self._snapshot_due:
@@ -181,24 +204,29 @@ class Journal:
         """Make this the state of an engine that was run elsewhere."""
         stale = [fmt.POSITIONS, fmt.SPILL, fmt.FINALS, fmt.UNSORTED]
         stale += [fmt.REJECTS] * (header.epoch != self.header.epoch)
-        before = self._last_rows(estimator.store.frontier) if header.delivered else None
+        before = self.last_rows(estimator.store.frontier) if header.delivered else None
         header.revision = max(header.revision, self.header.revision) + 1
-        self._engine = RestorableEstimator(estimator)
         self.header, self.positions = header, positions
         with self.db.transaction():
             self.db.drop(stale)
             self.db.drop_names()
             self.spill.copy(spill, header.revision)
-            self.save_known(estimator.options.known)
-            self._rewrite(before)
+            self.adopt(estimator)
+            self.rewrite(before and deletions(before, estimator.results()))
         self._snapshot()
         self.db.shrink()
 
-    def republish_all(self, deleting: bool) -> None:
-        """Make the engine, which was changed outside a run, the next revision."""
-        before = self._last_rows() if deleting else None
+    def adopt(self, estimator: Estimator) -> None:
+        """Take on another engine and its options. Call `rewrite` in the same transaction."""
+        self._engine, options = RestorableEstimator(estimator), estimator.options
+        self.header.settings |= options.settings
+        self.set_lookups({name: getattr(options, name) for name in LOOKUPS})
+        self.save_known(options.known)
+
+    def republish_all(self, results: Tables) -> None:
+        """Make the engine, which was changed outside a run and has these, the next revision."""
         self.header.revision += 1
-        self._rewrite(before)
+        self.rewrite(deletions(self.last_rows(), results))
 
     def start_epoch(self) -> None:
         """A restored state repeats revisions, so its rows need a higher epoch to be believed."""
@@ -217,23 +245,24 @@ class Journal:
         self.db.vacuum()
         self._snapshot()
 
-    def _rewrite(self, before: Tables | None = None) -> None:
-        """Replace the log by what the engine holds, and the deletions since the rows `before`."""
+    def rewrite(self, deleted: Tables | None = None) -> None:
+        """Replace the log by what the engine holds, and these deletions."""
         (facts, tables), store, header = self._engine.contents(), self._engine.store, self.header
         header.compacted, header.frontier = header.revision, store.frontier
-        results = {name: tables[name] for name in KEYS}
-        tables |= as_changes(results)
+        header.logged_since = header.frontier if facts else header.logged_since
+        tables |= as_changes({name: tables[name] for name in KEYS})
         with self.db.transaction():
             self.db.drop([*COMPACTED, fmt.EVICTED])
             self._weight = 0
-            deleted = deletions(before, results) if before else {}
-            for name, rows in [*tables.items(), *deleted.items()]:
+            for name, rows in [*tables.items(), *(deleted or {}).items()]:
                 self._weight += self.db.append(name, header.revision, pack(rows), store.clock)
             self.db.put_facts(fmt.EVICTED, facts)
             self._save_header(self.positions)
 
     def _save_header(self, positions: dict[str, Any]) -> None:
         self.db.put_facts(fmt.POSITIONS, positions)
+        self.db.put_facts(fmt.LOOKUPS, {} if self._lookups_saved else self._lookups)
+        self._lookups_saved = True
         self.db.put_facts(fmt.HEADER, {fmt.HEADER: fmt.to_saved(fmt.HEADER_FIELDS, self.header)})
 
     def _snapshot(self) -> None:
@@ -244,12 +273,16 @@ class Journal:
         pause = (time.monotonic() - started) / SNAPSHOT_SHARE
         self._snapshot_due = time.monotonic() + max(SNAPSHOT_SECONDS, pause)
 
+    def evicted_tables(self) -> Tables:
+        return {name: self._whole(name) for name in fmt.EVICTED_TABLES}
+
     def _whole(self, name: str) -> pa.Table | None:
         parts = [table for _, _, table in self.db.parts([name], 0)]
         return pa.concat_tables(parts) if parts else None
 
-    def _last_rows(self, frontier: int | None = None) -> Tables:
-        columns = self.options().time_columns
+    def last_rows(self, frontier: int | None = None) -> Tables:
+        """Each open key's last row, which may be a deletion."""
+        columns = self.options().columns
         tables = ((n, self._whole(n) or schema_of(n, columns).empty_table()) for n in KEYS)
         return {name: self._last_of(name, rows, frontier) for name, rows in tables}
 

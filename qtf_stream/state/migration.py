@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import NO_TIME, Tables, schema_of
+from qtf_stream.claims.grid import Grid
 from qtf_stream.engine.options import Options
 from qtf_stream.model.feeds import records
 from qtf_stream.model.feeds.noise import MOST_GROWTH
@@ -24,13 +25,17 @@ from qtf_stream.model.temporal.running import SHORT, add, add_moments
 from qtf_stream.state import format as fmt
 from qtf_stream.state.database import Database, pack
 from qtf_stream.state.evicted import Facts
+from qtf_stream.state.run_metadata import Header
 from qtf_stream.state.tracked import to_columns
 
 MOST_READINGS = 30  # that a worker's past counts as
 
 
-def upgrade(db: Database, options: Options, revision: int) -> None:
+def upgrade(db: Database, options: Options, header: Header) -> None:
     with db.transaction():
+        if db.facts(fmt.EVICTED):
+            header.logged_since = header.frontier
+            db.put_facts(fmt.HEADER, {fmt.HEADER: fmt.to_saved(fmt.HEADER_FIELDS, header)})
         for part, name in (
             ("abilities", "abilities"),
             ("truths", "truths"),
@@ -42,9 +47,9 @@ def upgrade(db: Database, options: Options, revision: int) -> None:
             for name in (fmt.WORKERS, fmt.PLACES):
                 if parts := list(db.merged_parts(name, 0)):
                     old[name] = pa.concat_tables(parts)
-            newest = facts[fmt.NEWEST] // options.micros.window
-            for name, rows in _first_model(_Scale(chosen), old, newest).items():
-                db.append(name, revision, pack(rows), None)
+            newest = options.grid.numbers(facts[fmt.NEWEST])
+            for name, rows in _first_model(_Scale(chosen), old, newest, options.grid).items():
+                db.append(name, header.compacted, pack(rows), None)
             db.put_facts(
                 fmt.EVICTED, {fmt.ABSORBED: int(NO_TIME), fmt.SCALE: chosen["multiplicative"]}
             )
@@ -71,7 +76,7 @@ class _Scale:
         return np.exp(y) if self.multiplicative else np.ones(len(y))
 
 
-def _first_model(scale: _Scale, old: Tables, newest: int) -> Tables:
+def _first_model(scale: _Scale, old: Tables, newest: int, grid: Grid) -> Tables:
     pooled, tables, noise = np.zeros(1, records.POOLED), {}, scale.s0
     add(pooled[0].recent.growth, MOST_GROWTH * scale.multiplicative, MOST_READINGS, 1.0)
     if fmt.WORKERS in old and (workers := _named(old[fmt.WORKERS])):
@@ -80,7 +85,7 @@ def _first_model(scale: _Scale, old: Tables, newest: int) -> Tables:
     if fmt.PLACES in old and (
         places := old[fmt.PLACES].filter(np.asarray(old[fmt.PLACES]["variance"]) > 0)
     ):
-        tables[fmt.PROFILES] = _places(scale, places, noise, pooled)
+        tables[fmt.PROFILES] = _places(scale, places, noise, pooled, grid)
     return tables | {fmt.POOLED: pa.table(to_columns(pooled))}
 
 
@@ -111,14 +116,20 @@ def _sources(scale: _Scale, workers: pa.Table, noise: float, newest: int) -> pa.
     )
 
 
-def _places(scale: _Scale, places: pa.Table, noise: float, pooled: Table) -> pa.Table:
+def _places(scale: _Scale, places: pa.Table, noise: float, pooled: Table, grid: Grid) -> pa.Table:
     z, variance = np.asarray(places["z"]), np.asarray(places["variance"])
     rows: Table = np.zeros(len(z), records.PLACE)
     rows["number"], rows["visits"], rows["fused"] = places["number"], SHORT, scale.level(z)
+    rows["heard"], rows["clock"] = rows["number"], grid.clock(rows["number"])
     for place, slope, doubt in zip(rows, scale.slope(z), variance, strict=True):
         kalman.start(place.bank, place.fused, doubt * slope**2)
         add(place.magnitude, abs(place.fused), 1.0, 1.0)
         add(place.noise, math.log(noise * slope**2), 1.0, 1.0)
+        origin, deviation = place.origin, math.sqrt(noise) * slope
+        origin.number, origin.truth, origin.level = place.number, place.fused, place.fused
+        origin.size, origin.step = abs(place.fused) or deviation, deviation
+        origin.half_width = 2 * math.sqrt(doubt) * slope
     pooled["totals"]["negatives"] = np.count_nonzero(rows["fused"] < 0)
+    rows["origin"]["positive"] = not pooled["totals"]["negatives"][0]
     profiles = to_columns(np.zeros(len(z), PROFILE), "profile.")
     return pa.table({"place": places["place"]} | to_columns(rows) | profiles)

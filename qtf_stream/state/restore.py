@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import NO_TIME, ClaimBatch, Tables
+from qtf_stream.claims.batch import FORECAST_COLUMNS, NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.results.tables import FLAG_NAMES
 from qtf_stream.engine.store.ids import name_numbers
+from qtf_stream.engine.store.queues import push_each
 from qtf_stream.engine.store.view import StoreView
 from qtf_stream.engine.windows.lifecycle import Lifecycle
 from qtf_stream.model.numeric.arrays import Ints, Table
@@ -54,9 +55,7 @@ class RestorableEstimator:
     def restore_rows(self, name: str, rows: pa.Table) -> None:
         store = self.store
         if name == "truths":
-            starts = _starts(rows) if store.options.window else np.zeros(0, np.int64)
-            slots = store.task_slots(rows["task"].combine_chunks(), starts)
-            _fill(store.arrays.published.truths, slots, rows, fmt.TRUTH_COLUMNS)
+            self._restore_truths(rows)
             return
         slots = store.worker_slots(rows["worker"].combine_chunks())
         _fill(abilities := store.arrays.published.abilities, slots, rows, fmt.ABILITY_COLUMNS)
@@ -68,10 +67,10 @@ class RestorableEstimator:
 
     def restore_finals(self, rows: pa.Table) -> None:
         slots, a = self.store.place_slots(rows["task"].combine_chunks()), self.store.arrays
-        numbers, latest = _starts(rows) // self.store.options.micros.window, a.published.latest
-        newer = (latest["claims"][slots] == 0) | (numbers >= a.windows.places["latest"][slots])
+        numbers, latest = self.store.options.grid.numbers(_starts(rows)), a.published.latest
+        newer = ~latest["shown"][slots] | (numbers >= a.windows.places["latest"][slots])
         a.windows.places["latest"][slots[newer]] = numbers[newer]
-        _fill(latest, slots[newer], rows.filter(newer), fmt.TRUTH_COLUMNS)
+        _fill_truths(latest, a.published.latest_forecasts, slots[newer], rows.filter(newer))
 
     def close_before(self, frontier: int) -> None:
         Lifecycle(self.store).restore(frontier)
@@ -80,6 +79,27 @@ class RestorableEstimator:
         facts, tables = evicted.capture(self.estimator)
         claims = fmt.claims_to_table(self.store.history())
         return facts, tables | {fmt.CLAIMS: claims, **self.estimator.results()}
+
+    def _restore_truths(self, rows: pa.Table) -> None:
+        store, a, starts = self.store, self.store.arrays, np.zeros(0, np.int64)
+        if store.options.window:  # a rebuild leaves deletions of windows that are no more
+            rows = rows.filter(store.options.grid.floor(_starts(rows)) == _starts(rows))
+            starts = _starts(rows)
+        slots = store.task_slots(rows["task"].combine_chunks(), starts)
+        _fill_truths(a.published.truths, a.published.forecasts, slots, rows)
+        held = a.published.truths.take(slots)
+        a.tasks.rows["filled"][slots] = filled = held["shown"] & (held["claims"] == 0)
+        if filled.any():
+            push_each(a.windows.changed, slots[filled].astype(np.int64))
+            a.counters.present = max(
+                a.counters.present, a.windows.rows["number"][slots[filled]].max()
+            )
+
+
+def _fill_truths(truths: Table, forecasts: Table, slots: Ints, rows: pa.Table) -> None:
+    _fill(truths, slots, rows, fmt.TRUTH_COLUMNS)
+    truths["shown"][slots] = ~np.asarray(rows["deleted"])
+    _fill(forecasts, slots, rows, {n: n for n in FORECAST_COLUMNS if n in rows.column_names})
 
 
 def _fill(rows: Table, slots: Ints, table: pa.Table, columns: Mapping[str, str]) -> None:

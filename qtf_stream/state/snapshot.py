@@ -62,7 +62,7 @@ def read_snapshot(folder: Path, estimator: Estimator, epoch: int, revisions: ran
                 log.info("The snapshot is another version's. Rebuilding from the log.")
                 return 0
             if header["known"] != _digest(estimator):
-                log.info("The known answers have changed. Rebuilding from the log.")
+                log.info("The known answers or the settings have changed. Rebuilding from the log.")
                 return 0
             if header["revision"] not in revisions:
                 # The log was restored from a backup, and could reach this revision another way.
@@ -116,5 +116,11 @@ def _arrays(estimator: Estimator) -> dict[str, Table]:
 
 
 def _digest(estimator: Estimator) -> str:
-    """A hash of the known answers, in order, as the tasks refer to them by number."""
-    return hashlib.sha256(json.dumps(list(estimator.options.known.items())).encode()).hexdigest()
+    """A hash of what may change between runs, and is worked into the arrays.
+
+    The known answers are in order, as the tasks refer to them by number.
+    """
+    options = estimator.options
+    workers = options.worker_table and options.worker_table.rows
+    fixed = [list(options.known.items()), options.half_life, workers, options.looks_ahead]
+    return hashlib.sha256(json.dumps(fixed).encode()).hexdigest()

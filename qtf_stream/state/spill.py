@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import NO_TIME, TEXT, TIME, Tables
+from qtf_stream.claims.batch import NO_TIME, TEXT, TIME, Tables, with_added
 from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.state.database import Database, pack
 from qtf_stream.state.format import CLOSED_AT, FINALS, HORIZON, ORDER, SPILL, UNSORTED
@@ -62,7 +62,9 @@ class SpillStore:
         """The final rows and then these open ones. They are read as they are wanted."""
         if "final" not in truths.column_names:
             return truths
-        finals = (rows.drop_columns("deleted") for rows in self.finals())
+        finals = (
+            with_added(rows, truths.schema.names).drop_columns("deleted") for rows in self.finals()
+        )
         tables = chain(finals, [truths.filter(pc.invert(truths["final"]))])
         batches = (batch for table in tables for batch in table.to_batches())
         return pa.RecordBatchReader.from_batches(truths.schema, batches)
@@ -80,7 +82,7 @@ class SpillStore:
                 self.db.put_facts(SPILL, {HORIZON: self.horizon})
                 self.db.expire(FINALS, self.horizon, None)
             if small := self.db.take_small(FINALS, SMALL, MOST_SMALL):
-                self._keep_finals(revision, pa.concat_tables(small))
+                self._keep_finals(revision, pa.concat_tables(small, promote_options="default"))
 
     def copy(self, other: "SpillStore", revision: int) -> None:
         """Add another store's rows to this one."""
@@ -96,7 +98,9 @@ class SpillStore:
             yield rows.filter(_ends(rows) > self.horizon)
 
     def _keep_finals(self, revision: int, rows: pa.Table) -> None:
-        for block in _blocks(rows.take(np.argsort(_ends(rows), kind="stable"))):
+        if (np.diff(ends := _ends(rows)) < 0).any():
+            rows = rows.take(np.argsort(ends, kind="stable"))
+        for block in _blocks(rows):
             self.db.append(FINALS, revision, pack(block), int(_ends(block)[-1]))
 
 

@@ -6,18 +6,22 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import TEXT, Tables
+from qtf_stream.claims.batch import NO_TIME, TEXT, Tables
+from qtf_stream.claims.grid import Grid
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.ids import digest
 from qtf_stream.engine.tracking.freeing import forget_answers, live_pairs
 from qtf_stream.engine.tracking.readings import pair_rows, source_rows
+from qtf_stream.engine.tracking.rounds import lead_rows
+from qtf_stream.model.feeds.records import LEADS
 from qtf_stream.model.numeric.arrays import Ints, Table
 from qtf_stream.state import format as fmt
 
 
 def capture(store: ClaimStore) -> Tables:
-    store.arrays.reserve(profiles=store.places.size)
+    leads = LEADS * store.places.size * store.options.looks_ahead
+    store.arrays.reserve(profiles=store.places.size, leads=leads)
     feeds, pairs = store.arrays.feeds, np.flatnonzero(live_pairs(store))
     sources, places = slice(1, store.sources.size + 1), slice(store.places.size)
     of_pairs = {
@@ -26,12 +30,14 @@ def capture(store: ClaimStore) -> Tables:
     }
     of_sources = {"worker": store.sources.all_names(), "number": feeds.numbers[sources].copy()}
     of_places = {"place": store.places.all_names()} | to_columns(feeds.places[places])
+    of_leads = {"place": store.places.names(np.arange(leads) // LEADS)}
     return {
         fmt.SOURCES: pa.table(of_sources | to_columns(feeds.sources[sources])),
         fmt.PAIRS: pa.table(of_pairs | to_columns(feeds.pairs.take(pairs + 1))).drop_columns(
             "source"
         ),
         fmt.PROFILES: pa.table(of_places | to_columns(feeds.profiles[places], "profile.")),
+        fmt.LEADS: pa.table(of_leads | to_columns(feeds.leads[:leads])),
         fmt.POOLED: pa.table(to_columns(feeds.pooled[:1])),
         fmt.TAUGHT: pa.table({"digest": _digests(store.options)}),
     }
@@ -49,6 +55,12 @@ def restore(store: ClaimStore, tables: Tables) -> None:
         a.reserve(profiles=store.places.size)
         fill(a.feeds.places, rows, places)
         fill(a.feeds.profiles, rows, places, "profile.")
+    if store.options.looks_ahead and (leads := tables.get(fmt.LEADS)):
+        rows = lead_rows(
+            store.place_slots(leads["place"].combine_chunks())[::LEADS].astype(np.int64)
+        )
+        a.reserve(leads=LEADS * store.places.size)
+        fill(a.feeds.leads, rows, leads)
     if pairs := tables.get(fmt.PAIRS):
         at = store.place_slots(pairs["place"].combine_chunks())
         rows = pair_rows(store, pairs["worker"].combine_chunks(), at)
@@ -59,6 +71,27 @@ def restore(store: ClaimStore, tables: Tables) -> None:
         taught["digest"], _digests(store.options)
     ).all():
         forget_answers(store)
+
+
+def change_grid(store: ClaimStore, old: Grid) -> None:
+    """Renumber the windows in a model that was restored from a state with other ones."""
+    new, a, feeds = store.options.grid, store.arrays, store.arrays.feeds
+    if (old.length, old.calendar) == (new.length, new.calendar):
+        return
+    places, pairs, absorbed = feeds.places, feeds.pairs, int(a.counters.absorbed)
+    for numbers in (
+        *(places[name] for name in ("number", "heard", "born")),
+        *(part["number"] for part in (places["origin"], places["answers"], pairs)),
+        *(pairs["since"], feeds.alarms["since"], feeds.numbers),
+    ):
+        numbers[numbers != 0] = new.numbers(old.starts(numbers[numbers != 0]))
+    a.counters.absorbed = absorbed if absorbed == NO_TIME else new.numbers(old.starts(absorbed))
+    places["clock"] = new.clock(places["number"])
+    if old.length != new.length:  # a lead is a number of windows
+        feeds.leads.fill(0)
+    if old.calendar != new.calendar:  # and a profile is by the local clock
+        feeds.profiles.fill(0)
+        places["held"] = 0
 
 
 def to_columns(rows: Table, prefix: str = "") -> dict[str, pa.Array]:

@@ -35,13 +35,13 @@ _DATES = [
 ]
 
 
-def to_zone(name: str | None) -> tzinfo:
+def to_zone(name: str | None, flag: str = "--timezone") -> tzinfo:
     if name is None or name.upper() in ("UTC", "Z"):
         return UTC
     with suppress(ValueError, KeyError, OSError):
         offset = re.fullmatch(_OFFSET, name)
         return _offset(offset) if offset else ZoneInfo(name)
-    raise InputError(f"there is no time zone {name!r}; give --timezone like Europe/Oslo or +02:00")
+    raise InputError(f"there is no time zone {name!r}; give {flag} like Europe/Oslo or +02:00")
 
 
 def parse_time(cell: str, zone: tzinfo) -> tuple[datetime | None, datetime | None]:

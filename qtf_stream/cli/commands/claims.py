@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from qtf_stream.cli import flags
+from qtf_stream.engine.options import LOOKUPS
 
 
 @click.command()
 @flags.writing(required=False)
-@flags.options("repeats", "window", "max_skew", "bounds", "out_of_bounds")
+@flags.options("repeats", "window", "calendar", "max_skew", "bounds", "out_of_bounds", *LOOKUPS)
 @flags.reading
 @flags.config
 def claims(**given: Any) -> None:

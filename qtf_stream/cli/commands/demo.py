@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from math import expm1
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +18,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SHOWN = 6  # places
+SENSORS = (
+    "Each car park has a loop that counts cars, a sign that counts free spaces, and a camera.\n"
+    "Every source is biased and noisy in its own way. Some fail, and some places fall silent."
+)
 BARS = " .:-=+*#%@"
-FLAGS = ("--window", "5min", "--grace", "1min", "--bounds", "0,100", "--id", "id")
+FLAGS = (
+    *("--window", "5min", "--grace", "1min", "--calendar", "Europe/London", "--id", "id"),
+    *("--fill", "6h", "--horizon", "30min", "--shared-error", "0"),
+)
 LIVE_FLAGS = (
-    *("--follow", "--window", "10s", "--grace", "2s", "--bounds", "0,100", "--method", "robust-a"),
-    *("--target-width", "10", "--retain", "1h"),
+    *("--follow", "--window", "10s", "--grace", "2s", "--fill", "10min", "--horizon", "1min"),
+    *("--shared-error", "0", "--target-width", "20%", "--retain", "1h"),
 )
 
 
@@ -45,15 +53,17 @@ def demo(context: click.Context, /, out: Path | None, seed: int, **serving: Any)
 
 
 def _run_live(context: click.Context, folder: Path, seed: int, settings: dict[str, Any]) -> None:
+    from qtf_connectors.files.sink import write_tables
     from qtf_stream.evaluation.simulation.live_city import PLACES, REPORTERS, LiveCity
 
     click.echo(
         f"Simulated data: {REPORTERS} people keep saying how full {len(PLACES)} car parks are, in "
-        "percent.\nEach is biased and noisy in their own way, and a few are stuck, inverted or "
-        "wild.\nOpen the address below to watch. Ctrl-C stops it.\n"
+        f"percent.\n{SENSORS}\nOpen the address below to watch. Ctrl-C stops it.\n"
     )
-    with run.make_context("run", ["city", "--out", str(folder), *LIVE_FLAGS], context) as inner:
-        inner.params |= settings | {"feed": LiveCity(seed)}
+    city = LiveCity(seed)
+    write_tables(folder, city.tables())
+    with run.make_context("run", ["city", *_folder_flags(folder), *LIVE_FLAGS], context) as inner:
+        inner.params |= settings | {"feed": city}
         run.invoke(inner)
 
 
@@ -62,41 +72,56 @@ def _replay_a_day(
 ) -> None:
     import pandas as pd
 
-    from qtf_stream.evaluation.simulation.city import CROWD, city
+    from qtf_stream.evaluation.simulation.city import CROWD, city, equip
 
     click.echo(
         f"Simulated data: for a day, {CROWD.workers} people say how full {CROWD.tasks} car parks "
-        f"are, in percent.\nEach is biased and noisy in their own way, and a car park gets "
-        f"{CROWD.claims_per_task} reports in 5 minutes.\n"
+        f"are, in percent.\n{SENSORS}\n"
     )
     simulation = city(replace(CROWD, seed=seed))
-    save(simulation, folder)
-    files = [folder / "claims.parquet", "--truth", folder / "truth.csv", "--out", folder]
-    with replay.make_context("replay", [*map(str, files), *FLAGS], context) as inner:
+    save(simulation, folder, extras := equip(simulation, seed))
+    files = [folder / "claims.parquet", folder / "sensors.parquet", "--truth", folder / "cars.csv"]
+    arguments = [*map(str, files), *_folder_flags(folder), *FLAGS]
+    with replay.make_context("replay", arguments, context) as inner:
         inner.params |= settings
         replay.invoke(inner)
-    found = pd.read_parquet(folder / "truths.parquet")
-    _show_places(found.merge(simulation.truth.to_pandas(), on=["task", "window_start"]))
+    found = pd.read_parquet(folder / "truths.parquet").merge(extras["places.csv"].to_pandas())
+    cars = extras["cars.csv"].to_pandas().rename(columns={"truth": "cars"})
+    _show_places(found.merge(cars, on=["task", "window_start"]))
     _show_workers(pd.read_parquet(folder / "abilities.parquet"))
 
 
+def _folder_flags(folder: Path) -> list[str]:
+    tables = ("--task-table", folder / "places.csv", "--worker-table", folder / "sources.csv")
+    return [*map(str, tables), "--out", str(folder)]
+
+
 def _show_places(rows: "pd.DataFrame") -> None:
-    click.echo(f"\n{'place':<13}{'the day, hour by hour':<27}{'now':>4}  {'90% interval':<14}truth")
-    for place, day in list(rows.sort_values("window_start").groupby("task"))[:SHOWN]:
-        hours = day.groupby(day.window_start.dt.hour).truth_x.mean()
+    click.echo(
+        f"\n{'place':<13}{'the day, hour by hour':<27}{'spaces':>6}{'cars':>6}  "
+        f"{'90% interval':<14}{'truth':>5}{'in 30min':>10}  name"
+    )
+    for _, day in list(rows.sort_values("window_start").groupby("task"))[:SHOWN]:
+        hours = day.groupby(day.window_start.dt.hour).percent.mean()
         chart = "".join(BARS[min(int(value) // 10, 9)] for value in hours)
         last = day.iloc[-1]
         interval = f"{last.lower:.0f} to {last.upper:.0f}"
         click.echo(
-            f"{place!s:<13}|{chart:<24}| {last.truth_x:>4.0f}  {interval:<14}{last.truth_y:>5.0f}"
+            f"{last.task:<13}|{chart:<24}| {last.capacity:>6.0f}{last.truth:>6.0f}  "
+            f"{interval:<14}{last.cars:>5.0f}{last.forecast:>10.0f}  {last['name']}"
         )
+    silent = int((rows.claims == 0).sum())
+    click.echo(f"\n{silent:,} of the {len(rows):,} rows are for windows with no claim at all.")
 
 
 def _show_workers(abilities: "pd.DataFrame") -> None:
-    click.echo("\nThe most precise reporter, and the least:")
+    click.echo("\nThe most precise source, and the least:")
     for _, worker in abilities.sort_values("precision").iloc[[-1, 0]].iterrows():
-        side = "high" if worker.bias > 0 else "low"
-        click.echo(
-            f"  {worker.worker} reads {abs(worker.bias):.0f} {side}, "
-            f"give or take {worker.precision**-0.5:.0f}"
-        )
+        bias, noise = worker.bias, worker.precision**-0.5
+        sizes = (f"{abs(bias):.0f} cars", f"{noise:.0f}")
+        if worker.scale == "multiplicative":
+            sizes = (f"{abs(expm1(bias)):.0%}", f"{noise:.0%}")
+        side = "high" if bias > 0 else "low"
+        click.echo(f"  {worker.worker} reads {sizes[0]} {side}, give or take {sizes[1]}")
+    for _, worker in abilities.dropna(subset="flag").head(SHOWN).iterrows():
+        click.echo(f"{worker.worker} is flagged as {worker.flag}.")

@@ -33,7 +33,7 @@ def replay(speed: float | None, until: str | None, truth: str | None, **given: A
     from qtf_stream.pipeline.feed import Plan
 
     options = to_options(given)
-    answers = read_answers(truth, options.micros.window, given) if truth else None
+    answers = read_answers(truth, options.windows, given) if truth else None
     backtest = Backtest(options, answers) if answers else None
     last = END_OF_TIME if until is None else _to_time(until, given["timezone"])
     plan = Plan(sort=True, replay=True, speed=speed, until=last)

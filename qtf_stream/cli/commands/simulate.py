@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from qtf_stream.claims.errors import InputError
 from qtf_stream.cli import flags
 from qtf_stream.cli.flags import ABOVE_ZERO, POSITIVE, SHARE, WHOLE, flag
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from qtf_stream.evaluation.simulation.simulator import Simulation
 
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 @click.argument("scenario", type=click.Choice(["counts", "percent", "city"]))
 @flag("--out DEST", "A folder, or kafka://HOST:PORT/TOPIC.", required=True)
 @flag("--rate N", "To Kafka: claims a second, dated now.", POSITIVE)
+@flag("--tables FOLDER", "city, to Kafka: send its sensors' claims too, and write its tables here.")
 @flag("--seed N", None, WHOLE, 0)
 @flag("--tasks N", "[default: 1000; city: 20 places]", POSITIVE)
 @flag("--workers N", "[default: 100; city: 200]", POSITIVE)
@@ -36,8 +40,12 @@ def simulate(
     """Make up a crowd, and write claims.parquet and truth.csv.
 
     counts has multiplicative errors, as in the paper's simulation; percent has additive ones.
-    city is a day of sparse reports on car parks, some of them late or repeated.
+    city is a day of sparse reports on car parks, some of them late or repeated. It also has
+    fixed sensors, in sensors.parquet, which go with places.csv, sources.csv and cars.csv.
     """
+    import pyarrow as pa
+
+    from qtf_connectors.files.sink import write_tables
     from qtf_stream.evaluation.simulation import city, simulator
 
     usual = city.CROWD if scenario == "city" else simulator.Crowd()
@@ -48,27 +56,37 @@ def simulate(
         simulation = simulator.counts(crowd, max_truth, log_uniform, high_quality)
     else:
         simulation = simulator.percent(crowd)
-    if "://" in (out := given["out"]):
-        _feed(simulation, given | {"out": [out]})
+    to_kafka, tables = "://" in (out := given["out"]), given["tables"]
+    if tables and not (to_kafka and scenario == "city"):
+        raise InputError("--tables is for a city that is sent to Kafka; drop it")
+    equipped = scenario == "city" and (tables or not to_kafka)
+    extras = city.equip(simulation, crowd.seed) if equipped else {}
+    if to_kafka:
+        claims = simulation.claims
+        if tables:
+            claims = pa.concat_tables([claims, extras.pop("sensors.parquet")]).sort_by("time")
+            write_tables(Path(tables).expanduser(), extras)
+        _feed(claims, given | {"out": [out]})
     else:
-        save(simulation, Path(out).expanduser())
+        save(simulation, Path(out).expanduser(), extras)
     sizes = f"{len(simulation.claims):,} simulated claims on {crowd.tasks:,} tasks"
     click.echo(f"Wrote {sizes} to {out}", err=True)
 
 
-def save(simulation: "Simulation", folder: Path) -> None:
+def save(simulation: "Simulation", folder: Path, extras: dict[str, "pa.Table"]) -> None:
     from qtf_connectors.files.sink import write_tables
 
-    write_tables(folder, {"claims.parquet": simulation.claims, "truth.csv": simulation.truth})
+    tables = {"claims.parquet": simulation.claims, "truth.csv": simulation.truth}
+    write_tables(folder, tables | extras)
 
 
-def _feed(simulation: "Simulation", given: flags.Flags) -> None:
+def _feed(claims: "pa.Table", given: flags.Flags) -> None:
     import pyarrow as pa
 
     from qtf_stream.claims.batch import TIME
     from qtf_stream.cli.wiring import open_sinks, to_context
 
-    claims, rate = simulation.claims, given["rate"]
+    rate = given["rate"]
     step = max(rate // 10, 1) if rate else len(claims)
     with ExitStack() as stack:
         (sink,) = open_sinks(stack, given, to_context(given), ["claims"], None).values()

@@ -13,8 +13,8 @@ from qtf_stream.model.crowds.calibration import half_width, usual_error
 from qtf_stream.model.crowds.lessons import taught_precision
 from qtf_stream.model.crowds.voices import volume
 from qtf_stream.model.health import COPY
-from qtf_stream.model.intervals import interval
-from qtf_stream.model.numeric.arrays import Floats, Ints, Table
+from qtf_stream.model.intervals import interval, within
+from qtf_stream.model.numeric.arrays import Floats, Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel
 from qtf_stream.model.robust import level_of
 from qtf_stream.model.scales import from_scale, to_scale
@@ -49,8 +49,10 @@ def update_truths(
         task, row = graph.tasks.rows[t], published.truths[t]
         if task.stage == schema.FINAL:
             continue
-        moved = task.claims != row.claims or task.stage == schema.CLOSING
-        if task.claims:
+        shown = task.claims > 0 or task.filled
+        moved = task.claims != row.claims or shown != row.shown or task.stage == schema.CLOSING
+        moved, task.restated = moved or (shown and task.restated), False
+        if shown:
             if settings.tracking:
                 window = windows.rows[t]
                 truth, lower, upper, least = (
@@ -74,25 +76,44 @@ def update_truths(
                 settings, row.truth, row.least_width
             )
             width = 0.0 if exact else upper - lower
-            if moved or worth_publishing(abs(truth - row.truth), bounds, width):
+            moved |= worth_publishing(abs(truth - row.truth), bounds, width)
+            if settings.tracking:
+                moved = _update_forecast(
+                    windows.rows[t].ahead, published.forecasts[t], moved, exact
+                )
+            if moved:
                 row.truth, row.lower, row.upper, row.least_width = truth, lower, upper, least
-                moved = True
         if moved:
-            row.claims, slots[count] = task.claims, t
+            row.claims, row.shown, slots[count] = task.claims, shown, t
             count += 1
         if task.stage == schema.CLOSING:
-            task.stage = schema.FINAL
+            graph.counters.garbage += task.filled
+            task.stage, task.filled = schema.FINAL, False
             if settings.windowed:
                 _note_latest(windows, published, t)
     return count
 
 
 @inline
+def _update_forecast(new: Row, old: Row, moved: bool, exact: bool) -> bool:
+    """Returns whether its row has moved, in the forecast or otherwise."""
+    lower, upper = new.forecast_lower, new.forecast_upper
+    bounds = max(abs(lower - old.forecast_lower), abs(upper - old.forecast_upper))
+    moved |= worth_publishing(
+        abs(new.forecast - old.forecast), bounds, (upper - lower) * (not exact)
+    )
+    if moved:
+        old.forecast, old.forecast_lower, old.forecast_upper = new.forecast, lower, upper
+    return bool(moved)
+
+
+@inline
 def _note_latest(windows: schema.Windows, published: Published, t: int) -> None:
     window = windows.rows[t]
     place = windows.places[window.place]
-    if window.number > place.latest or not published.latest[window.place].claims:
+    if window.number > place.latest or not published.latest[window.place].shown:
         place.latest, published.latest[window.place] = window.number, published.truths[t]
+        published.latest_forecasts[window.place] = published.forecasts[t]
 
 
 @inline
@@ -108,14 +129,14 @@ def _fitted(
     found, crowd = from_claims(graph, settings, priors, quantiles, t), calibration.crowd[0]
     z, extra, exactness = calibrated(graph, calibration, settings, found, t)
     half = half_width(crowd, found, extra, quantiles[0], settings.shared_error)
-    zero = graph.tasks.rows[t].mostly_zero
-    truth, lower, upper = _interval(settings, z, half, zero)
-    if exactness and not zero:
+    task = graph.tasks.rows[t]
+    truth, lower, upper = _interval(settings, task, z, half)
+    if exactness and not task.mostly_zero:
         truth = _toward_median(graph, settings, t, z, exactness)
     half = half_width(
         crowd, at_best(found, quantiles[-1]), extra, quantiles[0], settings.shared_error
     )
-    _, least, most = _interval(settings, z, half, zero)
+    _, least, most = _interval(settings, task, z, half)
     return truth, min(lower, truth), max(upper, truth), most - least
 
 
@@ -130,14 +151,22 @@ def _toward_median(graph: Graph, settings: Settings, t: int, z: float, share: fl
             truth = claim.value
             break
         i = claim.next_in_task
-    return float(min(max(truth, settings.low), settings.high))
+    low, high = _limits(settings, task)
+    return float(min(max(truth, low), high))
 
 
 @inline
-def _interval(settings: Settings, z: float, half: float, zero: bool) -> tuple[float, float, float]:
+def _limits(settings: Settings, task: Row) -> tuple[float, float]:
+    if not task.capacity:
+        return settings.low, settings.high
+    return within(settings.low, settings.high, task.capacity)
+
+
+@inline
+def _interval(settings: Settings, task: Row, z: float, half: float) -> tuple[float, float, float]:
     """If a task's claims are mostly 0, its truth is 0, or as near as the bounds allow."""
-    low, high = settings.low, settings.high
-    if zero:
+    low, high = _limits(settings, task)
+    if task.mostly_zero:
         z, low = -math.inf, min(max(low, 0.0), high)
     return interval(z, half, settings.multiplicative, settings.offset, low, high)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import LEAST_WIDTH, TEXT, Tables
+from qtf_stream.claims.batch import LEAST_WIDTH, TEXT, Tables, with_added
 from qtf_stream.claims.errors import log
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.store.schema import Settings
@@ -50,7 +50,8 @@ class Targets:
         return tables | {"truths": pa.RecordBatchReader.from_batches(schema, map(self.of, truths))}
 
     def of(self, truths: pa.Table) -> pa.Table:
-        options, rows = self._options, truths.drop_columns(LEAST_WIDTH)
+        options = self._options
+        rows = with_added(truths, options.columns).drop_columns(LEAST_WIDTH)
         if options.target_width is None:
             return rows
         names = "truth", "lower", "upper", LEAST_WIDTH, "claims"
@@ -68,7 +69,7 @@ class Targets:
         needed = np.where(done, 0, np.ceil(np.fmin(np.fmax(more, 1), MOST_NEEDED))).astype(np.int64)
         if (hopeless & (claims >= FEWEST_CLAIMS) & (target > 0)).any():
             self._warn()
-        at = rows.num_columns - ("deleted" in rows.column_names)
+        at = truths.column_names.index(LEAST_WIDTH) - ("deleted" in rows.column_names)
         rows = rows.add_column(at, "done", pa.array(done, mask=blank))
         return rows.append_column("needed", pa.array(needed, mask=blank | hopeless))
 

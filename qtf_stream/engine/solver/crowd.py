@@ -68,6 +68,9 @@ class Crowd:
         stopping = iterate.ROBUST if self._options.robust else iterate.PAPER
         self._refit(self.selector.select(), stopping, on_sweep)
 
+    def fill(self, watermark: int | None, everywhere: bool = False) -> None:
+        """Give rows to silent windows, which only a model of time can."""
+
     def conclude(self, ending: Ints, settling: bool) -> None:
         """The last work before rows are published, and these windows are made final."""
         self._windows.link()

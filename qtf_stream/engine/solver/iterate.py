@@ -18,6 +18,7 @@ from qtf_stream.engine.store.compaction import regroup
 from qtf_stream.engine.store.dirty import reschedule
 from qtf_stream.engine.store.groups import join_by_task
 from qtf_stream.engine.store.queues import length, pending, push_all
+from qtf_stream.model.crowds.voices import REFERENCE
 from qtf_stream.model.robust import level_of, shared_variance
 
 # The drift, as a share of a worker's noise, that reschedules its tasks. A small state can afford
@@ -105,9 +106,12 @@ class Solver:
             0.0,
             workers["counted"] * kept,
         )
-        starts = {"h": 0.0, "lam": robust / s0, "vh": robust * s0, "roles": 0, "flag": 0, "twin": 0}
+        starts = {"h": 0.0, "lam": robust / s0, "vh": robust * s0, "flag": 0, "twin": 0}
         for name, start in starts.items():
             workers[name][~kept] = start
+        workers["roles"][~kept] &= REFERENCE
+        beliefs = a.workers.beliefs
+        beliefs["h"][~kept] = beliefs["s2"][~kept] = 0.0
         store.recount_groups()
         if robust:
             join_by_task(a.graph, statistics)

@@ -17,6 +17,7 @@ from qtf_stream.engine.solver.allreduce import Exchange
 from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.dirty import mark_group
+from qtf_stream.engine.store.listed import has_references
 from qtf_stream.engine.store.queues import push_each
 from qtf_stream.engine.store.schema import NONE, Graph, Priors, Settings, Workers
 from qtf_stream.model.crowds import calibration, lessons
@@ -43,21 +44,26 @@ class Calibrator:
         self._pupils: Ints = np.zeros(0, np.int64)  # and of the workers that have a lesson
         self._reviewed: Table = np.zeros(0, EVIDENCE)
         self._due = 0  # in visits
+        self._has_references = has_references(store.options)
 
     def forget_slots(self) -> None:
         """Look the tasks up again, as compaction has renumbered them."""
         self._slots, self._searched, self._due = self._slots[:0], 0, 0
+        self.index.referenced = self._slots
 
     def revise(self, answers: Answers) -> None:
         """Take these in, as `AnswerIndex.revise` does. The next review is not put off."""
         self._locate(slots := self.index.revise(answers))
+        self._locate(self.index.referenced)  # whose answers have moved up
         push_each(self._arrays.tasks.unpublished, slots)
         self._due = 0
 
     @uninterrupted()
     def review(self, exact: bool) -> bool:
         """Calibrate again if that is due, and adopt what has moved. Returns whether any has."""
-        if not len(self.index.truths):
+        if self._has_references:
+            self._follow_references()
+        elif not len(self.index.truths):
             return False
         a, store, peers = self._arrays, self._store, self._store.peers
         if not self._searched:
@@ -69,6 +75,7 @@ class Calibrator:
             return False
         tasks = a.tasks.rows.take(self._slots)
         slots = self._slots[(tasks["claims"] > 0) & ~tasks["mostly_zero"]]
+        slots = np.setdiff1d(slots, self.index.unchecked, assume_unique=True)
         self._due = visits + VISITS_PER_CLAIM * (
             peers.sum(int(tasks["claims"].sum())) - FREE_CLAIMS
         )
@@ -85,7 +92,8 @@ class Calibrator:
         """Its part of a run's summary. The bias and slope are on the model's scale."""
         tasks, ((crowd,), groups, _) = self._arrays.tasks.rows, self._arrays.calibration
         summary: dict[str, object] = {"intervals": coverage(crowd.checked, crowd.covered)}
-        if not (answers := len(self._store.options.known)):
+        references = self._store.peers.sum(len(self.index.referenced))
+        if not (answers := len(self._store.options.known) + references):
             return summary
         answered = int(np.count_nonzero(tasks["claims"][tasks["answer"] > 0]))
         errors = usual_error(crowd, groups[groups["trust"] > 0].view(np.recarray))
@@ -97,6 +105,12 @@ class Calibrator:
             "scale": SCALES[int(self._arrays.settings.multiplicative)],
         }
         return summary | {"known": known}
+
+    def _follow_references(self) -> None:
+        before = self.index.referenced
+        if self.index.follow_references():
+            self._locate(slots := np.union1d(before, self.index.referenced))
+            push_each(self._arrays.tasks.unpublished, slots)
 
     def _locate(self, slots: Ints) -> None:
         """Give these tasks their answers."""

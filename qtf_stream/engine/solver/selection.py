@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.listed import believes_in_ratios
 from qtf_stream.engine.store.queues import push_all
 from qtf_stream.model.crowds.hedge import tie_beliefs
 from qtf_stream.model.hyperparameters import Hyperparameters, Sample, select, select_for_paper
@@ -61,7 +62,9 @@ class Selector:
         if not options.robust:
             return select_for_paper(sample, bool(options.multiplicative))
         negatives = int(self._store.global_counters().negatives)
-        return select(sample, options.multiplicative, options.offset, negatives)
+        return select(
+            sample, options.multiplicative, options.offset, negatives, believes_in_ratios(options)
+        )
 
     def adopt(self, new: Hyperparameters) -> None:
         settings, counters = self._store.arrays.settings, self._store.global_counters()

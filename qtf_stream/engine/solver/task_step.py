@@ -13,7 +13,7 @@ from qtf_stream.engine.store.queues import pending, pop, push
 from qtf_stream.engine.store.schema import UNSOLVED, Graph, Settings, Workers
 from qtf_stream.engine.store.worker_sums import add_scaled_terms
 from qtf_stream.model import paper, robust
-from qtf_stream.model.crowds.voices import COPYING, MUTED, is_heard, roles_among
+from qtf_stream.model.crowds.voices import COPYING, MUTED, REFERENCE, is_heard, roles_among
 from qtf_stream.model.numeric.arrays import Floats, Row, Slots, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel
 from qtf_stream.model.numeric.medians import median
@@ -128,7 +128,7 @@ def solve(
     heard_y, heard_by = y, by
     if settings.robust:
         roles = roles_among(by, workers) if care != NO_ROLES else 0
-        if roles & COPYING:
+        if roles & (COPYING | REFERENCE):
             n = _list_heard(y, by, workers, settings.s0, scratch)
             heard_y, heard_by = scratch.heard_y[:n], scratch.heard_by[:n]
         if restart or care == MEDIAN:

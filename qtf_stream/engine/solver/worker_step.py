@@ -7,9 +7,9 @@ from qtf_stream.engine.store.groups import count_worker
 from qtf_stream.engine.store.queues import pending, pop, push
 from qtf_stream.engine.store.schema import Graph, Priors, Settings, Statistics, Workers
 from qtf_stream.engine.store.worker_sums import apply_deltas
-from qtf_stream.model import health, paper, robust
+from qtf_stream.model import beliefs, health, paper, robust
 from qtf_stream.model.centre import FOR_CROWDS, centre
-from qtf_stream.model.crowds.voices import COPYING, MUTED, volume
+from qtf_stream.model.crowds.voices import COPYING, MUTED, REFERENCE, volume
 from qtf_stream.model.numeric.arrays import Floats, Row
 from qtf_stream.model.numeric.jit import helper, kernel
 from qtf_stream.model.sums import add_sums, clear
@@ -43,9 +43,12 @@ def step_workers(
             add_sums(sums, part[w])
         h, lam, group = worker.h, worker.lam, workers.groups[worker.group]
         count_worker(workers, settings, priors, w, -1)
-        typical = _estimate(worker, sums, group.shift, settings, priors)
+        belief = workers.beliefs[w]
+        if belief.bias or belief.variance:
+            _rescale(belief, sums, settings, judge)
+        typical = _estimate(worker, belief, sums, group.shift, settings, priors)
         if judge and _judge(worker, sums, settings, priors):
-            typical = _estimate(worker, sums, group.shift, settings, priors)
+            typical = _estimate(worker, belief, sums, group.shift, settings, priors)
             lam = worker.seen_lam = 0.0  # a new role is as large a step as there is
         worker.counted = typical * (worker.claims if worker.anonymous else 1)
         group.steps += 1
@@ -58,18 +61,35 @@ def step_workers(
 
 
 @helper
-def _estimate(worker: Row, sums: Row, shift: float, settings: Settings, priors: Priors) -> bool:
+def _rescale(belief: Row, sums: Row, settings: Settings, has_moments: bool) -> None:
+    """This takes the worker's mean claim. Until then, a belief on the model's scale will do."""
+    if has_moments and sums.n > 0:
+        y = sums.y / sums.n
+        belief.h, s2 = beliefs.on_scale(belief, y, settings.multiplicative, settings.offset)
+    elif belief.multiplicative == settings.multiplicative and not (belief.h or belief.s2):
+        belief.h, s2 = belief.bias, belief.variance
+    else:
+        return
+    belief.s2 = s2 and min(max(s2, robust.LEAST_LAM * settings.s0), settings.s0 / robust.LEAST_LAM)
+
+
+@helper
+def _estimate(
+    worker: Row, belief: Row, sums: Row, shift: float, settings: Settings, priors: Priors
+) -> bool:
     """Set a worker's ability. Returns whether it is evidence about the crowd."""
     typical = bool(sums.n > 0)
     if settings.robust:
         # A worker who answers at random has no steady bias, so a wider range of them is ordinary.
         spread = max(priors.tau2, settings.s0) if worker.roles & MUTED else priors.tau2
         faulty = worker.flag in (health.STUCK, health.INVERTED)
-        outlier = robust.is_outlier(sums, shift, spread) or (faulty and sums.a > 0)
-        typical, prior = typical and not outlier, 0.0 if outlier else 1 / priors.tau2
+        expected, s2 = shift + belief.h, belief.s2 or priors.s2
+        outlier = robust.is_outlier(sums, expected, spread) or (faulty and sums.a > 0)
+        typical = typical and not outlier
+        prior = 0.0 if outlier else 1 / priors.tau2 + belief.bias_claims / s2
         for _ in range(REFINEMENTS):
             worker.h, worker.vh, worker.lam = robust.refine_ability(
-                sums, worker.lam, shift, prior, priors.s2, settings.s0
+                sums, worker.lam, expected, prior, s2, settings.s0, belief.noise_claims
             )
             worker.lam *= volume(worker)
     else:
@@ -86,6 +106,9 @@ def _judge(worker: Row, sums: Row, settings: Settings, priors: Priors) -> bool:
     if worker.twin and worker.flag in (health.SOUND, health.NOISY):
         worker.flag = health.COPY
     before = worker.roles
+    if before & REFERENCE:
+        worker.flag = health.SOUND
+        return False
     worker.roles = settings.robust * (MUTED * ignores_truths + COPYING * (worker.twin != 0))
     return bool(worker.roles != before)
 
@@ -138,7 +161,7 @@ def _centre(workers: Workers, leader: int, priors: Priors, work: Floats) -> floa
     for _ in range(group.members):
         worker = workers.rows[w]
         if worker.counted and not worker.anonymous:
-            votes[count] = worker.h - group.shift
+            votes[count] = worker.h - workers.beliefs[w].h - group.shift
             count += 1
         w = worker.next_member
     if count == 0:

@@ -9,6 +9,7 @@ import numpy as np
 from qtf_stream.claims.batch import END_OF_TIME, NO_TIME
 from qtf_stream.engine.store import schema
 from qtf_stream.engine.store.queues import HEADER
+from qtf_stream.model.beliefs import BELIEF
 from qtf_stream.model.crowds.calibration import CALIBRATION, GROUP_BIAS
 from qtf_stream.model.crowds.lessons import LESSON
 from qtf_stream.model.feeds import records
@@ -27,13 +28,15 @@ ROWS: dict[str, dict[str, Any]] = {
     "superseded": {"claims.superseded": schema.SUPERSEDED},
     "ids": {"claims.by_id": np.int32},
     "tasks": {"tasks.rows": schema.TASK, "published.truths": schema.TRUTH_ROW},
-    "windows": {"windows.rows": schema.WINDOW},
-    "places": {"windows.places": schema.PLACE, "published.latest": schema.TRUTH_ROW},
+    "windows": {"windows.rows": schema.WINDOW, "published.forecasts": records.FORECAST},
+    "places": {"windows.places": schema.PLACE, "published.latest": schema.TRUTH_ROW}
+    | {"published.latest_forecasts": records.FORECAST},
     "workers": {"workers.rows": schema.WORKER, "workers.groups": schema.GROUP}
-    | {"workers.suspects": schema.SUSPECT, "calibration.lessons": LESSON}
+    | {"workers.suspects": schema.SUSPECT, "workers.beliefs": BELIEF, "calibration.lessons": LESSON}
     | {"published.abilities": schema.ABILITY_ROW, "calibration.groups": GROUP_BIAS}
     | {f"statistics.{name}": SUMS for name in schema.Statistics._fields},
     "profiles": {"feeds.places": records.PLACE, "feeds.profiles": PROFILE},
+    "leads": {"feeds.leads": records.LEAD},
     "pairs": {"feeds.pairs": records.PAIR, "feeds.flags": np.int8, "feeds.alarms": schema.ALARM},
     "sources": {"feeds.sources": records.SOURCE, "feeds.news": records.SOURCE}
     | {"feeds.numbers": np.int64},
@@ -41,7 +44,7 @@ ROWS: dict[str, dict[str, Any]] = {
 QUEUES = {
     "tasks": [f"tasks.{name}" for name in schema.Tasks._fields[1:]],
     "windows": ["windows.changed"],
-    "workers": [f"workers.{name}" for name in schema.Workers._fields[3:]],
+    "workers": [f"workers.{name}" for name in schema.Workers._fields[4:]],
     "sources": ["feeds.touched"],
 }
 FEEDS = [f"feeds.{name}" for name in schema.Feeds._fields]
@@ -74,7 +77,7 @@ class Arrays:
         self.named["feeds.pooled"] = np.zeros(2, records.POOLED)
         self.counters.active = self.counters.superseded = 1
         self.counters.newest = self.counters.frontier = self.counters.absorbed = NO_TIME
-        self.counters.oldest = END_OF_TIME
+        self.counters.present, self.counters.oldest = NO_TIME, END_OF_TIME
 
     @property
     def graph(self) -> schema.Graph:

@@ -10,11 +10,11 @@ from qtf_stream.claims.cells.arrays import is_empty
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import REPEATS, Options
 from qtf_stream.engine.other_shards import Peers, add_counters
-from qtf_stream.engine.store import compaction, groups
+from qtf_stream.engine.store import compaction, groups, listed
 from qtf_stream.engine.store.arrays import Arrays
 from qtf_stream.engine.store.claim_lists import list_rows
 from qtf_stream.engine.store.ids import IdEncoder, name_numbers
-from qtf_stream.engine.store.ingest import LAST, Rows, ingest, pairs_are_full
+from qtf_stream.engine.store.ingest import FIRST, MEAN, Rows, ingest, pairs_are_full
 from qtf_stream.engine.store.schema import NONE
 from qtf_stream.engine.store.view import ABSENT, OUTCOMES, StoreView, T
 from qtf_stream.engine.threads import in_advance
@@ -22,6 +22,7 @@ from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Row, Table, rea
 from qtf_stream.model.scales import rescale
 
 LEAST_GARBAGE = 1024
+FILLED_WINDOWS = 4  # final ones at each place are left, or a silence would compact at every window
 PIECE = 1 << 16  # rows
 ENCODERS = ("tasks", "workers", "ids", "places", "sources", "pairs")
 
@@ -41,7 +42,7 @@ class ClaimStore(StoreView):
     def apply(self, batch: ClaimBatch) -> None:
         """Apply valid rows. A large batch goes in pieces, each encoded while another is applied."""
         self.arrays.reserve(active=self.counters.active + len(batch))
-        pieces, named = [batch], self.workers.size
+        pieces, tasks, named = [batch], self.tasks.size, self.workers.size
         if len(batch) > PIECE:
             pieces = [batch[start : start + PIECE] for start in range(0, len(batch), PIECE)]
         for rows, anonymous, sizes in in_advance(self._encode, pieces):
@@ -49,6 +50,7 @@ class ClaimStore(StoreView):
             self._note_windows(rows.task, rows.time)
             self.arrays.workers.rows["anonymous"][anonymous] = True
             self._ingest(rows)
+        self._name_tasks(tasks)
         self._name_workers(named)
 
     def expect(self, claims: int, growth: int) -> None:
@@ -57,9 +59,10 @@ class ClaimStore(StoreView):
 
     def task_slots(self, names: pa.LargeStringArray, times: Ints) -> Ints:
         """These tasks' slots, adding those that are new. Times matter only with windows."""
-        slots = self.tasks.encode(names, self._window_numbers(times))
+        tasks, slots = self.tasks.size, self.tasks.encode(names, self._window_numbers(times))
         self._make_room(*self._sizes())
         self._note_windows(slots, times)
+        self._name_tasks(tasks)
         return slots
 
     def worker_slots(self, names: pa.LargeStringArray) -> Ints:
@@ -76,6 +79,19 @@ class ClaimStore(StoreView):
             self.arrays.windows.places[name][before : self.places.size] = NONE
         return slots
 
+    def look_up_capacities(self) -> Ints:
+        """Take every task's from the table as it is now. Returns the tasks whose has changed."""
+        held = self.arrays.tasks.rows["capacity"][: self.tasks.size]
+        new = listed.capacities(self.options, self.tasks.all_names())
+        changed = np.flatnonzero(held != new)
+        held[changed] = new[changed]
+        return changed
+
+    def capacities(self, slots: Ints) -> Floats:
+        """NaN where there is none."""
+        held = self.arrays.tasks.rows["capacity"][slots]
+        return np.where(held > 0, held, np.nan)
+
     def join(self, workers: Ints, others: Ints) -> None:
         """Put each of these workers in one group with its counterpart among the others."""
         a, pairs = self.arrays, (workers.astype(np.int64), others.astype(np.int64))
@@ -90,7 +106,8 @@ class ClaimStore(StoreView):
         """Whether compacting now would be paid for by the rows that made the garbage."""
         counters = self.counters
         rows, others = counters.active + counters.superseded, counters.workers + self.places.size
-        return bool(counters.garbage > max(LEAST_GARBAGE, rows // 2, others // 4))
+        filled = FILLED_WINDOWS * self.places.size * bool(self.options.fill)
+        return bool(counters.garbage > max(LEAST_GARBAGE, rows // 2, others // 4, filled))
 
     @uninterrupted()
     def compact(self) -> None:
@@ -148,10 +165,9 @@ class ClaimStore(StoreView):
         return columns | self.window_columns(self.arrays.windows.rows["number"], slots)
 
     def window_columns(self, numbers: Ints, slots: Ints) -> dict[str, pa.Array]:
-        if not (window := self.options.micros.window):
+        if not self.options.window:
             return {}
-        starts = numbers[slots] * window
-        ends = starts + window
+        starts, ends = (self.options.grid.starts(numbers[slots] + k) for k in (0, 1))
         return {"window_start": pa.array(starts, TIME), "window_end": pa.array(ends, TIME)}
 
     def active(self) -> Table:
@@ -186,9 +202,12 @@ class ClaimStore(StoreView):
         (active, details, _, losers, *_), winners = self.arrays.claims, self._active_rows()
         losers = losers[1 : self.counters.superseded]
         losers = losers[~np.isnan(losers["value"]) & ~np.isnan(active["value"][losers["active"]])]
+        repeats, rank = self.arrays.settings.repeats, losers["rank"]
+        if repeats == MEAN:  # the active rows are only their means
+            winners = winners[:0]
         rows = np.concatenate((winners, losers["active"]))
-        rank = np.concatenate((np.full(len(winners), np.iinfo(np.int64).max), losers["rank"]))
-        order = np.lexsort((rank if self.arrays.settings.repeats == LAST else -rank, rows))
+        rank = np.concatenate((np.full(len(winners), np.iinfo(np.int64).max), rank))
+        order = np.lexsort((-rank if repeats == FIRST else rank, rows))
         value, time, ids = (
             np.concatenate((table[name][winners], losers[name]))[order]
             for table, name in ((active, "value"), (details, "time"), (details, "id"))
@@ -246,13 +265,20 @@ class ClaimStore(StoreView):
         if workers > enrolled:
             groups.enrol(a.workers, a.statistics.live, a.settings, a.priors, enrolled, workers)
 
+    def _name_tasks(self, first: int) -> None:
+        if self.options.task_table and first < self.tasks.size:
+            capacities = listed.capacities(self.options, self.tasks.all_names()[first:])
+            self.arrays.tasks.rows["capacity"][first : self.tasks.size] = capacities
+
     def _name_workers(self, first: int) -> None:
         if first < self.workers.size:
-            names = name_numbers(self.workers.all_names()[first:])
-            self.arrays.workers.rows["name"][first : self.workers.size] = names
+            names, new = self.workers.all_names()[first:], slice(first, self.workers.size)
+            workers = self.arrays.workers
+            workers.rows["name"][new] = name_numbers(names)
+            listed.introduce(self.options, names, workers.rows[new], workers.beliefs[new])
 
     def _window_numbers(self, times: Ints) -> Ints | None:
-        return times // self.options.micros.window if self.options.window else None
+        return self.options.grid.numbers(times) if self.options.window else None
 
     def _note_windows(self, slots: Ints, times: Ints) -> None:
         if self.options.window:

@@ -76,7 +76,7 @@ def regroup(workers: Table, labels: Ints) -> Ints:
 def _in_use(arrays: Arrays) -> Kept:
     """A task or worker whose deletion has yet to be published is in use: it needs its name."""
     tasks, workers, published = arrays.tasks.rows, arrays.workers.rows, arrays.published
-    shown = (published.truths["claims"] > 0) & (tasks["stage"] == OPEN)
+    shown = (published.truths["shown"] | tasks["filled"]) & (tasks["stage"] == OPEN)
     claims = workers["claims"] + workers["remote_claims"] + published.abilities["claims"]
     return Kept(
         ((tasks["claims"] > 0) | shown)[: arrays.counters.tasks],

@@ -3,6 +3,7 @@
 Raising a group's truths and lowering its biases fits the claims equally well, and plain
 iteration crawls along that direction. So each group's biases are shrunk toward their own
 mean, its `shift`. Their robust centre, its *level*, is taken off only when results are published.
+Here, a bias is measured from any starting belief in it.
 """
 
 from qtf_stream.claims.batch import NO_TIME
@@ -34,7 +35,7 @@ def enrol(
         workers.groups[w].members = 1
         if settings.robust:
             worker.h, worker.vh, worker.lam = robust.refine_ability(
-                live[w], 0.0, 0.0, 1 / priors.tau2, priors.s2, settings.s0
+                live[w], 0.0, 0.0, 1 / priors.tau2, priors.s2, settings.s0, 0.0
             )
         worker.seen_h, worker.seen_lam = worker.h, worker.lam
 
@@ -45,7 +46,7 @@ def count_worker(workers: Workers, settings: Settings, priors: Priors, w: int, s
     worker = workers.rows[w]
     if settings.robust and worker.counted:
         group = workers.groups[worker.group]
-        bias, count = worker.h - group.shift, sign * worker.counted
+        bias, count = worker.h - workers.beliefs[w].h - group.shift, sign * worker.counted
         group.counted += count
         group.excess += count * bias
         priors.counted += count

@@ -1,6 +1,7 @@
 """Applying rows: the repeats rule, corrections by id, and retractions.
 
 A claim's *address* is its active row, or minus its superseded row, or 0 if it is not held.
+Under `mean`, every claim is a superseded row, and their active row holds the mean.
 """
 
 import math
@@ -14,7 +15,7 @@ from qtf_stream.engine.store.schema import Claims, Graph, Settings, Statistics, 
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline, kernel, prefetch
 
-LAST, ALL = REPEATS.index("last"), REPEATS.index("all")
+LAST, FIRST, ALL, MEAN = map(REPEATS.index, ("last", "first", "all", "mean"))
 AHEAD = 8  # memory is prefetched for the row that is this far ahead
 
 
@@ -84,6 +85,9 @@ def _add(
             join(graph, statistics, w, group_of(graph, t))
         i = new_row(graph, t, w)
     first = math.isnan(claims.active[i].value)
+    if settings.repeats == MEAN:
+        _add_to_mean(graph, statistics, windows, settings, i, rows, k)
+        return first
     if not first:
         held, arrival = claims.details[i], counters.repeated + 1
         sign = 1 if settings.repeats == LAST else -1
@@ -96,6 +100,59 @@ def _add(
         _supersede(claims, counters, i, former, held.time, held.id, arrival)
     insert(graph, windows, settings, i, value, time, key)
     return first
+
+
+@helper
+def _add_to_mean(
+    graph: Graph,
+    statistics: Statistics,
+    windows: Windows,
+    settings: Settings,
+    i: int,
+    rows: Rows,
+    k: int,
+) -> None:
+    claims, value, time = graph.claims, rows.value[k], rows.time[k]
+    mean, latest, count = value, time, 1
+    if not math.isnan(claims.active[i].value):
+        mean, held = claims.active[i].value, claims.details[i]
+        latest, count = max(time, held.time), claims.superseded[held.superseded].rank + 1
+        remove(graph, statistics, windows, settings, i)
+    _supersede(claims, graph.counters, i, value, time, rows.id[k], count)
+    insert(graph, windows, settings, i, _next_mean(mean, value, count), latest, 0)
+
+
+@helper
+def _take_mean(
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, i: int
+) -> None:
+    """Work out an active row again, from those of its claims that are left."""
+    held, members = graph.claims.details[i], graph.claims.superseded
+    remove(graph, statistics, windows, settings, i)
+    mean, latest, count, row = 0.0, NO_TIME, 0, held.superseded
+    while row:
+        if not math.isnan(members[row].value):
+            count += 1
+            mean, latest = (
+                _next_mean(mean, members[row].value, count),
+                max(latest, members[row].time),
+            )
+        row = members[row].next
+    left, row = count, held.superseded
+    while row:
+        members[row].rank = left
+        left -= not math.isnan(members[row].value)
+        row = members[row].next
+    if count:
+        insert(graph, windows, settings, i, mean, latest, 0)
+    else:
+        held.superseded = 0
+
+
+@inline
+def _next_mean(mean: float, value: float, count: int) -> float:
+    """The mean of claims that are all equal is exactly that number, so it can still tie."""
+    return mean + (value - mean) / count
 
 
 @helper
@@ -128,6 +185,8 @@ def _withdraw(
     if address < 0:
         claims.by_id[claims.superseded[-address].id] = 0
         claims.superseded[-address].value = math.nan
+        if repeats == MEAN:
+            _take_mean(graph, statistics, windows, settings, claims.superseded[-address].active)
     elif address > 0:
         remove(graph, statistics, windows, settings, address)
         best, row = claims.superseded[0], claims.details[address].superseded
@@ -179,6 +238,8 @@ def _find_retracted(graph: Graph, rows: Rows, k: int, repeats: int) -> int:
     that the one that counts. An anonymous claim has to match.
     """
     claims, workers, t, w = graph.claims, graph.workers.rows, rows.task[k], rows.worker[k]
+    if repeats == MEAN:
+        return -_find_in_means(graph, rows, k)
     if repeats == ALL or workers[w].anonymous:
         newest, i = 0, graph.tasks.rows[t].head
         while i:
@@ -201,3 +262,22 @@ def _find_retracted(graph: Graph, rows: Rows, k: int, repeats: int) -> int:
     while row and not _matches(rows, k, claims.superseded[row].value, claims.superseded[row].time):
         row = claims.superseded[row].next
     return -int(row) if row else i
+
+
+@helper
+def _find_in_means(graph: Graph, rows: Rows, k: int) -> int:
+    """The worker's newest claim that row k matches or, failing that, its newest."""
+    claims, workers, t, w = graph.claims, graph.workers.rows, rows.task[k], rows.worker[k]
+    newest, anonymous = 0, workers[w].anonymous
+    i = graph.tasks.rows[t].head if anonymous else find_row(graph, t, w)
+    while i:
+        row = claims.details[i].superseded * _same_worker(workers, claims.active[i].worker, w)
+        while row:
+            member = claims.superseded[row]
+            if _matches(rows, k, member.value, member.time):
+                return int(row)
+            if not (newest or anonymous or math.isnan(member.value)):
+                newest = row
+            row = member.next
+        i = claims.active[i].next_in_task if anonymous else 0
+    return int(newest)

@@ -11,6 +11,7 @@ A kernel takes only the parts that it uses. The symbols are those of `model/robu
 from typing import NamedTuple, TypeAlias
 
 from qtf_stream.model.crowds.copying import EVIDENCE
+from qtf_stream.model.feeds.records import FORECAST
 from qtf_stream.model.numeric.arrays import Ints, Row, Table, record
 
 NONE = -1  # no task, or no worker
@@ -30,7 +31,7 @@ TERM = record(corrected="f8", weight="f8")  # how a tracked claim entered its tr
 SUPERSEDED = record(
     value="f8",  # NaN once retracted, or active again
     time="i8",
-    rank="i8",  # breaks ties in time: the higher wins
+    rank="i8",  # breaks ties in time: the higher wins. Under `mean`, it counts its list
     id="i4",
     active="i4",  # the claim that it lost to
     next="i4",
@@ -41,7 +42,7 @@ class Claims(NamedTuple):
     active: Table  # of CLAIM
     details: Table  # of DETAIL, one for each of those
     terms: Table  # likewise of TERM, if places are tracked
-    superseded: Table  # those that lost under the repeats rule, and return if the winner goes
+    superseded: Table  # those that lost under the repeats rule or, under `mean`, make up a claim
     by_id: Ints  # for each claim id: its active row, minus its superseded row, or 0
     pairs: Ints  # a hash table of active rows by task and worker, for tasks too long to scan
 
@@ -52,6 +53,7 @@ TASK = record(
     g="f8",
     median="f8",  # of the claims that are heard
     prior_variance="f8",  # for the paper's methods
+    capacity="f8",  # or 0
     last="i8",  # the time of its newest claim
     voices="i4",  # the claims that are heard,
     tied="i4",  # and those of them that equal the median
@@ -62,6 +64,8 @@ TASK = record(
     answer="i4",  # which of the known answers is its own, from 1; or 0
     changed="?",  # its claims have changed since it was last solved
     mostly_zero="?",  # so its truth is 0, and it says nothing of its workers
+    filled="?",  # it is a silent window, which has a row all the same
+    restated="?",  # its settings have changed, so its row is published even if it stays
     stage="i1",
 )
 
@@ -114,6 +118,7 @@ class Workers(NamedTuple):
     rows: Table  # of WORKER
     groups: Table  # of GROUP, each in its leader's slot
     suspects: Table  # of SUSPECT
+    beliefs: Table  # of BELIEF
     dirty: Ints  # a queue of those to estimate again,
     urgent: Ints  # of those whose tasks are to be rescheduled first,
     routine: Ints  # of those whose tasks come after them,
@@ -140,6 +145,7 @@ COUNTERS = record(
     newest="i8",  # the latest time of any claim
     oldest="i8",  # no open task's last claim is earlier
     frontier="i8",  # the windows before this one are final, or the tasks quiet since this time
+    present="i8",  # silent places have been filled up to this window
     evicted_tasks="i8",
     evicting="i8",  # 1 once final windows have begun to leave memory
     absorbed="i8",  # the windows before this one are in the tracker's model
@@ -171,6 +177,7 @@ WINDOW = record(
     lower="f8",
     upper="f8",
     least_width="f8",
+    ahead=FORECAST,
     place="i4",
     previous="i4",  # on its place's list
     next="i4",
@@ -200,6 +207,7 @@ class Feeds(NamedTuple):
 
     places: Table
     profiles: Table
+    leads: Table  # several for each place, if it is to be filled or forecast
     pairs: Table
     flags: Ints  # each pair's, as of its last window even if that is open
     alarms: Table  # of ALARM, for those that have one
@@ -218,17 +226,19 @@ class Calibration(NamedTuple):
     lessons: Table  # of LESSON, for each worker
 
 
-TRUTH_ROW = record(truth="f8", lower="f8", upper="f8", least_width="f8", claims="i8")
+TRUTH_ROW = record(truth="f8", lower="f8", upper="f8", least_width="f8", claims="i4", shown="?")
 ABILITY_ROW = record(
     bias="f8", precision="f8", claims="i8", since="i8", twin="i8", multiplicative="?", flag="i1"
 )
 
 
 class Published(NamedTuple):
-    """The rows last published. Where `claims` is 0, there is none."""
+    """The rows last published. There is none for a task not `shown`, or a worker with no claims."""
 
     truths: Table  # of TRUTH_ROW, for each task
     latest: Table  # of TRUTH_ROW, each place's last final row
+    forecasts: Table  # of FORECAST, for each window,
+    latest_forecasts: Table  # and likewise each place's
     abilities: Table  # of ABILITY_ROW
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from qtf_stream.claims.batch import NO_TIME
+from qtf_stream.claims.batch import END_OF_TIME, NO_TIME
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.model.numeric.arrays import Ints, Row
@@ -51,23 +51,51 @@ class StoreView(ABC):
     def frontier(self) -> int | None:
         """The time before which every window is final, or every task that has been quiet since."""
         number = int(self.counters.frontier)
-        return None if number == NO_TIME else number * (self.options.micros.window or 1)
+        return None if number == NO_TIME else int(self.options.grid.starts(number))
+
+    @property
+    def present(self) -> int:
+        """The start of the last window that silent places have been filled up to, or NO_TIME."""
+        number = int(self.counters.present)
+        return number if number == NO_TIME else int(self.options.grid.starts(number))
 
     def next_frontier(self, watermark: int | None) -> int | None:
         """The counter's value after a watermark, if that may make something final."""
         if not self.options.closes:
             return None
         micros, counters, number = self.options.micros, self.counters, NO_TIME
-        # It stops just after the newest claim, so that a silence cannot make a backlog late.
         if watermark is not None and min(watermark, newest := self.newest) > NO_TIME // 2:
             if micros.window:
-                number = min(watermark - micros.grace, newest + micros.window) // micros.window
+                # It stops just after the last row, so that a silence cannot make a backlog late.
+                number = int(self.options.grid.numbers(watermark - micros.grace))
+                number = min(number, self._last_window(watermark) + 1)
             else:
                 number = min(watermark - micros.close_after, newest) + 1
         number = max(number, int(counters.frontier))
         return (
             number if number > (counters.frontier if micros.window else counters.oldest) else None
         )
+
+    def next_present(self, watermark: int | None) -> int | None:
+        """The window up to which silent places have rows, if a watermark moves that on."""
+        if (
+            not self.options.fill
+            or watermark is None
+            or min(watermark, self.newest) <= NO_TIME // 2
+        ):
+            return None
+        number = min(int(self.options.grid.numbers(watermark)), self._last_window(watermark))
+        return number if number > self.counters.present else None
+
+    def is_moved_by(self, watermark: int | None) -> bool:
+        """Whether time's passing alone may change a row."""
+        return not (self.next_frontier(watermark) is self.next_present(watermark) is None)
+
+    def _last_window(self, watermark: int) -> int:
+        """The last that may have a row. The end of the input is no silence, and is not filled."""
+        newest, micros = int(self.options.grid.numbers(self.newest)), self.options.micros
+        filled = 0 if watermark == END_OF_TIME else micros.fill // micros.window
+        return max(newest + filled, int(self.counters.present))
 
     @property
     def clock(self) -> int | None:

@@ -7,8 +7,10 @@ import pyarrow as pa
 
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.ids import name_numbers
+from qtf_stream.model.crowds.voices import REFERENCE
 from qtf_stream.model.feeds.records import READING, WINDOW
-from qtf_stream.model.numeric.arrays import Floats, Ints, Table
+from qtf_stream.model.intervals import within
+from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Table
 from qtf_stream.model.numeric.jit import kernel
 
 
@@ -18,44 +20,81 @@ class Readings:
     def __init__(self, store: ClaimStore, slots: Ints, answers: Floats) -> None:
         self._store, self.slots, a = store, slots, store.arrays
         sizes, places = a.tasks.rows["claims"][slots], a.windows.rows["place"][slots]
-        self._claims, workers = np.empty((2, sizes.sum()), np.int32)
-        self._values, self._window_of = (
-            np.empty(len(workers)),
-            np.repeat(np.arange(len(slots)), sizes),
-        )
-        _gather(a.claims.active, a.tasks.rows, slots, self._claims, workers, self._values)
-        self.workers, pairs = workers, _pairs_of(store, workers, places[self._window_of])
-        values, self._reading_of = self._values, np.arange(len(workers))
+        self._claims, self.workers = np.empty((2, sizes.sum()), np.int32)
+        self._values = np.empty(len(self.workers))
+        self._window_of = np.repeat(np.arange(len(slots)), sizes)
+        _gather(a.claims.active, a.tasks.rows, slots, self._claims, self.workers, self._values)
+        self.windows = _windows(store, slots, answers)
+        workers, named = self.workers, ~store.is_anonymous(self.workers)
+        if store.options.worker_table:
+            workers, named = self._take_references(named)
+        pairs, values = np.zeros(len(workers), np.int32), self._values  # anonymous claims share 0
+        names = store.workers.names(workers[named])
+        pairs[named] = pair_rows(store, names, places[self._window_of[named]])
+        self._reading_of, window_of = np.arange(len(workers)), self._window_of
         if store.options.repeats == "all":
-            firsts, values, self._reading_of = _medians(self._window_of, pairs, values)
-            pairs, sizes = pairs[firsts], np.bincount(self._window_of[firsts])
+            firsts, values, self._reading_of = _medians(window_of, pairs, values)
+            pairs, workers, window_of = pairs[firsts], workers[firsts], window_of[firsts]
 
-        self.rows, self.windows = np.zeros(len(values), READING), np.zeros(len(slots), WINDOW)
+        self.rows, sizes = np.zeros(len(values), READING), np.bincount(window_of, None, len(slots))
         self.rows["value"], self.rows["pair"] = values, pairs
-        self.windows["place"], self.windows["answer"] = places, answers
-        self.windows["number"], self.windows["stop"] = (
-            a.windows.rows["number"][slots],
-            sizes.cumsum(),
-        )
+        if store.options.worker_table:
+            self.rows["belief"][pairs > 0] = a.workers.beliefs.take(workers[pairs > 0])
+        self.windows["stop"] = sizes.cumsum()
         self.windows["start"], self.longest = self.windows["stop"] - sizes, sizes.max(initial=0)
+
+    def _take_references(self, named: Bools) -> tuple[Ints, Bools]:
+        """Make the references' claims answers. Returns the workers and `named` of what is left.
+
+        In a window with no other claims they stay, as anonymous readings, for the filters.
+        """
+        a, windows, of = self._store.arrays, self.windows, self._window_of
+        reference = a.workers.rows["roles"][self.workers] & REFERENCE > 0
+        counts = np.bincount(of[reference], None, len(windows))
+        totals = np.bincount(of[reference], self._values[reference], len(windows))
+        wanted = (counts > 0) & np.isnan(windows["answer"])
+        windows["answer"][wanted] = totals[wanted] / counts[wanted]
+        windows["checks"] = np.bincount(of[~reference], None, len(windows)) > 0
+        a.claims.terms["corrected"][self._claims[reference]] = self._values[reference]
+        a.claims.terms["weight"][self._claims[reference]] = 0.0
+        kept = ~(reference & windows["checks"][of])
+        self._claims, self._values, self._window_of = (
+            self._claims[kept],
+            self._values[kept],
+            of[kept],
+        )
+        return self.workers[kept], (named & ~reference)[kept]
 
     def store_results(self) -> None:
         """Give the store each window's truth and interval, and each claim's part in them."""
         a, windows, of = self._store.arrays, self.windows, self._reading_of
-        known = ~np.isnan(windows["answer"])
+        known = np.flatnonzero(~np.isnan(windows["answer"]))
         for name in ("truth", "lower", "upper", "least_width"):
-            a.windows.rows[name][self.slots] = np.where(known, windows["answer"], windows[name])
+            windows[name][known] = windows["answer"][known]
+            a.windows.rows[name][self.slots] = windows[name]
+        if self._store.options.horizon:
+            a.windows.rows["ahead"][self.slots] = windows["ahead"]
         corrected = self._values - self.rows["h"][of] + windows["shift"][self._window_of]
-        weights = self.rows["weight"][of] / np.bincount(of)[of] * ~known[self._window_of]
+        weights = (
+            self.rows["weight"][of]
+            / np.bincount(of)[of]
+            * np.isnan(windows["answer"][self._window_of])
+        )
         a.claims.terms["corrected"][self._claims] = corrected
         a.claims.terms["weight"][self._claims] = weights
 
 
-def _pairs_of(store: ClaimStore, workers: Ints, places: Ints) -> Ints:
-    """Each claim's row among the pairs, adding those that are new. Anonymous claims share row 0."""
-    named, pairs = ~store.is_anonymous(workers), np.zeros(len(workers), np.int32)
-    pairs[named] = pair_rows(store, store.workers.names(workers[named]), places[named])
-    return pairs
+def _windows(store: ClaimStore, slots: Ints, answers: Floats) -> Table:
+    options, held = store.options, store.arrays.windows.rows
+    windows, numbers = np.zeros(len(slots), WINDOW), held["number"][slots]
+    windows["place"], windows["number"] = held["place"][slots], numbers
+    windows["clock"] = options.grid.clock(numbers)
+    if ahead := options.micros.horizon // options.micros.window:
+        windows["later_clock"] = options.grid.clock(numbers + ahead)
+    capacities = store.capacities(slots) if options.task_table else np.nan
+    windows["low"], windows["high"] = within(*options.limits, capacities)
+    windows["answer"], windows["checks"] = answers, True
+    return windows
 
 
 def pair_rows(store: ClaimStore, workers: pa.LargeStringArray, places: Ints) -> Ints:

@@ -12,11 +12,11 @@ from qtf_stream.engine.store.queues import drain, push_each
 from qtf_stream.engine.tracking import steps
 from qtf_stream.engine.tracking.readings import Readings, source_rows
 from qtf_stream.engine.tracking.steps import CONCLUDE, LEARN, OBSERVE, ROUND
-from qtf_stream.model.feeds.records import PLACE, RULES
-from qtf_stream.model.intervals import quantiles
+from qtf_stream.model.feeds.records import LEAD, LEADS, PLACE, RULES
+from qtf_stream.model.intervals import heavy_tailed_quantile, quantiles
 from qtf_stream.model.numeric.arrays import Floats, Ints, Row, Table
 
-BLANK = np.zeros(1, PLACE)
+BLANKS = np.zeros(1, PLACE), np.zeros(1, LEAD)
 
 # What a shard has to tell the others after a round: for all places, and for these sources.
 News = tuple[Floats, pa.LargeStringArray, Floats]
@@ -27,8 +27,9 @@ def rules_of(options: Options) -> Row:
     rules.smooth, rules.window, rules.half_life = options.smooth, micros.window, micros.half_life
     rules.growth = np.nan if options.multiplicative is None else options.multiplicative
     rules.offset = (options.multiplicative and options.offset) or 0.0
-    rules.low, rules.high = options.limits
     rules.level, rules.quantile = options.level, quantiles(options.level, robust=False)[0]
+    rules.tail_quantile = heavy_tailed_quantile(options.level)
+    rules.looks_ahead, rules.horizon = options.looks_ahead, micros.horizon // micros.window
     rules.shared_error = options.shared_share
     return rules
 
@@ -60,11 +61,14 @@ def run(store: ClaimStore, readings: Readings, numbers: Ints, rules: Row, learn:
 @contextmanager
 def on_trial(store: ClaimStore, readings: Readings, learn: bool) -> Iterator[None]:
     """Undo, on leaving, all that running these readings has done to the model."""
-    places = np.unique(readings.windows["place"])
+    windows = readings.windows
+    places = np.unique(windows["place"][windows["stop"] > windows["start"]])
     rows: dict[str, Ints] = {"places": places, "pairs": readings.rows["pair"]}
     if learn:
         sources = np.arange(store.sources.size + 1)
         rows |= {"profiles": places, "pooled": np.arange(1), "sources": sources, "numbers": sources}
+        if store.options.looks_ahead:
+            rows["leads"] = lead_rows(places)
     saved = {name: _bytes(getattr(store.arrays.feeds, name))[at] for name, at in rows.items()}
     try:
         yield
@@ -73,6 +77,10 @@ def on_trial(store: ClaimStore, readings: Readings, learn: bool) -> Iterator[Non
             store.arrays.feeds.sources.fill(0)
         for name, at in rows.items():
             _bytes(getattr(store.arrays.feeds, name))[at] = saved[name]
+
+
+def lead_rows(places: Ints) -> Ints:
+    return (LEADS * places[:, None] + np.arange(LEADS)).ravel()
 
 
 def _bytes(table: Table) -> Table:
@@ -86,7 +94,7 @@ def _floats(table: Table) -> Floats:
 
 def _model(store: ClaimStore) -> steps.Model:
     feeds = store.arrays.feeds
-    return steps.Model(feeds, BLANK, *map(_floats, (feeds.pooled, feeds.sources, feeds.news)))
+    return steps.Model(feeds, *BLANKS, *map(_floats, (feeds.pooled, feeds.sources, feeds.news)))
 
 
 def _share_news(store: ClaimStore) -> None:

@@ -12,13 +12,14 @@ import numpy as np
 
 from qtf_stream.engine.store.queues import pending, pop, push
 from qtf_stream.engine.store.schema import Feeds
-from qtf_stream.model.feeds import answers, corrections
-from qtf_stream.model.feeds.place import began_wild, middle_of, observe, sorted_median
-from qtf_stream.model.feeds.records import POOLED, TERMS, Shared, Work
+from qtf_stream.model.feeds import answers, corrections, forecast
+from qtf_stream.model.feeds.place import began_wild, observe, sorted_median
+from qtf_stream.model.feeds.records import LEADS, POOLED, TERMS, Shared, Work
 from qtf_stream.model.feeds.sources import kept_after
+from qtf_stream.model.intervals import interval
 from qtf_stream.model.numeric.arrays import Floats, Row, Table, record
 from qtf_stream.model.numeric.jit import helper, inline, kernel
-from qtf_stream.model.temporal.profile import learn_level
+from qtf_stream.model.temporal.profile import hold_knots, learn_level
 from qtf_stream.model.temporal.running import LONG, MEDIUM, fading
 
 OBSERVE, LEARN, CONCLUDE = 1, 2, 4  # what to do in a round; they add up
@@ -32,7 +33,8 @@ ANSWERS, LATEST, TOTALS = (_FIELDS[name][1] // 8 for name in ("answers", "latest
 
 class Model(NamedTuple):
     feeds: Feeds
-    blank: Table  # one place that is never used
+    blank: Table  # one place that is never used,
+    blank_lead: Table  # and one lead
     pooled: Floats  # three of the tables again, as rows of floats
     sources: Floats
     news: Floats
@@ -48,26 +50,58 @@ def new_work(readings: int) -> Work:
 def run_rounds(
     model: Model, rounds: Table, windows: Table, readings: Table, work: Work, rules: Row, what: int
 ) -> None:
-    """Without LEARN, the news is dropped and the profiles stay as they are."""
+    """Without LEARN, the news is dropped and the profiles and leads stay as they are."""
     feeds, learn = model.feeds, what & LEARN > 0
     pairs, pooled, pooled_news = feeds.pairs, feeds.pooled[0], feeds.pooled[1]
     shared, news = Shared(pooled, feeds.sources), Shared(pooled_news, feeds.news)
     for one in rounds:
         for window in windows[one.start : one.stop if what & OBSERVE else 0]:
             own = readings[window.start : window.stop]
+            if not len(own):
+                continue
             middle = sorted_median(own, work)
             _prepare(model, window, own, middle, learn)
             place, profile = feeds.places[window.place], feeds.profiles[window.place]
             observe(place, profile, pairs, own, window, middle, shared, news, work, rules)
+            if window.disagreement:
+                hold_knots(place.held, profile, window.clock)
             if learn and window.disagreement:
-                learn_level(profile, middle_of(window.number, rules), place.fused)
+                learn_level(profile, window.clock, place.fused)
             if not math.isnan(window.answer):
                 answers.learn_answer(place, pairs, own, window, pooled, pooled_news, work, rules)
         if what & CONCLUDE:
             _fold(model, one.number, rules, learn)
             for window in windows[one.start : one.stop]:
-                place, own = feeds.places[window.place], readings[window.start : window.stop]
-                answers.conclude(place, pairs, own, window, pooled, work, rules, learn)
+                _conclude(feeds, window, readings[window.start : window.stop], work, rules, learn)
+
+
+@helper
+def _conclude(
+    feeds: Feeds, window: Row, readings: Table, work: Work, rules: Row, learn: bool
+) -> None:
+    """Set a window's truth and any forecast. A silent one only reads its own place's model."""
+    place, profile, pooled = (
+        feeds.places[window.place],
+        feeds.profiles[window.place],
+        feeds.pooled[0],
+    )
+    leads = feeds.leads[LEADS * window.place : LEADS * (window.place + 1)]
+    if len(readings):
+        answers.conclude(place, feeds.pairs, readings, window, pooled, work, rules, learn)
+        if window.disagreement:
+            forecast.note_origin(place, profile, window, pooled, rules)
+            place.origin.positive = answers.all_positive(pooled, readings)
+        if window.disagreement and learn and rules.looks_ahead:
+            forecast.learn_leads(place.origin, leads, work)
+    low = answers.floor_of(window, place.origin.positive)
+    if not len(readings):
+        z, half = forecast.predict(place, profile, leads, window.number, window.clock, work, rules)
+        window.truth, window.lower, window.upper = interval(z, half, False, 0.0, low, window.high)
+    if rules.horizon:
+        number, out = window.number + rules.horizon, window.ahead
+        z, half = forecast.predict(place, profile, leads, number, window.later_clock, work, rules)
+        bounded = interval(z, half, False, 0.0, low, window.high)
+        out.forecast, out.forecast_lower, out.forecast_upper = bounded
 
 
 @inline
@@ -88,6 +122,8 @@ def _prepare(model: Model, window: Row, readings: Table, middle: float, learn: b
         feeds.places[window.place].born = window.number
         if learn:
             feeds.profiles[window.place].weights[:] = 0
+            for k in range(LEADS * window.place, min(LEADS * (window.place + 1), len(feeds.leads))):
+                feeds.leads[k] = model.blank_lead[0]
     for reading in readings:
         pair, place = feeds.pairs[reading.pair], feeds.places[window.place]
         source, name, silence = pair.source, pair.name, window.number - pair.number

@@ -15,14 +15,16 @@ from qtf_stream.engine.results import tables
 from qtf_stream.engine.solver.allreduce import Exchange
 from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.solver.iterate import OnSweep
-from qtf_stream.engine.store.claim_store import ClaimStore
+from qtf_stream.engine.store.claim_store import FILLED_WINDOWS, ClaimStore
+from qtf_stream.engine.store.listed import has_references
 from qtf_stream.engine.store.queues import pending, push_all, push_each
 from qtf_stream.engine.store.schema import OPEN
-from qtf_stream.engine.tracking import abilities, freeing, rounds
+from qtf_stream.engine.tracking import abilities, filling, freeing, rounds
 from qtf_stream.engine.tracking.readings import Readings
 from qtf_stream.engine.windows import lists
 from qtf_stream.engine.windows.lifecycle import Lifecycle
 from qtf_stream.model.feeds.noise import evident_growth
+from qtf_stream.model.feeds.records import LEADS
 from qtf_stream.model.feeds.sources import bias_on_scale
 from qtf_stream.model.numeric.arrays import Ints, Row
 from qtf_stream.model.scales import SCALES
@@ -63,16 +65,30 @@ class Tracker:
     def settle(self, on_sweep: OnSweep) -> None:
         """There is nothing to iterate: the final windows were absorbed in order."""
 
+    def fill(self, watermark: int | None, everywhere: bool = False) -> None:
+        """Give rows to the silent windows up to a watermark, and withdraw any not now due."""
+        store, a = self._store, self._arrays
+        if not (store.options.fill or everywhere):
+            return
+        changed, places = self._windows.link(), np.arange(store.places.size)
+        if (present := store.next_present(watermark)) is not None:
+            a.counters.present = present
+        elif not everywhere:
+            places = np.unique(a.windows.rows["place"][changed])
+        push_each(a.windows.changed, changed)
+        self._reserve()
+        filling.fill_places(store, places)
+
     def conclude(self, ending: Ints, settling: bool) -> None:
         """Absorb the final windows, and run the open ones that this or their claims have changed.
 
         When `settling`, all the open windows are run, and learn from one another as final ones do.
         """
         store, changed = self._store, self._windows.link()
-        self._arrays.reserve(profiles=store.places.size, terms=store.counters.active)
+        self._reserve()
         if self._exchange.run() or settling:
             push_all(self._arrays.workers.unpublished, store.workers.size)
-        absorbed = self._absorb()
+        absorbed = self._absorb(changed)
         slots = (
             self._between(store.counters.frontier) if settling else self._stale(changed, absorbed)
         )
@@ -116,19 +132,22 @@ class Tracker:
     @uninterrupted()
     def compact(self) -> None:
         self._windows.compact()
+        if self._store.options.fill:  # growing by a window's rows at a time would be slow
+            rows = self._store.tasks.size + (FILLED_WINDOWS + 2) * self._store.places.size
+            self._arrays.reserve(tasks=rows, windows=rows)
 
     def describe(self) -> dict[str, object]:
         store, pooled = self._store, self._arrays.feeds.pooled[0]
         totals, multiplicative = pooled["totals"], bool(self._arrays.settings.multiplicative)
         summary: dict[str, object] = {"why": self._why(), "converged": True, "iterations": 1}
         summary["intervals"] = tables.coverage(totals["checked"], totals["covered"])
-        if store.options.known:
+        if store.options.known or has_references(store.options):
             waiting = np.count_nonzero(
                 self._known.find(self._between(store.counters.absorbed)) >= 0
             )
             misses = pooled["answers"]["offset"]
             summary["known"] = {
-                "answers": len(store.options.known),
+                "answers": len(store.options.known) or int(totals["checked"]),
                 "with_claims": int(totals["checked"] + store.peers.sum(waiting)),
                 "bias": bias_on_scale(misses, 1.0, multiplicative),
                 "slope": _slope(misses),
@@ -136,15 +155,27 @@ class Tracker:
             }
         return summary
 
-    def _absorb(self) -> Ints:
-        """Returns the windows that were due."""
+    def _reserve(self) -> None:
+        store, places = self._store, self._store.places.size
+        leads = LEADS * places * store.options.looks_ahead
+        self._arrays.reserve(profiles=places, leads=leads, terms=store.counters.active)
+
+    def _absorb(self, changed: Ints) -> Ints:
+        """Returns the windows with claims that were due."""
         store, a, counters = self._store, self._arrays, self._store.counters
         if counters.absorbed >= counters.frontier:
             return np.zeros(0, np.int64)
         slots = self._between(counters.absorbed, counters.frontier)
+        # At a place that has had no news, a filled window has its final values already.
+        heard, places = slots[a.tasks.rows["claims"][slots] > 0], a.windows.rows["place"]
+        news = np.zeros(store.places.size, bool)
+        ended = changed[self._windows.times[changed] < counters.frontier]
+        news[places[heard]] = news[places[ended]] = True
+        slots = slots[news[places[slots]]]
         held = a.windows.rows["number"][slots]
         numbers = store.peers.allreduce(np.unique(held), _union)
-        sizes = np.bincount(numbers.searchsorted(held), a.tasks.rows["claims"][slots], len(numbers))
+        claims = np.maximum(a.tasks.rows["claims"][slots], 1)
+        sizes = np.bincount(numbers.searchsorted(held), claims, len(numbers))
         pieces = store.peers.sum(sizes).cumsum() // PIECE
         for piece in np.split(numbers, np.flatnonzero(np.diff(pieces)) + 1) if len(numbers) else ():
             readings = self._read(
@@ -153,25 +184,26 @@ class Tracker:
             rounds.run(store, readings, piece, self._rules, learn=True)
             push_each(a.workers.unpublished, readings.workers.astype(np.int64))
         counters.absorbed = counters.frontier
-        return slots
+        return np.asarray(heard)
 
     def _between(self, first: int, stop: float = math.inf) -> Ints:
-        """The windows with claims whose numbers are in this range, in order of time."""
-        size = self._store.tasks.size
-        numbers, claims = (
-            self._arrays.windows.rows["number"][:size],
-            self._arrays.tasks.rows["claims"],
+        """The windows with rows whose numbers are in this range, in order of time."""
+        numbers, tasks = (
+            self._windows.times[: self._store.tasks.size].copy(),
+            self._arrays.tasks.rows,
         )
-        wanted = (numbers >= first) & (numbers < stop) & (claims[:size] > 0)
-        return self._windows.in_order(np.flatnonzero(wanted))
+        slots = np.flatnonzero((numbers >= first) & (numbers < stop))
+        return self._windows.in_order(slots[(tasks["claims"][slots] > 0) | tasks["filled"][slots]])
 
     def _stale(self, changed: Ints, absorbed: Ints) -> Ints:
         """The open windows that follow any of these at its place, in order of time."""
         a, earliest = self._arrays, self._windows.in_order(np.concatenate((changed, absorbed)))
         _, firsts = np.unique(a.windows.rows["place"][earliest], return_index=True)
         slots, frontier = np.empty(self._store.tasks.size, np.int64), a.counters.frontier
-        slots = slots[: lists.open_since(a.windows, earliest[firsts], frontier, LOOKBACK, slots)]
-        return self._windows.in_order(slots[a.tasks.rows["claims"][slots] > 0])
+        count = lists.open_since(
+            a.windows, a.tasks.rows, earliest[firsts], frontier, LOOKBACK, slots
+        )
+        return self._windows.in_order(slots[:count])
 
     def _read(self, slots: Ints) -> Readings:
         answers = np.full(len(slots), np.nan)

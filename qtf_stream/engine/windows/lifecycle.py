@@ -53,7 +53,8 @@ class Lifecycle:
         if (frontier := self._store.next_frontier(watermark)) is None:
             return np.zeros(0, np.int64)
         a, tasks = self._arrays, self._arrays.tasks.rows[: self._store.tasks.size]
-        slots = np.flatnonzero((tasks["stage"] == OPEN) & (tasks["claims"] > 0))
+        slots = np.flatnonzero(tasks["stage"] == OPEN)
+        slots = slots[(tasks["claims"][slots] > 0) | tasks["filled"][slots]]
         a.counters.frontier, behind = frontier, self.times[slots] < frontier
         a.counters.oldest = tasks["last"][slots[~behind]].min(initial=END_OF_TIME)
         return np.asarray(slots[behind])
@@ -61,9 +62,10 @@ class Lifecycle:
     def restore(self, frontier: int) -> None:
         """Mark as final what was so when the frontier was at this time."""
         window, tasks = self._store.options.micros.window, self._arrays.tasks.rows
-        number = self._arrays.counters.frontier = frontier // (window or 1)
+        number = self._arrays.counters.frontier = int(self._store.options.grid.numbers(frontier))
         slots = np.flatnonzero(self.times[: self._store.tasks.size] < number)
         tasks["stage"][slots if window else slots[tasks["claims"][slots] > 0]] = FINAL
+        tasks["filled"][slots] = False
 
     @property
     def times(self) -> Ints:
@@ -83,7 +85,9 @@ class Lifecycle:
     def mature(self) -> bool:
         """Whether there are claims enough to start evicting."""
         tasks = self._store.peers.sum(np.count_nonzero(self._arrays.tasks.rows["claims"] >= 3))
-        return bool(tasks >= MATURE_TASKS or self._store.global_counters().claims >= MATURE_CLAIMS)
+        counters, means = self._store.global_counters(), self._store.options.repeats == "mean"
+        claims = counters.superseded if means else counters.claims
+        return bool(tasks >= MATURE_TASKS or claims >= MATURE_CLAIMS)
 
     @uninterrupted()
     def evict(self, before: Callable[[Ints], None] = lambda _: None) -> None:
@@ -101,7 +105,8 @@ class Lifecycle:
 
     def _link(self, slots: Ints) -> None:
         a, rows = self._arrays, self._arrays.windows.rows
-        if len(new := slots[~rows["linked"][slots] & (a.tasks.rows["claims"][slots] > 0)]):
+        wanted = (a.tasks.rows["claims"][slots] > 0) | a.tasks.rows["filled"][slots]
+        if len(new := slots[wanted & ~rows["linked"][slots]]):
             rows["place"][new] = self._store.place_slots(self._store.tasks.names(new))
             lists.link(a.windows, self._by_place(new))
 

@@ -39,18 +39,23 @@ def unlink_up_to(windows: Table, place: Row, number: int) -> None:
 
 
 @kernel
-def open_since(windows: Windows, changed: Ints, frontier: int, more: int, slots: Ints) -> int:
-    """List the open windows from each of these on, and so many before it. Returns how many.
+def open_since(
+    windows: Windows, tasks: Table, changed: Ints, frontier: int, more: int, slots: Ints
+) -> int:
+    """List the open windows from each of these on, and so many with claims before it.
 
-    No two of them are of one place.
+    No two of them are of one place. Returns how many it has listed.
     """
     count = 0
     for first in changed:
         t, left = windows.places[windows.rows[first].place].newest, more
         while t != NONE and windows.rows[t].number >= frontier:
-            left -= windows.rows[t].number < windows.rows[first].number
+            earlier = windows.rows[t].number < windows.rows[first].number
+            left -= earlier and tasks[t].claims > 0
             if left < 0:
                 break
-            slots[count], t = t, windows.rows[t].previous
-            count += 1
+            if tasks[t].claims or (tasks[t].filled and not earlier):
+                slots[count] = t
+                count += 1
+            t = windows.rows[t].previous
     return count

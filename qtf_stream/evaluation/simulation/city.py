@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import TIME
 from qtf_stream.evaluation.simulation import simulator
+from qtf_stream.evaluation.simulation.sensors import Sensors
 from qtf_stream.evaluation.simulation.simulator import START, Crowd, Simulation, names
 from qtf_stream.model.numeric.arrays import Floats
 
@@ -42,6 +43,23 @@ def city(crowd: Crowd, windows: int = WINDOWS_A_DAY, events: float = EVENTS_A_DA
     starts = pa.array(START + window * WINDOW, TIME)
     truths = {"task": places.take(place), "window_start": starts, "truth": truth.ravel().round(1)}
     return Simulation.of(pa.table(claims).take(sent), pa.table(truths))
+
+
+def equip(simulation: Simulation, seed: int) -> dict[str, pa.Table]:
+    """Add fixed sensors to a city. Returns their claims and its tables, by the names of files."""
+    truth = simulation.truth
+    tasks, starts = truth["task"].combine_chunks().dictionary_encode(), truth["window_start"]
+    sensors, place = Sensors(tasks.dictionary.to_pylist(), seed), np.asarray(tasks.indices)
+    window, percent = (np.asarray(starts) - START) // WINDOW, np.asarray(truth["truth"])
+    times = (np.asarray(starts) + WINDOW // 2).astype(np.int64)
+    claims = sensors.claims(place, window, times, percent).sort_by("time")
+    cars = pa.array(np.round(percent * sensors.capacities[place] / 100, 1))
+    return {
+        "sensors.parquet": claims.append_column("id", names("reading", len(claims))),
+        "places.csv": sensors.places(),
+        "sources.csv": sensors.sources(sorted(simulation.claims["worker"].unique().to_pylist())),
+        "cars.csv": truth.set_column(truth.column_names.index("truth"), "truth", cars),
+    }
 
 
 def _occupancy(places: int, windows: int, events: float, rng: np.random.Generator) -> Floats:

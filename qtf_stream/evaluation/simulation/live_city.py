@@ -8,17 +8,16 @@ import pyarrow as pa
 from qtf_stream.claims.batch import TIME
 from qtf_stream.claims.records.base import TableRecords
 from qtf_stream.engine.durations import now
+from qtf_stream.evaluation.simulation.sensors import NAMES, Sensors
 from qtf_stream.evaluation.simulation.simulator import names
 from qtf_stream.model.numeric.arrays import Floats, Ints
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 
-PLACES = (
-    *("Airport", "Castle Street", "Central Station", "Harbour", "Hospital", "Market Square"),
-    *("Museum", "Old Town", "Riverside", "Stadium", "University", "Zoo"),
-)
+PLACES = NAMES
 REPORTERS = 60
 STUCK, INVERTED, NOISY = [7, 38], [19, 52], [26, 44]
-RATE = 10  # claims a second, in all
+RATE = 10  # the reporters' claims a second, in all
+WINDOW = 10_000_000  # microseconds between a sensor's readings
 MISTYPED = 0.003  # the share that are ten times too high, and so mostly out of bounds
 HISTORY = 1_200_000_000  # microseconds
 CYCLE_SECONDS = 480, 1200
@@ -36,6 +35,12 @@ class LiveCity:
         self._bias, self._noise = rng.normal(0, 6, REPORTERS), rng.uniform(3, 9, REPORTERS)
         self._noise[NOISY] = 35
         self._start, self._sent = now(), 0
+        self._sensors = Sensors(PLACES, seed)
+
+    def tables(self) -> dict[str, pa.Table]:
+        """By the names of their files."""
+        sources = self._sensors.sources(names("reporter", REPORTERS).to_pylist())
+        return {"places.csv": self._sensors.places(), "sources.csv": sources}
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         reached = self._start - HISTORY
@@ -45,7 +50,8 @@ class LiveCity:
                 yield Delivery(None, {}, backlog=())
                 continue
             start, reached = max(reached, now() - HISTORY), now()  # the machine may have slept
-            claims = self._claims(start, reached)
+            parts = self._reports(start, reached), self._readings(start, reached)
+            claims = pa.concat_tables(parts).sort_by("time")
             numbers = self._sent + 1 + np.arange(len(claims))
             self._sent += len(claims)
             records = TableRecords(claims, "the simulated city", numbers) if claims else None
@@ -54,7 +60,7 @@ class LiveCity:
     def progress(self) -> None:
         return None
 
-    def _claims(self, start: int, end: int) -> pa.Table:
+    def _reports(self, start: int, end: int) -> pa.Table:
         rng = self._rng
         times = np.sort(rng.integers(start, end, rng.poisson(RATE * (end - start) / 1e6)))
         place, who = rng.integers((len(PLACES), REPORTERS), size=(len(times), 2)).T
@@ -62,9 +68,18 @@ class LiveCity:
         value = np.where(np.isin(who, INVERTED), 100 - value, value)
         value = np.where(np.isin(who, STUCK), 50, np.clip(value, 0, 100).round())
         value[(rng.random(len(times)) < MISTYPED) & (value > 10)] *= 10
-        columns = {"task": pa.array(PLACES).take(place), "value": value}
-        columns |= {"worker": names("reporter", REPORTERS).take(who), "time": pa.array(times, TIME)}
-        return pa.table(columns)
+        columns = {"task": pa.array(PLACES).take(place)}
+        columns |= {"worker": names("reporter", REPORTERS).take(who), "value": value}
+        reports = pa.table(columns | {"time": pa.array(times, TIME)})
+        return reports.filter(~self._sensors.are_silent(place, self._window(times)))
+
+    def _readings(self, start: int, end: int) -> pa.Table:
+        ticks = np.arange(-(-start // WINDOW) * WINDOW, end, WINDOW)
+        place, times = np.tile(np.arange(len(PLACES)), len(ticks)), ticks.repeat(len(PLACES))
+        return self._sensors.claims(place, self._window(times), times, self._truth(place, times))
+
+    def _window(self, times: Ints) -> Ints:
+        return times // WINDOW - (self._start - HISTORY) // WINDOW
 
     def _truth(self, place: Ints, times: Ints) -> Floats:
         level, amplitude, seconds, phase = self._cycles[place].T

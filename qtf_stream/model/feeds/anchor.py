@@ -4,6 +4,7 @@ Raising every truth and lowering every bias fits the readings equally well, so t
 The rule is that the *centre* of the biases of a place's regulars is 0. A centre is a mean that
 ignores outliers. Visitors, whose biases are known from other places, check it. Where visitors
 outnumber the regulars, the centre of the visitors' biases, over all such places, is 0 instead.
+Each bias is measured from any starting belief in it.
 """
 
 import math
@@ -53,7 +54,8 @@ def set_level(
     regulars = visitors = heard = 0
     for reading in readings:
         if reading.sound and reading.regular:
-            work.x[regulars], work.y[regulars] = reading.h / shape, (reading.value - z) / shape
+            work.x[regulars] = (reading.h - reading.believed) / shape
+            work.y[regulars] = (reading.value - reading.believed - z) / shape
             regulars += 1
         visitors += reading.sound and not reading.regular
         heard += reading.regular
@@ -84,7 +86,7 @@ def set_level(
     add(anchor.visitors, 0.0, 0.0, fading(LONG))
     for reading in readings:
         if learning and reading.sound and not reading.regular:
-            error = (reading.value - z - own * shape) / scale.unit
+            error = (reading.value - reading.believed - z - own * shape) / scale.unit
             pair = pairs[reading.pair]
             _note_visitor(anchor, pair, reading, error, check, shared, news, scale, whole)
 
@@ -144,7 +146,8 @@ def _note_visitor(
 ) -> None:
     """A visitor's error, less its bias elsewhere, tells of the level. All here is in units."""
     recent, source, s = shared.pooled.recent, shared.sources[pair.source], scale.unit / scale.shape
-    general, noise = general_bias(source, scale) / scale.unit, 1 / (reading.lam * scale.unit**2)
+    general = general_bias(source, reading.belief, scale) / scale.unit
+    noise = 1 / (reading.lam * scale.unit**2)
     bias, crowd = general - crowd_centre(shared.pooled), shrunk(recent.crowd_spread, 1.0, 1.0)
     # Its bias is in doubt by the same amount on every visit, so many add up to only one vote.
     elsewhere = max(source.noise.weight - pair.noise.weight, 0.0)

@@ -33,13 +33,13 @@ def conclude(
     current: bool,
 ) -> None:
     """Set a window's truth and its interval. If `current`, `pooled` includes this window."""
-    z, low = window.z, _floor(pooled, rules, readings)
+    z, low = window.z, floor_of(window, all_positive(pooled, readings))
     if pooled.answers.count and window.disagreement:
         z += correction(place, pairs, readings, window, pooled, work)
         z += current * _common_error(pooled) * typical_error(place, window, pooled)
     window.shift += z - window.z
     half = _half_width(place, window, pooled, rules)
-    window.truth, window.lower, window.upper = interval(z, half, False, 0.0, low, rules.high)
+    window.truth, window.lower, window.upper = interval(z, half, False, 0.0, low, window.high)
     lasting = _lasting_variance(window, rules)
     share = ratio(lasting, window.variance + lasting)
     window.least_width = (window.upper - window.lower) * math.sqrt(share)
@@ -58,14 +58,15 @@ def learn_answer(
 ) -> None:
     own, sums, answer, vectors = place.answers, news.answers, window.answer, work.vectors
     news.totals.negatives += answer < 0
-    if not window.disagreement:
+    if not (window.disagreement and window.checks):
         return
     if not own.truths.n:
         own.origin = window.z
         news.totals.answered_places += 1
     corrections.seat_regulars(own.seats, pairs, readings)
     z = window.z + correction(place, pairs, readings, window, pooled, work)
-    floor, typical = _floor(pooled, rules, readings), typical_error(place, window, pooled)
+    floor = floor_of(window, all_positive(pooled, readings))
+    typical = typical_error(place, window, pooled)
     error = answer - max(z, min(floor, answer))
 
     news.totals.checked += 1
@@ -132,12 +133,18 @@ def _censored(floor: float, z: float, typical: float) -> tuple[float, float]:
 
 
 @inline
-def _floor(pooled: Row, rules: Row, readings: Table) -> float:
-    """With no lower bound, 0 is one until a reading or an answer has been below it."""
-    positive = rules.low == -math.inf and rules.high > 0 and not pooled.totals.negatives
+def all_positive(pooled: Row, readings: Table) -> bool:
+    """Whether no reading or answer has yet been below 0."""
+    positive = not pooled.totals.negatives
     for reading in readings:
         positive &= reading.value >= 0
-    return float(0.0 if positive else rules.low)
+    return positive
+
+
+@inline
+def floor_of(window: Row, positive: bool) -> float:
+    """With no lower bound, 0 is one while all is positive."""
+    return float(0.0 if positive and window.low == -math.inf and window.high > 0 else window.low)
 
 
 @helper

@@ -50,6 +50,11 @@ def evident_growth(pooled: Row) -> tuple[float, float]:
     return min(max((within.total + xy / 2) / weight, 0.0), 1.0), math.sqrt(0.5 / weight)
 
 
+@inline
+def shape_of(growth: float, size: float, level: float) -> float:
+    return 1 - growth + growth * abs(level) / size if size else 1.0
+
+
 @helper
 def scale_at(place: Row, pooled: Row, growth: float, level: float, guess: float) -> Scale:
     """A new place takes its s from other places of its size or, failing those, from the guess."""
@@ -61,7 +66,7 @@ def scale_at(place: Row, pooled: Row, growth: float, level: float, guess: float)
         s = min(s, FAR**2 * guess)  # far too large, it would let the sources learn wild biases
     elif place.noise.weight:
         s = math.exp(average(place.noise) / 2)
-    shape = 1 - growth + growth * abs(level) / size if size else 1.0
+    shape = shape_of(growth, size, level)
     return Scale(level, size, growth, shape, max(s * shape, ROUNDING * abs(level), LEAST_UNIT))
 
 

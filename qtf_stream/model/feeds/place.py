@@ -7,6 +7,7 @@
 5. The anchor sets the level among the sources' lasting disagreements.
 """
 
+from qtf_stream.model.beliefs import believed_error
 from qtf_stream.model.feeds import anchor, faults, fusion, noise, sources
 from qtf_stream.model.feeds.records import Scale, Shared, Work
 from qtf_stream.model.health import INVERTED, STUCK
@@ -64,6 +65,7 @@ def observe(
     """Fill in a window's estimate, given its readings' median. The profile is only read."""
     ordered, pooled, size = work.x[: len(readings)], shared.pooled, average(place.magnitude)
     news.pooled.totals.negatives += ordered[0] < 0
+    place.heard = window.number
     if abs(middle) > GROSS * size > 0:
         _pass_over(place, readings, window, middle)
         return
@@ -83,7 +85,7 @@ def observe(
     passed = kalman.moments(place.bank)[0] if lone else (abs(middle) + abs(place.fused)) / 2
     between = noise.scale_at(place, pooled, growth, passed, guess)
     if filtering:
-        step = _predict(place, profile, window.number, between, rules)
+        step = _predict(place, profile, window, between)
         gap = kalman.moments(place.bank)[0] - middle
         level += gap if lone else 2 * running.clip(gap, FAR * between.unit) / (len(ordered) + 2)
     scale = noise.scale_at(place, pooled, growth, level, guess)
@@ -101,7 +103,8 @@ def observe(
         _update(place, readings, window, count == 1, pooled, news.pooled)
     else:
         kalman.start(place.bank, fused, variance)
-    place.fused, place.number, window.unit = fused, window.number, scale.unit
+    place.fused, window.unit = fused, scale.unit
+    place.number, place.clock = window.number, window.clock
 
     if count == 1:  # only the filters can tell its noise
         misfit = fusion.misfit_of(readings, work, count, window.z)
@@ -115,12 +118,6 @@ def observe(
     window.shift = -window.z if empty else window.shift
     window.z += window.shift
     _note_level(place, window, news.pooled)
-
-
-@inline
-def middle_of(number: int, rules: Row) -> int:
-    """The time half way through a window."""
-    return int(number * rules.window + rules.window // 2)
 
 
 @helper
@@ -151,12 +148,12 @@ def _guess_from_step(place: Row, pair: Row, value: float) -> float:
 
 
 @inline
-def _predict(place: Row, profile: Row, number: int, scale: Scale, rules: Row) -> float:
+def _predict(place: Row, profile: Row, window: Row, scale: Scale) -> float:
     """Bring the filters up to a window. Returns the mean squared step that they were given."""
-    then = usual_level(profile, middle_of(place.number, rules), place.levels.x)
-    now = usual_level(profile, middle_of(number, rules), place.levels.x)
+    then = usual_level(profile, place.clock, place.levels.x)
+    now = usual_level(profile, window.clock, place.levels.x)
     step = running.shrunk(place.steps, (scale.unit / scale.shape) ** 2, 1.0) * scale.shape**2
-    kalman.predict(place.bank, max(number - place.number, 1), step, then, now)
+    kalman.predict(place.bank, max(window.number - place.number, 1), step, then, now)
     return step
 
 
@@ -181,19 +178,22 @@ def _introduce(place: Row, pairs: Table, readings: Table, shared: Shared, scale:
     for reading in readings:
         pair = pairs[reading.pair]
         source = shared.sources[pair.source]
+        reading.believed = believed_error(reading.belief, reading.value)
+        reading.noise = sources.believed_noise(source, reading, scale.unit)
         if reading.pair:
             missed = min(place.visits - pair.visit, LONG)
             pair.presence = pair.presence * fading(SHORT) ** missed + 1 / SHORT
             # This bound keeps a wild bias from feeding on itself.
             most = abs(reading.value) + FAR * max(scale.size, abs(scale.level))
-            reading.h = running.clip(sources.bias_of(pair, shared, scale), most)
+            most += abs(reading.believed)
+            reading.h = running.clip(sources.bias_of(pair, reading, shared, scale), most)
         reading.fresh = not pair.visit or reading.value != pair.value
         reading.regular = pair.presence > REGULAR * always
         reading.sound = reading.regular or sources.flag_of(source, shared.pooled) not in (
             STUCK,
             INVERTED,
         )
-        reading.lam = 1 / (sources.noise_of(pair, source) * scale.unit**2)
+        reading.lam = 1 / (sources.noise_of(pair, reading) * scale.unit**2)
 
 
 @inline

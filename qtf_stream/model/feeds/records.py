@@ -4,20 +4,24 @@ A *source* is a named worker, and a *pair* is one source at one place. Everythin
 SOURCE is a sum, so each window can add to them on its own, on any shard and in any order.
 `noise` explains *units* and the *shape*.
 
-A state saves the first four records under their fields' names, which are part of its format.
+A state saves POOLED, SOURCE, PAIR, PLACE and LEAD under their fields' names, which are part of
+its format.
 """
 
 from typing import NamedTuple
 
+from qtf_stream.model.beliefs import BELIEF
 from qtf_stream.model.numeric.arrays import Floats, Row, Slots, Table, record
 from qtf_stream.model.sums import SUMS
 from qtf_stream.model.temporal.kalman import BANK, FILTERS
+from qtf_stream.model.temporal.profile import HELD
 from qtf_stream.model.temporal.running import LINE, MEAN, MOMENTS
 
 SEATS = 6  # the sources at a place that known answers weigh one by one
 TERMS, POOLED_TERMS = 4 + SEATS, 5  # of the regressions on known answers
 CORRECTIONS = 6  # that are averaged
 BINS = 48  # of the histogram of their errors
+LEADS, LEAD_TERMS = 6, 5  # the regressions for a place's forecasts, and the terms of each
 
 POOLED = record(
     recent=record(  # these fade with the windows seen,
@@ -81,9 +85,39 @@ PAIR = record(
     drift=MEAN,  # its recent departure from its habit, as a share of what is allowed
 )
 
+ORIGIN = record(  # a place as it stood after one window, from which forecasts are made
+    number="i8",
+    truth="f8",
+    half_width="f8",
+    trend="f8",  # the recent change in the truth, in a window
+    level="f8",  # the filters' own,
+    residual="f8",  # and the observation less that
+    usual="f8",  # the level at that time on other days,
+    trust="f8",  # and how well that is known, from 0 to 1
+    size="f8",  # 0 if there has been no such window
+    growth="f8",
+    positive="?",  # no value had been negative
+    step="f8",  # a typical change in a window, over the shape
+)
+
+LEAD = record(  # what trial forecasts of about one length have taught a place
+    trial=ORIGIN,  # of the one that has yet to fall due
+    xx=f"{LEAD_TERMS**2}f8",
+    xy=f"{LEAD_TERMS}f8",
+    coefficients=f"{LEAD_TERMS}f8",
+    realised=MEAN,  # in the first lead alone: the share of all trials' changes that came about,
+    credit="f8",  # and the share of a predicted change that is therefore published
+    errors=MEAN,  # their size, over the shape
+    error="f8",  # likewise, with its prior; 0 until the place has learnt
+)
+
 PLACE = record(
     visits="i8",  # the windows that it has had readings in
-    number="i8",  # the last of them
+    number="i8",  # the last of them,
+    clock="i8",  # and the local time half way through it
+    heard="i8",  # the last window with readings, even if it was passed over
+    origin=ORIGIN,
+    held=HELD,
     born="i8",  # the window at which it was started afresh, or 0
     magnitude=MEAN,  # of the level, which is the place's *size*
     levels=LINE,
@@ -122,18 +156,28 @@ READING = record(  # a source's value in a window
     regular="?",  # its source reports in most of the place's windows, or else is a *visitor*
     fresh="?",  # it is not a repeat of its source's last
     sound="?",  # it counts
+    believed="f8",  # the part of its value that is bias, by its starting belief
+    belief=BELIEF,
+    noise="f8",  # its source's at all places: a variance, in units
     h="f8",  # its bias, the variance of that, and its precision, as in `model.robust`
     vh="f8",
     lam="f8",
     weight="f8",  # its share in the truth
 )
 
-WINDOW = record(
+FORECAST = record(forecast="f8", forecast_lower="f8", forecast_upper="f8")
+
+WINDOW = record(  # one with no readings is silent, and is filled
     place="i8",
     number="i8",
+    clock="i8",  # the local time half way through it,
+    later_clock="i8",  # and through the one that it forecasts
+    low="f8",  # its bounds
+    high="f8",
     start="i8",  # its readings
     stop="i8",
     answer="f8",  # its known answer, or NaN
+    checks="?",  # its readings are independent of that
     z="f8",  # the estimate before known answers,
     variance="f8",  # the variance of its passing error,
     lasting="f8",  # and of its lasting error, if sources are independent
@@ -145,6 +189,7 @@ WINDOW = record(
     lower="f8",
     upper="f8",
     least_width="f8",  # of its interval, however many readings it had
+    ahead=FORECAST,
 )
 
 RULES = record(  # from the options
@@ -153,10 +198,11 @@ RULES = record(  # from the options
     half_life="i8",
     growth="f8",  # NaN where the claims decide
     offset="f8",
-    low="f8",
-    high="f8",
     level="f8",
-    quantile="f8",  # of the normal distribution, for that level
+    quantile="f8",  # of the normal distribution, for that level,
+    tail_quantile="f8",  # and of a forecast's error, in mean absolute errors
+    looks_ahead="?",  # it fills or forecasts
+    horizon="i8",  # in windows
     shared_error="f8",
 )
 

@@ -2,12 +2,13 @@
 
 import math
 
-from qtf_stream.model import sums
+from qtf_stream.model import beliefs, sums
 from qtf_stream.model.feeds.records import Scale, Shared
 from qtf_stream.model.health import diagnose
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.robust import tail_weight
+from qtf_stream.model.scales import to_scale
 from qtf_stream.model.temporal import running
 from qtf_stream.model.temporal.running import (
     FAR,
@@ -25,17 +26,23 @@ GAIN = 0.2  # the standard deviation of a source's gain, a priori
 
 
 @helper
-def general_bias(source: Row, scale: Scale) -> float:
+def general_bias(source: Row, belief: Row, scale: Scale) -> float:
     """A source's offset + gain level, from all places, by ridge regression.
 
-    A priori, its bias is a share of the noise, and grows with the level as the noise does.
+    A priori, its bias is a share of the noise, and grows with the level as the noise does. This is
+    the part of it beyond any starting belief.
     """
     line, s = source.line, scale.unit / scale.shape
     gain = ratio(scale.growth * s, scale.size)
     offset = s - gain * scale.size
-    aa, bb = offset * line.n * offset + PRIOR, gain * line.xx * gain + PRIOR
-    ab, ay, by = offset * line.x * gain, offset * line.y, gain * line.xy
-    determinant = max(aa * bb - ab * ab, PRIOR * (aa + bb) / 2)  # as it is without rounding
+    y, xy, prior = line.y, line.xy, PRIOR + belief.bias_claims
+    if belief.multiplicative:
+        y, xy = y - math.expm1(belief.bias) * line.x, xy - math.expm1(belief.bias) * line.xx
+    else:
+        y, xy = y - belief.bias * line.n, xy - belief.bias * line.x
+    aa, bb = offset * line.n * offset + prior, gain * line.xx * gain + prior
+    ab, ay, by = offset * line.x * gain, offset * y, gain * xy
+    determinant = max(aa * bb - ab * ab, prior * (aa + bb) / 2)  # as it is without rounding
     a, b = (bb * ay - ab * by) / determinant, (aa * by - ab * ay) / determinant
     return float(a * offset + b * gain * scale.level)
 
@@ -53,23 +60,35 @@ def general_noise(source: Row) -> float:
 
 
 @inline
-def noise_of(pair: Row, source: Row) -> float:
-    return shrunk(pair.noise, general_noise(source), 2 * PRIOR)
+def believed_noise(source: Row, reading: Row, unit: float) -> float:
+    """As `general_noise`, with any starting belief as the prior."""
+    belief = reading.belief
+    if not belief.variance:
+        return general_noise(source)
+    prior = beliefs.believed_variance(belief, max(abs(reading.value), unit)) / unit**2
+    return shrunk(source.noise, min(max(prior, 1 / MEDIUM), MEDIUM), PRIOR + belief.noise_claims)
+
+
+@inline
+def noise_of(pair: Row, reading: Row) -> float:
+    return shrunk(pair.noise, reading.noise, 2 * PRIOR + reading.belief.noise_claims)
 
 
 @helper
-def bias_of(pair: Row, shared: Shared, scale: Scale) -> float:
+def bias_of(pair: Row, reading: Row, shared: Shared, scale: Scale) -> float:
     """The expected reading - truth at this level. The pair's line gives an offset and a gain."""
     source, line = shared.sources[pair.source], pair.line
-    general = general_bias(source, scale) - crowd_centre(shared.pooled) * scale.unit
+    general = general_bias(source, reading.belief, scale) - crowd_centre(shared.pooled) * scale.unit
+    general += reading.believed
     if not line.n:
-        return general
-    noise = noise_of(pair, source) * (scale.unit / scale.shape) ** 2
+        return float(general)
+    noise = noise_of(pair, reading) * (scale.unit / scale.shape) ** 2
     x, xx = scale.level - line.x, line.xx + noise / GAIN**2
     own, doubt = line.y + line.xy / xx * x - general, noise * (1 / line.n + x * x / xx)
     # As in James-Stein shrinkage, a difference that chance could have made is mostly ignored.
     trust = ratio(own * own, own * own + 2 * FAR * doubt)
-    return float(general + own * trust * pair.noise.weight / (pair.noise.weight + PRIOR))
+    n = pair.noise.weight
+    return float(general + own * trust * n / (n + PRIOR + reading.belief.bias_claims))
 
 
 @helper
@@ -108,13 +127,25 @@ def flag_of(source: Row, pooled: Row) -> int:
 
 
 @helper
-def ability_of(source: Row, pooled: Row, multiplicative: bool) -> tuple[float, float]:
-    """A source's bias and precision as they are published: in the claims' units, or in logs."""
+def ability_of(
+    source: Row, belief: Row, claim: float, pooled: Row, multiplicative: bool
+) -> tuple[float, float]:
+    """A source's bias and precision as they are published: in the claims' units, or in logs.
+
+    A recent `claim` gives the level of a source that has yet to be learnt from.
+    """
     line, law, n = source.line, pooled.recent.noise, source.noise.weight
     precision = ratio(line.xx if multiplicative else line.n, n)
     if not precision:  # it is taken to be ordinary
         precision = math.exp(ratio(2 * law.x * multiplicative - law.y, law.n))
-    return bias_on_scale(line, n / (n + PRIOR), multiplicative), precision / general_noise(source)
+    usual = beliefs.believed_claim(belief, line.x / line.n) if line.n else claim
+    h, variance = beliefs.on_scale(
+        belief, to_scale(usual, multiplicative, 0.0), multiplicative, 0.0
+    )
+    trust, noise = n / (n + PRIOR + belief.bias_claims), general_noise(source)
+    if variance:
+        noise = shrunk(source.noise, variance * precision, PRIOR + belief.noise_claims)
+    return bias_on_scale(line, trust, multiplicative) + (1 - trust) * h, precision / noise
 
 
 @inline

@@ -52,6 +52,14 @@ async def _claims(view: View, app: AppState, request: Request, query: Query) -> 
     return Response(await app.executor.query_with_claims(view, query), media_type=JSON)
 
 
+async def _places(app: AppState, request: Request, query: Query) -> Response:
+    cache = app.executor.cache
+    body = views.places(app.monitor.options, query)
+    return Response(
+        to_json({"epoch": cache.epoch, "revision": cache.revision} | body), media_type=JSON
+    )
+
+
 async def _next(app: AppState, request: Request, query: Query) -> Response:
     read = partial(app.monitor.next_tasks, query["worker"], query["limit"])
     result = await app.executor.ask_engine(read, views.chosen, query)
@@ -164,6 +172,12 @@ ROUTES: dict[str, Route] = {
             "worker": Parameter(NAME, "Who is to answer. It may be a newcomer.", required=True),
             "limit": Parameter(integer(1, MAX_ROWS), "The most rows to give.", 1),
         },
+    ),
+    "GET /api/places": Route(
+        _places,
+        "The table of tasks: names, capacities and positions.",
+        ref("Places"),
+        _paging(1000),
     ),
     "GET /api/status": Route(_status, "How the run is doing.", ref("Status"), errors=(400,)),
     "GET /api/events": Route(

@@ -5,7 +5,15 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from qtf_stream.claims.batch import CHANGES, LEAST_WIDTH, REJECTS, TEXT, TIME, WINDOW_COLUMNS
+from qtf_stream.claims.batch import (
+    ADDED_COLUMNS,
+    CHANGES,
+    LEAST_WIDTH,
+    REJECTS,
+    TEXT,
+    TIME,
+    WINDOW_COLUMNS,
+)
 from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.queries.rows import LABELS
 
@@ -14,7 +22,7 @@ Schema: TypeAlias = dict[str, Any]
 STRING, NUMBER, INTEGER, BOOLEAN = ({"type": t} for t in ("string", "number", "integer", "boolean"))
 DATE_TIME = STRING | {"format": "date-time"}
 TYPES = {TEXT: STRING, TIME: DATE_TIME, pa.int64(): INTEGER, pa.bool_(): BOOLEAN}
-OPTIONAL_COLUMNS = (*WINDOW_COLUMNS, "done", "needed")  # these come with some options
+OPTIONAL_COLUMNS = (*WINDOW_COLUMNS, *ADDED_COLUMNS, "done", "needed")  # with some options
 
 
 def ref(name: str) -> Schema:
@@ -63,7 +71,7 @@ _VERSION = {
 }
 _COUNTS: Schema = {"type": "object", "additionalProperties": INTEGER}
 _UPDATED = _or_null(DATE_TIME, "When it was published; null if before this process began.")
-_TRUTH = _columns(pa.schema([*CHANGES["truths"], *WINDOW_COLUMNS.items()])) | {
+_TRUTH = _columns(pa.schema([*CHANGES["truths"], *(WINDOW_COLUMNS | ADDED_COLUMNS).items()])) | {
     "done": BOOLEAN,
     "needed": _or_null(INTEGER, "About how many more claims; null if no number would do."),
 }
@@ -90,6 +98,11 @@ SCHEMAS = {
             "weight": _or_null(NUMBER, "Its share of the estimate. Earlier windows have the rest."),
         }
     ),
+    "Place": _object(
+        {"task": STRING, "name": _or_null(STRING)}
+        | dict.fromkeys(("capacity", "latitude", "longitude"), _or_null(NUMBER))
+    ),
+    "Places": _page("Place"),
     "Truths": _page("Truth"),
     "Abilities": _page("Ability"),
     "Rejects": _page("Reject"),
@@ -126,7 +139,9 @@ SCHEMAS = {
                     "target_width": _doc(
                         {"type": ["number", "string", "null"]}, "Such as 5 or 20%."
                     ),
-                    "close_after": _or_null(STRING),
+                    **dict.fromkeys(
+                        ("close_after", "calendar", "fill", "horizon"), _or_null(STRING)
+                    ),
                 }
             ),
             "counts": _object(dict.fromkeys(("read", *OUTCOMES), INTEGER)),

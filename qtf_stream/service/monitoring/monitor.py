@@ -24,7 +24,10 @@ from qtf_stream.state.run_metadata import Header
 
 RATE_SECONDS = 10  # the ingestion rate is a mean over this long
 SUMMARY_SHARE = 0.005  # the most time spent on the engine's summary, which reads every worker
-STATUS_OPTIONS = ("window", "grace", "bounds", "level", "target_width", "close_after")
+STATUS_OPTIONS = (
+    *("window", "grace", "bounds", "level", "target_width", "close_after"),
+    *("calendar", "fill", "horizon"),
+)
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 

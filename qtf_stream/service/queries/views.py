@@ -1,11 +1,15 @@
 """Each view computes the response to one route from the result cache and the query."""
 
+from itertools import islice
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from starlette.exceptions import HTTPException
 
 from qtf_stream.claims.batch import TEXT, TIME
+from qtf_stream.claims.lookups import COLUMNS
+from qtf_stream.engine.options import Options
 from qtf_stream.model.numeric.arrays import Ints
 from qtf_stream.service.queries.cache import ResultCache
 from qtf_stream.service.queries.encoding import Body, Query, to_rows
@@ -41,6 +45,14 @@ def abilities(cache: ResultCache, query: Query) -> Body:
         codes = rows["flag"][slots]
         slots = slots[~np.isnan(codes) if flag == "any" else codes == LABELS["flag"].index(flag)]
     return {"total": len(slots), "rows": page_of_rows(rows, slots, query)}
+
+
+def places(options: Options | None, query: Query) -> Body:
+    """List the table of tasks, as it was last edited."""
+    listed = options.task_table.rows if options and options.task_table else {}
+    page = islice(listed.items(), query["offset"], query["offset"] + query["limit"])
+    blank = dict.fromkeys(COLUMNS["task"])
+    return {"total": len(listed), "rows": [{"task": task} | blank | row for task, row in page]}
 
 
 def rejects(cache: ResultCache, query: Query) -> Body:

@@ -11,7 +11,8 @@ export function explanation(answer) {
   const { row, claims, total } = answer ?? {};
   if (!total) {
     const why = answer ? "These claims are no longer in memory." : "The engine is too busy to say.";
-    return html("p", { class: "empty" }, why);
+    const silent = "Nothing was reported. This value is from the last level and the usual pattern.";
+    return html("p", { class: "empty" }, row?.claims === 0 ? silent : why);
   }
   const said = claims.flatMap((claim) => [claim.value, claim.corrected ?? claim.value]);
   const x = across(extent([row.lower, row.upper], said, 4));

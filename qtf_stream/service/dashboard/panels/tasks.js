@@ -48,7 +48,7 @@ function item(row, x, now) {
     span("name", html("bdi", {}, row.task), doneTag(row)),
     span("value", estimate(row)),
     span("interval note", interval(row)),
-    span("about note", plural(row.claims, "claim"), freshness(row, now)),
+    span("about note", ...(row.claims ? [plural(row.claims, "claim"), freshness(row, now)] : ["silent"])),
     strip(
       bar("track", "0%", "100%"),
       bar("range", x(row.lower), x(row.upper)),
