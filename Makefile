@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
-BENCHMARKS ?= accuracy methods baselines paper windows feeds crowds speed incremental service serving cluster
+BENCHMARKS ?= accuracy methods baselines paper windows feeds places crowds speed incremental service serving cluster
 
 .PHONY: demo broker kernels test lint benchmark screenshot check-wheel
 

@@ -24,17 +24,19 @@ def town(
     passers_by: float = 0.3,
     places: int = 10,
     days: int = 5,
+    curves: np.ndarray | None = None,
 ) -> Town:
     """The places take the faults in turn. Each strikes a place's first sensor, after a good spell.
 
-    `passers_by` is the mean number of their claims in one window of one place.
+    `passers_by` is the mean number of their claims in one window of one place. `curves` has
+    a row for each place, with the share of its capacity that is taken in each window.
     """
     rng, n = np.random.default_rng(seed), days * A_DAY
     habits = rng.lognormal(0, 0.15, PEOPLE), rng.uniform(0.1, 0.3, PEOPLE)
     claims, truths, struck = [], [], []
     for place in range(places):
         task, capacity = f"place-{place}", 40 * 50 ** rng.random()
-        truth = np.round(capacity * _occupancy(rng, n))
+        truth = np.round(capacity * (_occupancy(rng, n) if curves is None else curves[place]))
         series = {f"sensor-{place}-{k}": _sensor(rng, truth, capacity) for k in range(sensors)}
         start = rng.integers(n // 4, n // 2)
         if faults:
@@ -54,6 +56,16 @@ def town(
         pd.concat(truths, ignore_index=True),
         pd.DataFrame(struck, columns=["worker", "fault", "start", "stop"]),
     )
+
+
+def with_outages(claims: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Each place is heard for 3 hours on average, and then silent for 2."""
+    rng, hours = np.random.default_rng(seed), (claims.time - START) / pd.Timedelta("1h")
+    heard = pd.Series(True, claims.index)
+    for _, own in hours.groupby(claims.task):
+        changes = (0.25 + rng.exponential((3, 2), (int(hours.max()), 2))).cumsum()
+        heard[own.index] = changes.searchsorted(own) % 2 == 0
+    return claims[heard]
 
 
 def _occupancy(rng: np.random.Generator, n: int) -> np.ndarray:

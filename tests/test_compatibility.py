@@ -111,3 +111,24 @@ def assert_as_released(saved):
     assert rms(gaps(now, later).dropna()) < (
         0.05 if "intervals" in theirs or "final" not in now else 0.1
     )
+
+
+@each_of([path for path in FROM_FILES if "windowed" in path.name])
+def test_a_released_state_takes_the_newer_options(saved):
+    command, then = json.loads((saved / "command.json").read_text()), table(saved / "then")
+    (saved / "places.csv").write_text("task,capacity\ncar-park-0,200\n")
+    (saved / "sources.csv").write_text("worker,role,bias\nworker-01,reference,\nworker-02,,3\n")
+    command += ["--task-table", "places.csv", "--worker-table", "sources.csv", "--fill", "1h"]
+    command += ["--horizon", "30min", "--calendar", "Europe/London", "--out", "now"]
+    if "copy_of" in table(saved / "then", "abilities"):  # from format 2 on, it has daily profiles
+        qtf_command("rebuild", "--state", "state", "--calendar", "Europe/London", cwd=saved)
+    rows = pd.read_csv(saved / "next.csv")
+    rows[(rows.task != "car-park-0") | (rows.index > 150)].to_csv(
+        saved / "in/next.csv", index=False
+    )
+    qtf_command(*command, cwd=saved)
+    now = table(saved / "now")
+    silent, old = now[now.claims == 0], now.merge(then[then.final][["task", "truth"]])
+    assert len(silent) > 4 and silent.truth.between(1, 99).all() and silent.forecast.notna().all()
+    assert silent.percent.notna().equals(silent.task.str.startswith("car-park-0"))
+    assert len(old) > 50 and old.forecast.isna().all()

@@ -16,6 +16,7 @@ from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.cells import arrays, columns
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
+from qtf_stream.claims.grid import Grid
 from qtf_stream.cli.wiring import read_answers
 from qtf_stream.pipeline.protocols import RunContext
 from tests.support.processes import qtf_command
@@ -257,14 +258,14 @@ def test_known_answers_may_be_as_messy_as_claims(tmp_path):
     text = "Gold\n\nTask;Truth;Time\nZoë;1.234;03/04/2024 02:00\nb;2,5;25/04/2024 02:00\nc\n"
     file = str(write(tmp_path / "a.csv", text.encode("cp1252")))
     assert read_answers(file, flags={"decimal": "."}) == {"Zoë": 1234, "b": 2.5}
-    timed = read_answers(file, 1, {"timezone": "+02:00"})
+    timed = read_answers(file, Grid(1), {"timezone": "+02:00"})
     assert timed["Zoë", seconds(2024, 4, 3) * 1e6] == 1234
     file = str(write(tmp_path / "b.csv", "task;truth;time\na;1,234;soon\n"))
     with pytest.raises(InputError, match=r"row 2.*--decimal"):
         read_answers(file)
     assert read_answers(file, flags={"decimal": ","}) == {"a": 1.234}
     with pytest.raises(InputError, match="row 2: the time is"):
-        read_answers(file, 1, {"decimal": ","})
+        read_answers(file, Grid(1), {"decimal": ","})
 
 
 @given(
