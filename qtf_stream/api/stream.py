@@ -184,7 +184,7 @@ class Engine:
         self._spill.keep(0, changes, frontier)
         if frontier is not None and frontier != self._header.frontier:
             self._header.frontier = frontier
-            if self._retain:
-                self._spill.horizon = frontier - self._retain
+            if self._retain and (clock := self._estimator.store.clock) is not None:
+                self._spill.horizon = clock - self._retain
             self._spill.maintain(0)
         return Changes(self._targets.apply(changes), rejects)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from qtf_stream.claims.cells.dates import to_zone
+from qtf_stream.claims.cells.times import EARLIEST
 
 SECOND, DAY = 1_000_000, 86_400_000_000  # in microseconds, like every time here
 WEEK, MONDAY = 7 * DAY, 4 * DAY  # 1970 began on a Thursday
@@ -51,8 +52,9 @@ class Grid:
         return np.maximum(by_clock, self._firsts[span]) + self._origin
 
     def starts(self, numbers: Any) -> Any:
+        """No window starts before the year 1, which is the first that can be written."""
         if self.calendar is None:
-            return numbers * self.length
+            return np.maximum(numbers * self.length, EARLIEST)
         span = self._lasts.searchsorted(numbers := numbers - self._origin)
         by_clock = (numbers - self._bases[span]) * self.length - self._shifts[span]
         return np.maximum(by_clock, self._begins[span])
@@ -82,7 +84,7 @@ class Grid:
 def _spans(calendar: str) -> tuple[Any, Any]:
     """When each begins, and its offset. A zone does not list its changes, so they are searched."""
     zone = to_zone(calendar, "--calendar")
-    begins, offsets = [-FAR], [_offset(zone, 0)]
+    begins, offsets = [EARLIEST], [_offset(zone, 0)]
     for late in SEARCHED:
         if (offset := _offset(zone, late)) == offsets[-1]:
             continue

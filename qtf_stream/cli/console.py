@@ -86,7 +86,7 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
         if summary["why"]:
             say(f"  auto chose it because {summary['why']}.")
     if known := summary.get("known"):
-        say(_what_is_known(known))
+        say(_what_is_known(known, "final_before" in summary))
     if (checks := summary.get("intervals")) and summary["claims"]:
         say(_how_checked(checks))
     if error := summary.get("error"):
@@ -111,14 +111,17 @@ def _how_checked(checks: Mapping[str, Any]) -> str:
     return f"The intervals held {checks['coverage']:.0%} of {answers}, each unseen when tested."
 
 
-def _what_is_known(known: Mapping[str, Any]) -> str:
-    matched = f"{known['with_claims']:,} of {plural(known['answers'], 'known answer')}"
-    if not known["with_claims"]:
-        return f"{matched} matched a task with claims; check that the names are spelt alike."
+def _what_is_known(known: Mapping[str, Any], windowed: bool) -> str:
+    answers, matches = plural(known["answers"], "known answer"), known["with_claims"]
+    if not matches:
+        return f"0 of {answers} matched a task with claims; check that the names are spelt alike."
+    matched = f"{matches:,} of {answers} matched a task"
+    if windowed:  # one answer may be for all of a place's windows
+        matched = f"{answers} matched {plural(matches, 'window')} in all"
     if not (bias := known.get("bias")):
-        return f"{matched} matched a task."
+        return f"{matched}."
     size = f"{abs(bias):.3g}"
     if known["scale"] == "multiplicative":
         size = f"{abs(math.expm1(min(bias, 100))):.1%}"
     side = "high" if bias > 0 else "low"
-    return f"{matched} matched a task. Results are corrected for a crowd that runs {size} {side}."
+    return f"{matched}. Results are corrected for a crowd that runs {size} {side}."

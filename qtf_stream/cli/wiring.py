@@ -43,7 +43,9 @@ GROUP = "qtf-stream"
 
 def to_context(flags: Flags) -> RunContext:
     closes = bool(flags.get("window") or flags.get("close_after"))
-    return RunContext(flags.get("follow", False), closes, flags["timeout"])
+    return RunContext(
+        flags.get("follow", False), closes, flags["timeout"], bool(flags.get("retain"))
+    )
 
 
 def to_options(flags: Flags) -> Options:

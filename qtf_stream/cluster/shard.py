@@ -34,7 +34,7 @@ class Shard(RestorableEstimator):
     def __init__(self, estimator: Estimator, on_sweep: OnSweep) -> None:
         super().__init__(estimator)
         self.describe, self.explain = estimator.describe, estimator.explain
-        self.candidates = estimator.candidates
+        self.candidates, self.open_claims = estimator.candidates, estimator.store.open_claims
         self.stages, self._on_sweep = estimator.store.stages, on_sweep
         self._outbox: list[tuple[str, pa.Table]] = []
 

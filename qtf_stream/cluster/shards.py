@@ -68,6 +68,10 @@ class Shards(StoreView):
     def stages(self, ids: pa.LargeStringArray) -> Ints:
         return np.asarray(self.atomically(lambda: self._stages_by_shard(ids)).max(axis=0))
 
+    def open_claims(self) -> tuple[Ints, Ints]:
+        times, claims = zip(*self.atomically(lambda: self.calls.all("open_claims"))[0], strict=True)
+        return np.concatenate(times), np.concatenate(claims)
+
     def update(self, batch: ClaimBatch, *arguments: object) -> Tables:
         """Give each shard its rows, and count their outcomes."""
         before, (parts, moved) = self.counters, self._split(batch)

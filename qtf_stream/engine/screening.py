@@ -16,9 +16,12 @@ from qtf_stream.engine.store.view import ABSENT, StoreView
 from qtf_stream.model.intervals import within
 from qtf_stream.model.numeric.arrays import Bools, Floats
 
+YEAR_1000 = np.datetime64("1000-01-01", "us").astype(np.int64)
+
 UNDATED = "no time, which a window or a half-life needs"
 UNDATED_TASK = "no time, which closing quiet tasks needs"
 EARLY = "dated in the future, by more than the maximum skew"
+ANCIENT = "dated before the year 1000, as a time that was never set often is"
 NO_CAPACITY = "its worker's unit needs a capacity, and the task table has none for its task"
 OVER_CAPACITY = "value is outside 0 to its task's capacity"
 NEGATIVE = "value is negative, and the model is multiplicative"
@@ -61,6 +64,7 @@ def against_options(options: Options, batch: ClaimBatch) -> Screened:
     if options.closes or micros.half_life:
         timed = ~(_retracts_by_id(batch) if micros.window else batch.retract)
         refused[UNDATED_TASK if micros.close_after else UNDATED] = timed & (batch.time == NO_TIME)
+        refused[ANCIENT] = timed & (batch.time < YEAR_1000)
         refused[EARLY] = timed & (batch.time > now() + micros.max_skew)
     return Screened(batch, refused, outside, ignored)
 

@@ -12,8 +12,9 @@ import pyarrow as pa
 from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch, Tables
 from qtf_stream.claims.parsed import NO_REJECTS, Parsed
 from qtf_stream.claims.reader import Reader
+from qtf_stream.engine import jumps
 from qtf_stream.engine.durations import now
-from qtf_stream.pipeline import sorting
+from qtf_stream.pipeline import revisions, sorting
 from qtf_stream.pipeline.protocols import Delivery, Positions, Processor
 from qtf_stream.pipeline.step import WatermarkOf, receive, screen
 from qtf_stream.pipeline.watermark import Watermark
@@ -122,7 +123,9 @@ class Feed:
     def _merge_runs(self) -> Iterator[MicroBatch]:
         plan, options = self.plan, self.processor.store.options
         total, cursors = self._sorting["rows"], self._sorting["cursors"]
-        rows = self._until(sorting.merge(self.spill.unsorted(), cursors))
+        ways = {total - 1: revisions.WAIT if plan.replay else revisions.GATHER}
+        ways |= {cursor[0]: (*cursor, revisions.STAY)[3] for cursor in cursors}
+        rows = self._until(sorting.merge(self.spill.unsorted(), cursors, self._moved(ways)))
         cut = sorting.as_they_happened(options) if plan.replay else sorting.by_count
         earlier, taken, pace = [cursor for cursor in cursors if cursor[0] < total - 1], 0, None
         for table, following in sorting.in_batches(rows, self.size, cut):
@@ -134,15 +137,26 @@ class Feed:
                     yield MicroBatch()
             taken += len(table)
             self.spilled, self.share = self.spilled - len(table), taken / total
-            position = {"rows": total, "cursors": [*earlier, [total - 1, order, int(arrivals[-1])]]}
+            cursor = [total - 1, order, int(arrivals[-1]), ways[total - 1]]
+            position = {"rows": total, "cursors": [*earlier, cursor]}
             parsed = Parsed.of(claims_from_table(table), "the valid rows as read", arrivals + 1)
             reached = order if following is None else following
+            if reached - order > jumps.far(options.micros):  # the next row may be a stray
+                reached = order
             yield MicroBatch(parsed, {}, {SORTING: position}, partial(_not_past_now, reached))
         if not plan.resumable:
             self.reader.filtered += self.spilled
             self.spilled, self.exhausted = 0, True
         if self.exhausted:
             yield MicroBatch(None, {UNSORTED: None}, {SORTING: None})
+
+    def _moved(self, ways: dict[int, int]) -> list[pa.Table]:
+        """The rows that their ids move. `ways` is by the last arrival of each span of rows."""
+        if not self.reader.mapping.id:
+            return []
+        lasts, kinds = np.array(sorted(ways.items())).T
+        moves = revisions.find_moves(self.spill.unsorted(), self._sorting["rows"], lasts, kinds)
+        return sorting.take_moved(self.spill.unsorted(), *moves)
 
     def _receive(self, delivery: Delivery) -> Parsed:
         if delivery.records is None:

@@ -15,7 +15,7 @@ from qtf_stream.engine.store.view import StoreView
 from qtf_stream.pipeline.stopping import Stop
 from qtf_stream.state.run_metadata import Header
 
-Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes up
+Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes up; None deletes
 Summary: TypeAlias = Mapping[str, object]  # what `summary.json` holds
 GetResults: TypeAlias = Callable[[], Tables]  # whole tables; a large one is a reader of batches
 
@@ -48,6 +48,7 @@ class RunContext:
     follow: bool = False
     windowed: bool = False  # or tasks close, so it matters whether a source has a backlog
     timeout: float = 30.0  # seconds of patience with a broker or a half-written file
+    retains: bool = False  # only for a time, so what is known of files that have gone may go
     stop: Stop = field(default_factory=Stop)
     probes: list[Probe] = field(default_factory=list)  # connectors add their own
 

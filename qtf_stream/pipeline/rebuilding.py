@@ -123,8 +123,10 @@ class Rebuild:
             estimator.load(parsed.claims.filter(parsed.claims.time < start))
             RestorableEstimator(estimator).close_before(start)
             parsed = parsed.filtered(parsed.claims.time >= start)
-        watermark = self._watermark(newest)
-        parsed, changes, _ = process(estimator, parsed, lambda _: watermark)
+        wanted = self._watermark(newest)
+        if self._journal.header.frontier is not None:
+            estimator.store.reached = wanted  # as it was trusted before
+        parsed, changes, watermark = process(estimator, parsed, lambda _: wanted)
         parts = [no_changes(self._new), changes]
         if estimator.store.counters.claims:
             parts.append(estimator.settle(None, watermark))

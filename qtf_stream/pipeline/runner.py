@@ -100,11 +100,12 @@ class Pipeline:
         self._flush(last=True)
         return self._summary()
 
-    def _last_watermark(self) -> int:
+    def _last_watermark(self) -> int | None:
         if self._plan.finalize and self._feed.exhausted:
             return END_OF_TIME
-        newest = self._processor.store.newest
-        return min(newest if self._feed.exhausted else self._plan.until, now())
+        store = self._processor.store
+        reached = store.newest if self._feed.exhausted else self._plan.until
+        return store.trust(min(reached, now()), ClaimBatch.empty())
 
     def _take(self, step: MicroBatch) -> None:
         started, batch, changes, watermark = time.monotonic(), ClaimBatch.empty(), step.tables, None
@@ -132,6 +133,7 @@ class Pipeline:
             return
         # 1. Give the step the next revision, and bring the counts up to date.
         header.revision, header.frontier = header.revision + 1, frontier
+        header.watermark = self._processor.store.reached
         self._committed = self._counts()
         header.counts = {name: self._earlier[0][name] + n for name, n in self._committed.items()}
         header.reasons = dict((self._earlier[1] + self._reader.rejected).most_common())

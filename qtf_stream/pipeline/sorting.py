@@ -4,7 +4,7 @@ Sorted runs go to the spill store, and are merged from there. A row's `order` is
 `arrival` breaks ties.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ CLOSINGS = 4  # a replay looks for quiet tasks at least so often, in the time th
 GROWTH = 0.01  # without windows, a replay's batch is this share of the rows before it
 
 # A merge's progress: of the rows up to this arrival, those up to this order and arrival are taken.
+# A fourth number says how those since the cursor before were moved, as in `revisions`.
 Cursor: TypeAlias = list[int]
 Cut: TypeAlias = Callable[[Ints, int], int]  # the length of a batch, from orders and rows so far
 
@@ -33,9 +34,24 @@ def to_run(batches: list[ClaimBatch], arrival: int, newest: int) -> pa.Table:
     return rows.take(np.argsort(order, kind="stable"))
 
 
-def merge(blocks: Iterable[pa.Table], cursors: list[Cursor]) -> Iterator[pa.Table]:
-    """The rows that no cursor has taken, in order. The blocks come in order of their first row."""
-    held: list[pa.Table] = []
+def take_moved(blocks: Iterable[pa.Table], arrivals: Ints, orders: Ints) -> list[pa.Table]:
+    """The rows with these arrivals, as a sorted run in which they have these orders."""
+    if not len(arrivals):
+        return []
+    rows = concatenate([block.filter(_among(block, arrivals)) for block in blocks])
+    new = pa.array(orders[arrivals.searchsorted(np.asarray(rows[ARRIVAL]))])
+    return [_in_order([rows.set_column(rows.column_names.index(ORDER), ORDER, new)])]
+
+
+def merge(
+    blocks: Iterable[pa.Table], cursors: list[Cursor], moved: Sequence[pa.Table] = ()
+) -> Iterator[pa.Table]:
+    """The rows that no cursor has taken, in order. The blocks come in order of their first row.
+
+    A row that is in a `moved` run is taken from there, and not from its block.
+    """
+    held = [_not_taken(run, cursors) for run in moved]
+    elsewhere = np.sort(np.concatenate([np.zeros(0, np.int64), *(run[ARRIVAL] for run in moved)]))
     for block in blocks:
         first = block[ORDER][0].as_py(), block[ARRIVAL][0].as_py()
         ready, waiting = [], []
@@ -45,10 +61,8 @@ def merge(blocks: Iterable[pa.Table], cursors: list[Cursor]) -> Iterator[pa.Tabl
             waiting += [rows.slice(count)] * (count < len(rows))
         if any(ready):
             yield _in_order(ready)
-        for last, order, arrival in cursors:
-            taken = _up_to(block, order, arrival) & (np.asarray(block[ARRIVAL]) <= last)
-            block = block.filter(~taken)
-        held = [*waiting, block]
+        block = block.filter(~_among(block, elsewhere)) if moved else block
+        held = [*waiting, _not_taken(block, cursors)]
     if any(held):
         yield _in_order(held)
 
@@ -88,6 +102,18 @@ def as_they_happened(options: Options) -> Cut:
         return int(np.searchsorted(order, last, side="right"))
 
     return cut
+
+
+def _not_taken(rows: pa.Table, cursors: list[Cursor]) -> pa.Table:
+    for last, order, arrival, *_ in cursors:
+        rows = rows.filter(~(_up_to(rows, order, arrival) & (np.asarray(rows[ARRIVAL]) <= last)))
+    return rows
+
+
+def _among(rows: pa.Table, arrivals: Ints) -> Bools:
+    """The arrivals are in order."""
+    own = np.asarray(rows[ARRIVAL])
+    return np.asarray(arrivals.take(arrivals.searchsorted(own), mode="clip") == own)
 
 
 def _up_to(rows: pa.Table, order: int, arrival: int) -> Bools:

@@ -48,7 +48,8 @@ def process(
 ) -> Outcome:
     """Screen claims against the engine's state, and update the engine with those that pass."""
     parsed, store = parsed.without(screen(processor, parsed.claims)), processor.store
-    batch, watermark = parsed.claims, watermark_of and watermark_of(parsed.claims)
+    batch = parsed.claims
+    watermark = store.trust(watermark_of and watermark_of(batch), batch)
     if not (batch or processor.busy or store.is_moved_by(watermark)):
         return Outcome(parsed, {}, watermark)
     if len(pieces := split(store, batch, watermark)) == 1:

@@ -11,7 +11,7 @@ from qtf_stream.claims.batch import NO_TIME, ClaimBatch
 from qtf_stream.engine.options import Micros
 
 HELD_ROWS = 1_000_000  # in a backlog, a claim may be out of order by this many rows
-IDLE_SECONDS = 1.0, 10.0  # a partition is idle after a silence of the grace, within these seconds
+LEAST_IDLE_SECONDS = 1.0  # a partition is idle after a silence of the grace, or of this
 
 
 @dataclass
@@ -27,13 +27,14 @@ class Partition:
 class Watermark:
     def __init__(self, micros: Micros) -> None:
         wait = micros.grace or micros.close_after
-        self._idle_after = min(max(wait / 1e6, IDLE_SECONDS[0]), IDLE_SECONDS[1])
+        self._idle_after = max(wait / 1e6, LEAST_IDLE_SECONDS)
         self._partitions: dict[int, Partition] = {}
         self._rows, self._heard = 0, time.monotonic()
 
     def advance(self, batch: ClaimBatch, source: int, backlog: Collection[int], newest: int) -> int:
         """The watermark after this batch: the least safe time among the partitions not idle.
 
+        Time goes on in a silent partition, but too slowly to close its window before it is idle.
         `backlog` has the partitions with unread rows, and `newest` is the latest time taken.
         """
         now, self._rows = time.monotonic(), self._rows + len(batch)
@@ -50,7 +51,7 @@ class Watermark:
             while part.marks and (key not in backlog or part.marks[0][0] + HELD_ROWS <= self._rows):
                 part.safe = max(part.safe, part.marks.popleft()[1])
         active = [
-            part.safe
+            part.safe + round((now - part.heard) * 1e6)
             for key, part in self._partitions.items()
             if key in backlog or (part.seen != NO_TIME and now - part.heard < self._idle_after)
         ]

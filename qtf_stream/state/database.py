@@ -49,7 +49,9 @@ class Database:
             raise InputError(f"{folder} holds no saved state; check the path")
         with self._explained():
             path = folder / FILE if folder else ""
-            self._sql = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+            self._sql = sqlite3.connect(
+                path, timeout=0, isolation_level=None, check_same_thread=False
+            )
             self.close = weakref.finalize(self, self._sql.close)
             try:
                 self._prepare()
@@ -76,7 +78,11 @@ class Database:
         return {key: json.loads(text) for key, text, _ in rows}
 
     def put_facts(self, kind: str, facts: Mapping[str, Any]) -> None:
+        """A fact that is None is deleted."""
         for key, value in facts.items():
+            if value is None:
+                self._sql.execute("DELETE FROM facts WHERE kind = ? AND key = ?", (kind, key))
+                continue
             text = json.dumps(value)
             row = kind, key, text, crc32c(f"{key}{text}".encode())
             self._sql.execute("REPLACE INTO facts VALUES (?, ?, ?, ?)", row)

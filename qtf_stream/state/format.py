@@ -61,7 +61,7 @@ def _same(*names: str) -> dict[str, str]:
 
 
 HEADER_FIELDS = _same("epoch", "revision", "compacted", "frontier", "unscrubbed", "settings")
-HEADER_FIELDS |= _same("counts", "reasons", "delivered", "logged_since")
+HEADER_FIELDS |= _same("counts", "reasons", "delivered", "logged_since", "watermark")
 READING_FLAGS = ("wide", "task", "worker", "value", "time", "id", "timezone")  # among the settings
 HYPERPARAMETER_FIELDS = _same("multiplicative", "offset", "s0", "reason", "empties")
 HYPERPARAMETER_FIELDS |= _same("ties", "near_ties", "level_variance")

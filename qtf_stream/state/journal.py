@@ -126,6 +126,7 @@ class Journal:
             engine.restore_finals(rows)
         if self.header.frontier is not None:
             engine.close_before(self.header.frontier)
+        engine.store.reached = self.header.watermark
 
     def stage(self, batch: ClaimBatch) -> None:
         """Make these the next commit's claims. They are compressed while the engine works."""
@@ -144,6 +145,8 @@ class Journal:
                 self._weight += weight * (name in COMPACTED)
             self._save_header(positions)
         self.positions |= positions
+        for key in (key for key, position in positions.items() if position is None):
+            del self.positions[key]
 
     def outbox(self, destination: str) -> Iterator[tuple[int, Tables]]:
         """What a destination is owed, with each part's revision."""
@@ -249,6 +252,7 @@ class Journal:
         """Replace the log by what the engine holds, and these deletions."""
         (facts, tables), store, header = self._engine.contents(), self._engine.store, self.header
         header.compacted, header.frontier = header.revision, store.frontier
+        header.watermark = store.reached
         header.logged_since = header.frontier if facts else header.logged_since
         tables |= as_changes({name: tables[name] for name in KEYS})
         with self.db.transaction():

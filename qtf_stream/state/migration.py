@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import NO_TIME, Tables, schema_of
+from qtf_stream.claims.batch import NO_TIME, TIME, Tables, schema_of
+from qtf_stream.claims.cells.times import EARLIEST
 from qtf_stream.claims.grid import Grid
 from qtf_stream.engine.options import Options
 from qtf_stream.model.feeds import records
@@ -33,8 +34,9 @@ MOST_READINGS = 30  # that a worker's past counts as
 
 def upgrade(db: Database, options: Options, header: Header) -> None:
     with db.transaction():
-        if db.facts(fmt.EVICTED):
-            header.logged_since = header.frontier
+        if header.frontier is not None:
+            header.watermark = header.frontier
+            header.logged_since = header.frontier if db.facts(fmt.EVICTED) else None
             db.put_facts(fmt.HEADER, {fmt.HEADER: fmt.to_saved(fmt.HEADER_FIELDS, header)})
         for part, name in (
             ("abilities", "abilities"),
@@ -58,6 +60,9 @@ def upgrade(db: Database, options: Options, header: Header) -> None:
 
 def _with_new_columns(name: str, rows: pa.Table) -> pa.Table:
     empty = schema_of(name, rows.column_names).empty_table()
+    if "window_start" in rows.column_names:  # format 1 could save one that cannot be published
+        starts = pc.max_element_wise(rows["window_start"], pa.scalar(EARLIEST, TIME))
+        rows = rows.set_column(rows.column_names.index("window_start"), "window_start", starts)
     return pa.concat_tables([empty, rows], promote_options="default")
 
 

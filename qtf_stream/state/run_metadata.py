@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.errors import InputError
 from qtf_stream.engine.options import SPECS, Options
 
@@ -15,6 +16,7 @@ class Header:
     revision: int = 0
     compacted: int = 0  # the revision that the log was last rewritten at
     frontier: int | None = None  # the windows before this time are final
+    watermark: int = NO_TIME  # the highest that has been trusted
     logged_since: int | None = None  # the log may lack claims of what was final at this frontier
     unscrubbed: bool = False  # a deletion that is still owed names a forgotten worker
     settings: dict[str, Any] = field(default_factory=dict)  # that give the claims their meaning
@@ -59,7 +61,10 @@ def _refusal(folder: Path, name: str, saved: Any, wanted: Any) -> str:
             "`qtf export --claims` gives the claims that this one holds"
         )
     change = f"--without {name.replace('_', '-')}" if wanted is None else _flag(name, wanted)
-    return f"{cause}change the state first with `qtf rebuild --state {folder} {change}`"
+    return (
+        f"{cause}change the state first with `qtf rebuild --state {folder} {change}`, "
+        "or start a new --state folder"
+    )
 
 
 def _flag(name: str, value: Any) -> str:

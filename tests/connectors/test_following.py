@@ -127,7 +127,7 @@ def test_fault_12_old_dates_do_not_hide_a_file_and_an_overwrite_is_reported(inbo
     draft.rename(inbox / "deep/a.parquet")
     service.expect({"m": 1, "a": 1})
 
-    (draft := inbox / ".m").write_text(HEADER + "n,w,2\n")
+    (draft := inbox / ".m").write_text(HEADER + "n,w,2\nm,w,1\n")
     draft.rename(inbox / "m.csv")
     service.expect({"m": 1, "a": 1}, rejected=1)
     service.stop()

@@ -109,13 +109,13 @@ def test_new_rows_cannot_switch_the_decimal_mark(tmp_path):
 def test_an_entry_without_an_offset_is_accepted_and_gains_one(tmp_path):
     file = GrowingFile(tmp_path / "a.csv")
     file.append(HEADER + "t,w,1\n")
-    del file.entry["resume"]
+    del file.entry["resume"], file.entry["first"], file.entry["last"]
     assert file.entry.keys() == {"stamp", "length", "checksum", "row", "done"}
     assert file.append("t,w,2\n").values == [2]
     assert file.entry["resume"] == {"offset": 30, "rows": 3, "votes": {}, "applied": {}}
 
 
-@pytest.mark.parametrize("rows", ["t,w,9\nt,w,2\nt,w,3\n", ""])
+@pytest.mark.parametrize("rows", ["t,w,9\nt,w,2\nt,w,3\n", "t,w,1\n"])
 def test_an_overwritten_file_is_still_noticed(tmp_path, rows):
     file = GrowingFile(tmp_path / "a.csv")
     file.append(HEADER + "t,w,1\nt,w,2\n")

@@ -3,13 +3,21 @@
 import json
 import os
 import time
+from itertools import product
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+import qtf_stream as qtf
+from qtf_stream.claims.batch import TEXT, ClaimBatch
+from qtf_stream.engine.options import Options
+from qtf_stream.pipeline import watermark
 from tests.support import summary_of
-from tests.support.feeds import FLAGS, at, cycles, reports, tally, tally_of
+from tests.support.feeds import FLAGS, LIVE, at, cycles, reports, tally, tally_of
 from tests.support.processes import Run, assign, qtf_command
+from tests.support.serving import drop
 from tests.support.topics import consume, new_topic, produce
 
 
@@ -78,8 +86,7 @@ def read_from(path):
 
 def test_a_slow_partition_is_waited_for_until_it_is_idle(broker, tmp_path):
     topic = new_topic(broker, partitions=2)
-    patience = {"qtf_stream.pipeline.watermark.IDLE_SECONDS": (10, 10)}
-    run = follow(broker.url(topic), tmp_path, rig=(assign, patience))
+    run = follow(broker.url(topic), tmp_path, "--grace", "10s")
     produce(broker, topic, [at("09:01")], partition=0)
     expect(run, {"09:00": (1, False)})
     produce(broker, topic, [at("09:21")], partition=1)
@@ -87,6 +94,61 @@ def test_a_slow_partition_is_waited_for_until_it_is_idle(broker, tmp_path):
     produce(broker, topic, [at("09:02")], partition=0)
     expect(run, {"09:00": (2, True), "09:20": (1, False)})
     run.stop()
+
+
+def test_a_pause_shorter_than_the_grace_closes_nothing_that_is_to_come(monkeypatch):
+    clock, minute = [0.0], 60_000_000
+    monkeypatch.setattr(watermark.time, "monotonic", lambda: clock[0])
+    marks = watermark.Watermark(Options(window="1min", grace="10min").micros)
+
+    def heard(source, minutes):
+        names, times = pa.array(["t"], TEXT), np.array([minutes * minute])
+        batch = ClaimBatch(names, names, np.ones(1), times, np.zeros(1, bool))
+        return marks.advance(batch, source, (), 180 * minute) / minute
+
+    assert heard(0, 0) == heard(1, 180) == 0
+    clock[0] = 9 * 60
+    assert heard(1, 189) == 9  # so less the grace, it is still before the lagging source
+    clock[0] = 11 * 60
+    assert heard(1, 191) == 191
+
+
+@pytest.mark.parametrize(
+    ("how", "ahead", "strays"),
+    [*product(["engine", "files"], ["3h", "300D"], [1, 10]), ("cluster", "300D", 1)],
+)
+def test_misdated_claims_make_nothing_late_and_delete_nothing(tmp_path, how, ahead, strays):
+    claims = reports(cycles(4, 24), 6, workers=30)
+    wrong = claims[200 : 200 + strays].assign(time=claims.time[200] + pd.Timedelta(ahead))
+    parts = claims[:200], pd.concat([claims[200:250], wrong]), claims[250:]
+    if how == "engine":
+        engine = qtf.Engine(**LIVE, retain="2h")
+        assert all(engine.update(part).rejects.empty for part in parts)
+        engine.finalize()
+        truths = engine.truths()
+    else:
+        flags = ["--state", "state", "--retain", "2h", "--out", "out"]
+        flags += ["--cluster", "local:2"] * (how == "cluster")
+        for part in parts:
+            drop(tmp_path, part.drop(columns="window_start"))
+            qtf_command("run", "in", *FLAGS, *flags, cwd=tmp_path)
+        truths = pd.read_parquet(tmp_path / "out/truths.parquet")
+        assert not summary_of(tmp_path / "out")["rejected"] and truths.final.sum() >= 4 * 22
+    assert tally_of(truths[truths.window_start <= claims.window_start.max()]) == tally(claims)
+
+
+def test_a_long_gap_is_crossed_once_enough_claims_lie_beyond_it():
+    claims, engine = reports(cycles(4, 24), 6, workers=30), qtf.Engine(**LIVE)
+    engine.update(claims)
+    later = claims.assign(time=claims.time + pd.Timedelta("9D"))
+    assert not engine.update(later[:5]).truths.final.any()
+    assert engine.update(later[5:40]).truths.final.sum() >= 4
+
+
+def test_a_time_that_was_never_set_is_rejected():
+    claims = pd.DataFrame([at("09:00"), at("09:01") | {"time": "0001-01-01T00:00:00Z"}])
+    (reason,) = qtf.Engine(window="7d").update(claims).rejects.reason
+    assert "before the year 1000" in reason
 
 
 def test_silence_makes_a_row_final_and_no_backlog_late(broker, tmp_path):

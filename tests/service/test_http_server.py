@@ -1,8 +1,9 @@
 """These tests cover the server's start-up, access control, OpenAPI document, metrics and events."""
 
 import re
+import resource
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pandas as pd
 import pytest
@@ -191,3 +192,23 @@ def test_clients_that_never_read_hold_up_neither_ingestion_nor_the_exit(tmp_path
         drop(tmp_path, ONE)
         assert client.until_read(12_001).get("/api/truths")["total"] == 12_001
         client.run.stop()
+
+
+def limit_files(count):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))
+    assign({"qtf_stream.service.http.server.REQUEST_SECONDS": 4})
+
+
+def test_idle_connections_stop_neither_ingestion_nor_health_checks(tmp_path):
+    client = serve(tmp_path, rig=(limit_files, 1024)).until_ready()
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
+    with ExitStack() as stack:
+        address = "127.0.0.1", client.port
+        idle = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(2000)]
+        drop(tmp_path, ONE)
+        assert client.code("/healthz") == 200
+        client.until_read(1)
+        with suppress(ConnectionResetError):
+            assert idle[-1].recv(1) == b""  # it has been given time enough to ask
+    client.run.stop()

@@ -58,9 +58,9 @@ def save_with_header_edited(folder, old, new):
 
 
 def test_an_option_that_is_newer_than_the_state_has_its_default_there(tmp_path):
-    save_with_header_edited(tmp_path, '"half_life": null, ', "")
-    refused = qtf_command(*RUN, "--half-life", "1h", cwd=tmp_path, code=2)
-    assert "was made with no --half-life" in refused.stderr
+    save_with_header_edited(tmp_path, '"offset": null, ', "")
+    refused = qtf_command(*RUN, "--offset", "1", cwd=tmp_path, code=2)
+    assert "was made with no --offset" in refused.stderr
     qtf_command(*RUN, cwd=tmp_path)
 
 

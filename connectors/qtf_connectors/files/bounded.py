@@ -1,5 +1,6 @@
 """Reads a file up to a fixed length, although the file may still be growing."""
 
+import hashlib
 import io
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from qtf_connectors.formats.detect import GZIP, PARQUET, ZIP
 from qtf_connectors.formats.streams import CHUNK, unicode_form
 
 NOT_LINES = (PARQUET, GZIP, ZIP, b"[{")  # the last is a JSON array, which may be one long line
+LINES_SEARCHED = 1 << 16  # bytes at each end
 
 
 class BoundedFile(io.RawIOBase):
@@ -31,6 +33,39 @@ class BoundedFile(io.RawIOBase):
         for start in range(0, length, CHUNK):
             checksum = crc32c(self._bytes(start, min(CHUNK, length - start)), checksum)
         return checksum
+
+    def holds(self, entry: dict[str, Any]) -> bool:
+        """Tell whether it starts with the bytes that have this `length` and `checksum`."""
+        length = entry["length"]
+        return bool(length <= self.length and self.checksum(length) == entry["checksum"])
+
+    def first_lines(self, length: int) -> tuple[str, str]:
+        """Return digests of the first line and of the first two, within so many bytes."""
+        lines = self._bytes(0, min(length, LINES_SEARCHED)).splitlines()
+        return _digest(b"".join(lines[:1])), _digest(b"".join(lines[:2]))
+
+    def last_line(self, length: int) -> str:
+        """Return a digest of the last line that is not empty, within so many bytes."""
+        start = max(length - LINES_SEARCHED, 0)
+        return _digest(self._bytes(start, length - start).rstrip().rpartition(b"\n")[2].strip())
+
+    def is_edit_of(self, entry: dict[str, Any]) -> bool:
+        """Tell whether it may have some rows of the content that this entry is of."""
+        if not (self._has_lines and "first" in entry) or entry["first"] in self.first_lines(
+            self.length
+        ):
+            return True
+        self._file.seek(0)
+        with open(self._file.fileno(), "rb", closefd=False) as lines:
+            return any(_digest(line.strip()) == entry["last"] for line in lines)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether there is more to it than a line, which may be only a header."""
+        head = self._bytes(0, min(self.length, LINES_SEARCHED))
+        return (
+            self.length > len(head) or head.startswith(b"{") or len(head.strip().splitlines()) > 1
+        )
 
     def last_line_end(self) -> int:
         """Return the length of the file up to and including its last line end."""
@@ -81,3 +116,7 @@ class BoundedFile(io.RawIOBase):
     def _bytes(self, start: int, count: int) -> bytes:
         self._file.seek(start)
         return self._file.read(count)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=8).hexdigest()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -39,6 +40,7 @@ class FolderSink:
         self._folder, self._format, self._live = folder, file_format, live
         self._created = not folder.exists()
         make_folder(folder)
+        self._lock = _lock(folder)
         self._writer = AtomicWriter()
         self._rejects = self._writer.open(folder / "rejects.jsonl")
         self._updates: dict[str, list[pa.Table]] = defaultdict(list)
@@ -74,6 +76,8 @@ class FolderSink:
             self._rejects.close()
             if self._created:
                 self._folder.rmdir()  # only if it is empty
+        if self._lock is not None:
+            os.close(self._lock)
 
     def _write_updates(self) -> None:
         clock, horizon = self._live() if self._live else (None, None)
@@ -92,6 +96,25 @@ class FolderSink:
             with suppress(ValueError):  # it is not one of ours
                 if int(part.stem.rpartition("_")[2]) <= horizon:
                     part.unlink(missing_ok=True)
+
+
+def _lock(folder: Path) -> int | None:
+    """Return a descriptor that keeps other runs out of the folder, until it is closed."""
+    if sys.platform == "win32":  # where a folder cannot be opened
+        return None
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise InputError(
+            f"another run is writing to {folder}; stop that first, or give another --out"
+        ) from None
+    except OSError:  # some network file systems have no locks on folders
+        pass
+    return descriptor
 
 
 class AtomicWriter:

@@ -1,10 +1,9 @@
-"""Reads files, folders and globs, and keeps a ledger so that each row is read once."""
+"""Reads files, folders and globs, so that each row is read once."""
 
 import io
-import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from qtf_connectors.files.bounded import BoundedFile
+from qtf_connectors.files.ledger import Ledger, display
 from qtf_connectors.files.listing import Listing
 from qtf_connectors.formats.detect import read_records
 from qtf_connectors.formats.options import ReadOptions
@@ -24,15 +24,6 @@ POLL_SECONDS = 0.5  # the least time between scans of the files
 POLL_SHARE = 0.2  # the largest share of the time that scanning may take
 IDLE_SECONDS = 0.05
 INFERENCE_ROWS = 10_000  # read at a time to infer conventions, whatever the batch size
-
-# A file's entry in the ledger is saved state, so its keys keep their spellings. It has the file's
-# `stamp` (size and date), the `length` and `checksum` of the bytes being read, the `row` reached
-# in them, and whether that is the end (`done`). CSV and JSON Lines that were once read to the end
-# also have `resume`: the byte `offset` of that end, the `rows` before it, and the `votes` and
-# `applied` conventions of their `Scope`.
-NEW_ENTRY: dict[str, Any] = {"stamp": [], "length": 0, "checksum": 0, "row": 0, "done": False}
-
-KEY_PREFIX = "file:"
 
 UNREADABLE = "the file cannot be read"
 OVERWRITTEN = "the file was overwritten after it was read"
@@ -63,20 +54,20 @@ class FileSource:
         regular = not context.follow and all(path.is_file() for path in self._files)
         self._total = sum(path.stat().st_size for path in self._files) if regular else 0
         self._done = self._position = 0
-        self._ledger: Positions = {}
-        self._by_stamp: dict[tuple[int, ...], str] = {}
+        self._ledger = Ledger({})
+        self._gone: dict[str, float] = {}  # since when, by key
+        self._prune_due = 0.0
         self._warned: set[str] = set()
-        self._unfinished: dict[str, tuple[list[int], float]] = {}  # a stamp, and since when
+        self._unfinished: dict[Path, tuple[list[int], float]] = {}  # a stamp, and since when
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
-        self._ledger = positions
-        for key, entry in positions.items():
-            if key.startswith(KEY_PREFIX):
-                self._by_stamp[tuple(entry["stamp"])] = key
+        self._ledger = Ledger(positions)
         while True:
             started = time.monotonic()
             for path in self._files:
                 yield from self._visit(path, size)
+            if self._context.retains and (gone := self._long_gone()):
+                yield Delivery(None, self._ledger.drop(gone))
             if not self._context.follow:
                 return
             # Polling, as network file systems and containers send no events.
@@ -92,19 +83,18 @@ class FileSource:
 
     def _visit(self, path: Path, size: int) -> Deliveries:
         """Deliver what is new in one file. When following, a failure is reported and not raised."""
-        name, key = _display(path), KEY_PREFIX + _display(path.resolve())
+        name = display(path)
         try:
-            status = path.stat()
+            status, entry = path.stat(), self._ledger[path]
             stamp = [status.st_size, status.st_mtime_ns]
-            if key not in self._ledger and (moved := self._entry_before_move(path, stamp)):
-                yield Delivery(None, self._update_entry(key, **moved))
-            entry = self._ledger.get(key, NEW_ENTRY)
-            options = self._options(path, size, entry["row"])
             if not path.is_file():  # a pipe has nothing to keep a ledger of
                 with path.open("rb") as pipe:
+                    options = self._options(path, size)
                     yield from (Delivery(batch, {}) for batch in read_records(pipe, options))
             elif not (entry["done"] and entry["stamp"] == stamp):
-                yield from self._read(path, options, key, stamp)
+                with BoundedFile(path, stamp[0]) as file:
+                    if (yield from self._identify(path, file, stamp, size)):
+                        yield from self._read(path, file, stamp, size)
             self._done, self._position = self._done + stamp[0], 0
         except OSError as error:
             message = f"{name} cannot be opened: {error.strerror}"
@@ -117,45 +107,68 @@ class FileSource:
         except InputError as error:
             if not self._context.follow:
                 raise
-            if self._unchanged_for(key, stamp) > self._context.timeout:
+            if self._unchanged_for(path, stamp) > self._context.timeout:
                 log.warning("%s. It is set aside until it changes.", error)
                 failure = SourceError(name, UNREADABLE, str(error))
-                yield Delivery(failure, self._update_entry(key, stamp=stamp, done=True))
+                yield Delivery(failure, self._ledger.update(path, stamp=stamp, done=True))
 
-    def _read(self, path: Path, options: ReadOptions, key: str, stamp: list[int]) -> Deliveries:
-        """Deliver a regular file's unread rows, unless those already read have been overwritten."""
-        entry, length = self._ledger.get(key, NEW_ENTRY), stamp[0]
-        with BoundedFile(path, length) as file:
-            # A last line with no ending may be half of one, so it is given time to grow.
-            if self._context.follow and self._unchanged_for(key, stamp) < self._context.timeout / 3:
-                file.length = max(file.last_line_end(), min(entry["length"], length))
-                if entry["stamp"] == stamp and file.length == entry["length"] < length:
-                    return
-            if entry["row"] and file.checksum(entry["length"]) != entry["checksum"]:
-                log.warning("%s has been overwritten, and is not read again.", options.name)
-                detail = "Its earlier rows stand. Save the new ones under another name."
-                failure = SourceError(options.name, OVERWRITTEN, detail)
-                yield Delivery(failure, self._update_entry(key, stamp=stamp, done=True))
+    def _identify(
+        self, path: Path, file: BoundedFile, stamp: list[int], size: int
+    ) -> Generator[Delivery, None, bool]:
+        """Make a changed file's entry that of its content. Returns whether to read on."""
+        ledger, entry = self._ledger, self._ledger[path]
+        if entry["row"] and file.holds(entry):
+            return True
+        if entry["row"]:
+            rotated, changes = ledger.follow_rotation(path)
+            if rotated:  # whose last rows came before this file's first
+                yield Delivery(None, changes)
+                yield from self._visit(rotated, size)
+        if changes := ledger.recognise(path, file, stamp):
+            yield Delivery(None, changes)
+            return not (ledger[path]["done"] and ledger[path]["stamp"] == stamp)
+        if not ledger[path]["row"]:
+            return True
+        if not file.has_rows:  # it is too soon to tell
+            return False
+        if not file.is_edit_of(entry):
+            yield Delivery(None, ledger.release(path))
+            return True
+        log.warning("%s has been overwritten, and is not read again.", display(path))
+        detail = "Its earlier rows stand. Save the new ones under another name."
+        failure = SourceError(display(path), OVERWRITTEN, detail)
+        yield Delivery(failure, ledger.update(path, stamp=stamp, done=True))
+        return False
+
+    def _read(self, path: Path, file: BoundedFile, stamp: list[int], size: int) -> Deliveries:
+        """Deliver a regular file's unread rows."""
+        ledger, entry, length = self._ledger, self._ledger[path], stamp[0]
+        options = self._options(path, size, entry["row"])
+        # A last line with no ending may be half of one, so it is given time to grow.
+        if self._context.follow and self._unchanged_for(path, stamp) < self._context.timeout / 3:
+            file.length = max(file.last_line_end(), min(entry["length"], length))
+            if entry["stamp"] == stamp and file.length == entry["length"] < length:
                 return
-            checksum = file.checksum(file.length)
-            extent: dict[str, Any] = {"stamp": stamp, "length": file.length, "checksum": checksum}
-            if entry["row"] and file.splits_a_line(entry["length"]):
-                log.warning("%s has grown in the middle of a row already read.", options.name)
-                failure = SourceError(options.name, SPLIT_ROW, f"row {options.after}")
-                yield Delivery(failure, self._update_entry(key, **extent, done=False))
-            options, scope = self._resume(path, file, options, entry.get("resume"))
-            totals: list[int] = []
-            options = options._replace(on_end=totals.append)
-            for records in read_records(io.BufferedReader(file), options, scope):
-                self._position = round((records.share or file.share) * length)
-                row = int(records.positions[-1])
-                yield Delivery(records, self._update_entry(key, **extent, row=row, done=False))
-        if totals and self._ledger.get(key, NEW_ENTRY)["row"]:  # or no overwrite would be noticed
+        extent: dict[str, Any] = {"stamp": stamp, "length": file.length}
+        extent |= {"checksum": file.checksum(file.length), "last": file.last_line(file.length)}
+        extent["first"] = file.first_lines(file.length)[1]
+        if entry["row"] and file.splits_a_line(entry["length"]):
+            log.warning("%s has grown in the middle of a row already read.", options.name)
+            failure = SourceError(options.name, SPLIT_ROW, f"row {options.after}")
+            yield Delivery(failure, ledger.update(path, **extent, done=False))
+        options, scope = self._resume(path, file, options, entry.get("resume"))
+        totals: list[int] = []
+        options = options._replace(on_end=totals.append)
+        for records in read_records(io.BufferedReader(file), options, scope):
+            self._position = round((records.share or file.share) * length)
+            row = int(records.positions[-1])
+            yield Delivery(records, ledger.update(path, **extent, row=row, done=False))
+        if totals and ledger[path]["row"]:  # or no overwrite would be noticed
             conventions = {"votes": dict(scope.votes), "applied": scope.applied}
             extent["resume"] = {"offset": file.length, "rows": totals[0], **conventions}
-        yield Delivery(None, self._update_entry(key, **extent, done=file.length == length))
+        yield Delivery(None, ledger.update(path, **extent, done=file.length == length))
         if file.length == length:
-            self._unfinished.pop(key, None)
+            self._unfinished.pop(path, None)
 
     def _resume(
         self, path: Path, file: BoundedFile, options: ReadOptions, saved: dict[str, Any] | None
@@ -181,36 +194,25 @@ class FileSource:
                 yield from islice(_records(path, path.stat().st_size, self._options(path, 1)), 1)
 
     def _options(self, path: Path, size: int, after: int = 0) -> ReadOptions:
-        return ReadOptions(_display(path), size, after, self._mapping, path not in self._named)
+        return ReadOptions(display(path), size, after, self._mapping, path not in self._named)
 
-    def _entry_before_move(self, path: Path, stamp: list[int]) -> dict[str, Any] | None:
-        """Return the entry of a file that has gone, if this is that file moved."""
-        key = self._by_stamp.get(tuple(stamp))
-        if key is None or Path(key.removeprefix(KEY_PREFIX)).exists():
-            return None
-        entry: dict[str, Any] = self._ledger[key]
-        with BoundedFile(path, stamp[0]) as file:
-            return entry if file.checksum(entry["length"]) == entry["checksum"] else None
+    def _long_gone(self) -> list[str]:
+        """List the keys of files that have gone. A service waits, as they may be on the move."""
+        now, wait = time.monotonic(), self._context.timeout * self._context.follow
+        if now < self._prune_due:
+            return []
+        self._prune_due = now + wait
+        self._gone = {key: self._gone.get(key, now) for key in self._ledger.gone()}
+        return [key for key, since in self._gone.items() if now - since >= wait]
 
-    def _update_entry(self, key: str, **changes: object) -> Positions:
-        self._by_stamp.pop(tuple(self._ledger.get(key, NEW_ENTRY)["stamp"]), None)
-        self._ledger[key] = self._ledger.get(key, NEW_ENTRY) | changes
-        self._by_stamp[tuple(self._ledger[key]["stamp"])] = key
-        return {key: self._ledger[key]}
-
-    def _unchanged_for(self, key: str, stamp: list[int]) -> float:
+    def _unchanged_for(self, path: Path, stamp: list[int]) -> float:
         """Return the seconds since the stamp changed, by our clock: a file's date can be wrong."""
-        if key not in self._unfinished or self._unfinished[key][0] != stamp:
-            self._unfinished[key] = stamp, time.monotonic()
-        return time.monotonic() - self._unfinished[key][1]
+        if path not in self._unfinished or self._unfinished[path][0] != stamp:
+            self._unfinished[path] = stamp, time.monotonic()
+        return time.monotonic() - self._unfinished[path][1]
 
 
 def _records(path: Path, length: int, options: ReadOptions) -> Iterator[Records]:
     """Read a file without recording anything in the ledger."""
     with BoundedFile(path, length) as file:
         yield from read_records(io.BufferedReader(file), options)
-
-
-def _display(path: Path) -> str:
-    """Return a path as valid Unicode, which an origin must be and a file's name need not."""
-    return os.fsencode(path).decode(errors="backslashreplace")

@@ -25,7 +25,7 @@ TRANSIENT_ERRORS = (
     errors.KafkaConnectionError,
     errors.Cancelled,
     errors.OffsetOutOfRangeError,  # connecting again finds out what was lost
-    errors.LogTruncationError,
+    errors.UnknownBrokerIdError,  # a leader is named that has just gone, as in a rolling restart
 )
 
 
@@ -62,6 +62,10 @@ class Connection:
             "request_timeout_ms": self.request_ms,
             "reconnect_backoff_max_ms": 1000,
             "metrics_enabled": False,
+            # These keep within the limits of Azure Event Hubs.
+            "connections_max_idle_ms": 180_000,
+            "metadata_max_age_ms": 180_000,
+            "max_request_size": 1_000_000,
             **defaults,
             **self.settings,
             "group_id": None,  # we assign partitions ourselves, and never rebalance

@@ -1,22 +1,24 @@
 """Publishes rows to Kafka topics, and waits until the broker has every message."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 from kafka import KafkaAdminClient, KafkaProducer, errors
+from kafka.admin import ConfigResource
 
 from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
 from qtf_stream.claims.batch import KEYS, Tables, key_of
+from qtf_stream.claims.errors import say_once
 from qtf_stream.pipeline.protocols import GetResults, Summary
 from qtf_stream.pipeline.stopping import StoppedError
 
 IN_FLIGHT = 5000  # messages sent before their results are checked
 LONGEST_RECORD = 50_000  # characters; a reject must fit in a message, whatever it quotes
+POLICY, EXPIRES = "cleanup.policy", "or rows that do not change will expire"
 
 Message = tuple[str, bytes, bytes | None]  # topic, key and value
 
@@ -90,11 +92,25 @@ class KafkaSink:
         admin = self._conn.client(KafkaAdminClient)
         existing = admin.list_topics()
         for name, topic in self._topics.items():
-            if topic not in existing:
-                configs = {"cleanup.policy": "compact"} if name in KEYS else {}
-                # If we may not create it, the broker still might on first use.
-                with suppress(errors.BrokerResponseError):
+            configs = {POLICY: "compact"} if name in KEYS else {}
+            try:
+                if topic not in existing:
                     admin.create_topics({topic: {"configs": configs}})
+                elif configs:
+                    _check_compaction(admin, topic)
+            except errors.TopicAlreadyExistsError:
+                pass
+            except (errors.BrokerResponseError, errors.IncompatibleBrokerVersion) as error:
+                # The broker still might make it on first use, with its own defaults.
+                advice = f" Give it {POLICY}=compact, {EXPIRES}." * bool(configs)
+                say_once(f"{topic} could not be set up: {type(error).__name__}.{advice}")
+        self._conn.release(admin)
+
+
+def _check_compaction(admin: Any, topic: str) -> None:
+    found = admin.describe_configs([ConfigResource("topic", topic, [POLICY])], config_filter="all")
+    if (policy := found["topic"][topic][POLICY]["value"]) != "compact":
+        say_once(f"{topic} has {POLICY}={policy}. Make that compact, {EXPIRES}.")
 
 
 def _messages(topic: str, name: str, rows: pa.RecordBatch) -> Iterator[Message]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka.consumer.fetcher import Fetcher
 
 from qtf_connectors.formats.messages import KafkaRecords
 from qtf_connectors.kafka.backlog import Backlog
@@ -17,7 +18,16 @@ from qtf_stream.pipeline.stopping import StoppedError
 
 POLL_MS = 100
 METADATA_SECONDS = 2.0  # between metadata requests, as polling a dead broker does not fail
+RECOMMIT_SECONDS = 3600.0  # a group's offsets expire some days after their last commit
 CODEC_PACKAGES = {"snappy": "python-snappy", "lz4": "lz4", "zstd": "zstandard"}
+
+
+def _is_abort_marker(_: object, batch: Any) -> bool:
+    """Compaction can leave a transaction's marker with no record, which the client trips on."""
+    return bool(batch.is_control_batch and (record := next(batch, None)) and record.abort)
+
+
+Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker
 
 
 class KafkaSource:
@@ -29,23 +39,26 @@ class KafkaSource:
         self._admin: Any = None
         self._topic_id: str | None = None
         self._offsets: dict[int, int] = {}  # the next to read, by partition
+        self._epochs: dict[int, int] = {}  # of the leader that wrote the last message read
         self._committed: dict[int, int] = {}  # the offsets in our state
         self._group_offsets: dict[int, int] = {}  # those last copied to the group
         self._ranges: dict[int, tuple[int, int]] | None = None  # the offsets unread at the start
         self._backlog = Backlog()
-        self._refresh_due = 0.0
+        self._refresh_due = self._recommit_due = 0.0
         conn.context.probes.append(BrokerProbe(conn, lambda: self._offsets | self._committed))
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         saved = positions.get(self._key, {"id": None, "offsets": {}})
-        self._topic_id = saved["id"]
+        self._topic_id = None if saved["id"] == "None" else saved["id"]  # as format 1 saved it
+        self._epochs = {int(partition): at for partition, at in saved.get("epochs", {}).items()}
         self._offsets = {int(partition): at for partition, at in saved["offsets"].items()}
         self._committed = dict(self._offsets)
         try:
             while self._conn.context.follow or self.progress() != 1:
                 messages = self._fetch(size)
                 offsets = {str(partition): at for partition, at in self._offsets.items()}
-                position = {"id": self._topic_id, "offsets": offsets}
+                epochs = {str(partition): epoch for partition, epoch in self._epochs.items()}
+                position = {"id": self._topic_id, "offsets": offsets, "epochs": epochs}
                 moved, saved = {self._key: position} if position != saved else {}, position
                 records = KafkaRecords(self._topic, messages) if messages else None
                 try:
@@ -77,6 +90,11 @@ class KafkaSource:
         except errors.UnsupportedCodecError as error:
             names = [package for codec, package in CODEC_PACKAGES.items() if codec in str(error)]
             raise OSError(f"{self._topic}: {error}; pip install {' '.join(names)}") from error
+        except errors.LogTruncationError as error:
+            self._admin = None
+            self._conn.close()
+            self._go_back(error.divergent_offsets)
+            return []
         except errors.KafkaError as error:
             # After an error in unpacking, polling the same consumer would spin for ever.
             self._admin = None
@@ -84,7 +102,20 @@ class KafkaSource:
             return []
         self._conn.record_success()
         self._offsets |= offsets
+        self._epochs |= {message.partition: message.leader_epoch for message in messages}
         return messages
+
+    def _go_back(self, divergent: dict[Any, Any]) -> None:
+        """Go back to where these partitions' logs differ from what was read, if that is allowed."""
+        for part, found in divergent.items():
+            self._report_loss(
+                f"{self._topic}, partition {part.partition}, was read up to offset "
+                f"{self._offsets[part.partition]:,}, but has since been truncated"
+                f"{f' to {found.offset:,}' if found else ''}, as after an unclean election"
+            )
+            self._epochs.pop(part.partition, None)
+            if found:
+                self._offsets[part.partition] = found.offset
 
     def _poll(self, size: int) -> tuple[list[Any], dict[int, int]]:
         """Return the next messages, and the offsets that follow them."""
@@ -100,10 +131,10 @@ class KafkaSource:
             return [], {}
         batches = consumer.poll(POLL_MS, size)
         offsets = {part.partition: batch[-1].offset + 1 for part, batch in batches.items() if batch}
-        if not batches:  # markers and aborted records move the position, and give no message
-            parts = consumer.assignment()
-            found = {part.partition: consumer.position(part, POLL_MS) for part in parts}
-            offsets = {partition: at for partition, at in found.items() if at is not None}
+        # Markers and aborted records move a position, and give no message.
+        for part in consumer.assignment():
+            if part.partition not in offsets and (at := consumer.position(part, POLL_MS)):
+                offsets[part.partition] = at
         if offsets.items() - self._offsets.items():
             # The client fetches by name. Only the topic's id, seen afterwards, says from which.
             self._refresh_metadata()
@@ -124,12 +155,12 @@ class KafkaSource:
             return
         if topic["error_code"]:
             raise errors.for_code(topic["error_code"])()
-        topic_id = str(topic.get("topic_id"))
+        topic_id = str(topic["topic_id"]) if topic.get("topic_id") else self._topic_id
         if recreated := self._topic_id not in (None, topic_id):
             self._report_loss(
                 f"{self._topic} is not the topic that was being read: it has been recreated"
             )
-            self._offsets, self._ranges = {}, None
+            self._offsets, self._epochs, self._ranges = {}, {}, None
         self._topic_id = topic_id
         parts = [TopicPartition(self._topic, p["partition_index"]) for p in topic["partitions"]]
         if recreated or self._consumer is None or set(parts) != self._consumer.assignment():
@@ -156,8 +187,11 @@ class KafkaSource:
                     f"{self._topic}, partition {part.partition}, was read up to offset {at:,}, but "
                     f"now runs from {start:,} to {end:,}: messages were deleted, as by retention"
                 )
+                self._epochs.pop(part.partition, None)
             self._offsets[part.partition] = at = min(max(at, start), end)
-            self._consumer.seek(part, at)
+            # With the epoch, which the public `seek` cannot take, the client checks for truncation.
+            position = OffsetAndMetadata(at, "", self._epochs.get(part.partition, -1))
+            self._consumer._subscription.seek(part, position)
         if self._ranges is None:
             self._ranges = {p.partition: (self._offsets[p.partition], ends[p]) for p in parts}
 
@@ -174,7 +208,8 @@ class KafkaSource:
     def _commit_to_group(self) -> None:
         """Copy the committed offsets to the consumer group, so that its lag can be monitored."""
         committed = self._committed
-        if not self._group or committed == self._group_offsets:
+        is_fresh = committed == self._group_offsets and time.monotonic() < self._recommit_due
+        if is_fresh or not (self._group and committed):
             return
         offsets = {
             TopicPartition(self._topic, p): OffsetAndMetadata(at) for p, at in committed.items()
@@ -184,7 +219,11 @@ class KafkaSource:
                 if outcome is not errors.NoError:
                     raise outcome()
             self._group_offsets = committed
+            self._recommit_due = time.monotonic() + RECOMMIT_SECONDS
         except errors.KafkaError as error:
+            if isinstance(error, errors.NotCoordinatorError):  # the client never looks it up again
+                self._conn.release(self._admin)
+                self._admin = self._conn.client(KafkaAdminClient)
             if error.retriable:  # as while the broker creates its topic for offsets
                 return
             cause = type(error).__name__

@@ -17,9 +17,9 @@ from qtf_stream.claims.batch import (
     last_rows,
     schema_of,
 )
+from qtf_stream.engine import listed
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.changes import update_abilities, update_truths
-from qtf_stream.engine.store import listed
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.schema import FINAL
 from qtf_stream.model.health import FLAGS

@@ -10,6 +10,7 @@ import numpy as np
 
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
+from qtf_stream.engine.listed import has_references
 from qtf_stream.engine.results.changes import worth_publishing
 from qtf_stream.engine.results.estimates import from_claims, residual, takes_lessons
 from qtf_stream.engine.results.tables import coverage
@@ -17,7 +18,6 @@ from qtf_stream.engine.solver.allreduce import Exchange
 from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.dirty import mark_group
-from qtf_stream.engine.store.listed import has_references
 from qtf_stream.engine.store.queues import push_each
 from qtf_stream.engine.store.schema import NONE, Graph, Priors, Settings, Workers
 from qtf_stream.model.crowds import calibration, lessons

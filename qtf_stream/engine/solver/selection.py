@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from qtf_stream.engine.listed import believes_in_ratios
 from qtf_stream.engine.store.claim_store import ClaimStore
-from qtf_stream.engine.store.listed import believes_in_ratios
 from qtf_stream.engine.store.queues import push_all
 from qtf_stream.model.crowds.hedge import tie_beliefs
 from qtf_stream.model.hyperparameters import Hyperparameters, Sample, select, select_for_paper

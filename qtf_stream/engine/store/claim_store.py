@@ -7,15 +7,16 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import NO_TIME, TIME, ClaimBatch
 from qtf_stream.claims.cells.arrays import is_empty
+from qtf_stream.engine import listed
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.options import REPEATS, Options
 from qtf_stream.engine.other_shards import Peers, add_counters
-from qtf_stream.engine.store import compaction, groups, listed
+from qtf_stream.engine.store import compaction, groups
 from qtf_stream.engine.store.arrays import Arrays
 from qtf_stream.engine.store.claim_lists import list_rows
 from qtf_stream.engine.store.ids import IdEncoder, name_numbers
 from qtf_stream.engine.store.ingest import FIRST, MEAN, Rows, ingest, pairs_are_full
-from qtf_stream.engine.store.schema import NONE
+from qtf_stream.engine.store.schema import NONE, OPEN
 from qtf_stream.engine.store.view import ABSENT, OUTCOMES, StoreView, T
 from qtf_stream.engine.threads import in_advance
 from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Row, Table, read_only
@@ -155,6 +156,11 @@ class ClaimStore(StoreView):
         stages = np.full(len(ids), ABSENT, np.int8)
         stages[held != 0] = self.arrays.tasks.rows["stage"][claims.active["task"][rows[held != 0]]]
         return stages
+
+    def open_claims(self) -> tuple[Ints, Ints]:
+        tasks = self.arrays.tasks.rows[: self.tasks.size]
+        slots = np.flatnonzero((tasks["stage"] == OPEN) & (tasks["claims"] > 0))
+        return tasks["last"][slots], tasks["claims"][slots]
 
     def is_anonymous(self, workers: Ints) -> Bools:
         return np.asarray(self.arrays.workers.rows["anonymous"][workers])

@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import END_OF_TIME, NO_TIME
+from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch
+from qtf_stream.engine import jumps
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.model.numeric.arrays import Ints, Row
@@ -19,6 +21,8 @@ OUTCOMES = ("accepted", "repeated", "retracted")  # of a row that is applied
 
 class StoreView(ABC):
     options: Options
+    reached: int = NO_TIME  # the highest watermark that has been trusted
+    _held = False  # back, at the last call to `trust`
 
     @property
     @abstractmethod
@@ -33,6 +37,10 @@ class StoreView(ABC):
     @abstractmethod
     def stages(self, ids: pa.LargeStringArray) -> Ints:
         """The stage of the task that holds each of these claims, or ABSENT."""
+
+    @abstractmethod
+    def open_claims(self) -> tuple[Ints, Ints]:
+        """For each open task or window: the time of its newest claim, and how many it has."""
 
     @abstractmethod
     def outcomes(self) -> dict[str, int]:
@@ -58,6 +66,24 @@ class StoreView(ABC):
         """The start of the last window that silent places have been filled up to, or NO_TIME."""
         number = int(self.counters.present)
         return number if number == NO_TIME else int(self.options.grid.starts(number))
+
+    def trust(self, watermark: int | None, batch: ClaimBatch) -> int | None:
+        """The watermark, or less if it rests on stray claims. The batch is not yet applied."""
+        if watermark is None or watermark <= self.reached or not self.options.closes:
+            return watermark
+        if self._held and not batch:
+            return self.reached
+        gap, last = jumps.far(self.options.micros), None
+        if watermark > self.reached + gap:
+            (times, claims), new = self.open_claims(), batch.time[~batch.retract]
+            known = np.full(int(self.reached > NO_TIME // 2), self.reached)
+            earlier = int(self.counters.claims + self.counters.evicted_tasks - claims.sum())
+            times = np.maximum(np.concatenate((times, new, known)), self.reached)
+            claims = np.concatenate((claims, np.ones(len(new), int), np.zeros(len(known), int)))
+            last = jumps.confirmed(times, claims, earlier, gap)
+        self._held = last is not None and last < watermark
+        self.reached = watermark if last is None else min(last, watermark)
+        return self.reached
 
     def next_frontier(self, watermark: int | None) -> int | None:
         """The counter's value after a watermark, if that may make something final."""
@@ -100,4 +126,10 @@ class StoreView(ABC):
     @property
     def clock(self) -> int | None:
         """The time by which saved rows age: event time if they close, and else the wall clock."""
-        return self.frontier if self.options.closes else now()
+        if not self.options.closes:
+            return now()
+        frontier = self.frontier  # at the end of the input, it passes even a stray claim
+        far_ahead = (
+            frontier and frontier - jumps.far(self.options.micros) > self.reached > NO_TIME // 2
+        )
+        return self.reached if far_ahead else frontier

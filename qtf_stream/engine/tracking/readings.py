@@ -93,6 +93,7 @@ def _windows(store: ClaimStore, slots: Ints, answers: Floats) -> Table:
         windows["later_clock"] = options.grid.clock(numbers + ahead)
     capacities = store.capacities(slots) if options.task_table else np.nan
     windows["low"], windows["high"] = within(*options.limits, capacities)
+    windows["percent"] = np.nan_to_num(100 / capacities, nan=1.0)
     windows["answer"], windows["checks"] = answers, True
     return windows
 

@@ -11,12 +11,12 @@ import numpy as np
 from qtf_stream.claims.batch import Tables
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
+from qtf_stream.engine.listed import has_references
 from qtf_stream.engine.results import tables
 from qtf_stream.engine.solver.allreduce import Exchange
 from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.claim_store import FILLED_WINDOWS, ClaimStore
-from qtf_stream.engine.store.listed import has_references
 from qtf_stream.engine.store.queues import pending, push_all, push_each
 from qtf_stream.engine.store.schema import OPEN
 from qtf_stream.engine.tracking import abilities, filling, freeing, rounds

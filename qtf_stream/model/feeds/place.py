@@ -178,6 +178,9 @@ def _introduce(place: Row, pairs: Table, readings: Table, shared: Shared, scale:
     for reading in readings:
         pair = pairs[reading.pair]
         source = shared.sources[pair.source]
+        left = sources.left_of_belief(source)
+        reading.belief.bias_claims *= left
+        reading.belief.noise_claims *= left
         reading.believed = believed_error(reading.belief, reading.value)
         reading.noise = sources.believed_noise(source, reading, scale.unit)
         if reading.pair:
@@ -230,7 +233,7 @@ def _teach_sources(
                 pair, shared.sources[pair.source], source, reading, window, scale, keep
             )
         if learning and not reading.regular:
-            sources.note_visit(source.visits, reading.value, window.truth, scale.unit)
+            sources.note_visit(source.visits, reading.value, window, scale.unit)
         pair.visit, pair.number = place.visits, window.number
 
 

@@ -174,6 +174,7 @@ WINDOW = record(  # one with no readings is silent, and is filled
     later_clock="i8",  # and through the one that it forecasts
     low="f8",  # its bounds
     high="f8",
+    percent="f8",  # of its place's capacity, that a value of 1 is; or 1 with no capacity
     start="i8",  # its readings
     stop="i8",
     answer="f8",  # its known answer, or NaN

@@ -60,6 +60,12 @@ def general_noise(source: Row) -> float:
 
 
 @inline
+def left_of_belief(source: Row) -> float:
+    """The claims behind a starting belief fade as the source's memory fills with its own."""
+    return float(max(1 - source.noise.weight / MEDIUM, 0.0))
+
+
+@inline
 def believed_noise(source: Row, reading: Row, unit: float) -> float:
     """As `general_noise`, with any starting belief as the prior."""
     belief = reading.belief
@@ -110,7 +116,13 @@ def learn_source(
 
 
 @inline
-def note_visit(visits: Row, value: float, truth: float, unit: float) -> None:
+def note_visit(visits: Row, value: float, window: Row, unit: float) -> None:
+    """In percent where that is known, or the places' sizes would hide an inverted visitor."""
+    value, truth, unit = (
+        value * window.percent,
+        window.truth * window.percent,
+        unit * window.percent,
+    )
     error = clip(value - truth, LONG * unit)
     visits.n += 1
     visits.c += unit * unit
@@ -142,9 +154,10 @@ def ability_of(
     h, variance = beliefs.on_scale(
         belief, to_scale(usual, multiplicative, 0.0), multiplicative, 0.0
     )
-    trust, noise = n / (n + PRIOR + belief.bias_claims), general_noise(source)
+    left = left_of_belief(source)
+    trust, noise = n / (n + PRIOR + left * belief.bias_claims), general_noise(source)
     if variance:
-        noise = shrunk(source.noise, variance * precision, PRIOR + belief.noise_claims)
+        noise = shrunk(source.noise, variance * precision, PRIOR + left * belief.noise_claims)
     return bias_on_scale(line, trust, multiplicative) + (1 - trust) * h, precision / noise
 
 

@@ -1,13 +1,17 @@
 """The server listens on a background thread for as long as the pipeline runs."""
 
+import asyncio
 import os
 import re
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from qtf_stream.claims.errors import InputError, log
 from qtf_stream.service.http.app import create_app
@@ -18,9 +22,59 @@ from qtf_stream.service.monitoring.monitor import Monitor
 ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?(\d{1,5})", re.ASCII)
 LOOPBACK = "127.0.0.1"
 SHUTDOWN_SECONDS = 5.0
+MOST_CONNECTIONS = 512  # or a quarter of the files that the process may open
+ACCEPTED_AT_ONCE, MOST_WAITING = 16, 2048
+REQUEST_SECONDS = 10.0  # for a new connection to send its first
+
+
+class _Connection(H11Protocol):
+    """Connections must not use up the files that ingestion needs, nor keep a newcomer out.
+
+    It builds on h11, as the faster parser sets no limit on the size of headers.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.opened, self.dropped = self.loop.time(), False
+        self._deadline = self.loop.call_later(REQUEST_SECONDS, self._drop_if_silent)
+        others: list[Any] = [one for one in self.connections if one is not self]
+        others = [one for one in others if not one.dropped]
+        if len(others) >= _most_connections():
+            min(others, key=lambda one: (one.is_answering, one.opened)).drop()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    @property
+    def is_answering(self) -> bool:
+        return bool(self.cycle and not self.cycle.response_complete)
+
+    def drop(self) -> None:
+        self.dropped = True
+        self.transport.abort()
+
+    def _drop_if_silent(self) -> None:
+        if not self.cycle:
+            self.drop()
+
+
+def _most_connections() -> int:
+    if sys.platform == "win32":  # where sockets are not files
+        return MOST_CONNECTIONS
+    import resource
+
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return MOST_CONNECTIONS if files < 0 else min(MOST_CONNECTIONS, files // 4)
 
 
 class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """asyncio has one number for how many it accepts at once and how many may wait."""
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(MOST_WAITING)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Drop every connection at once, since an event stream never ends by itself."""
         for connection in list(self.server_state.connections):
@@ -40,7 +94,8 @@ def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) ->
     config = uvicorn.Config(
         AuthMiddleware(create_app(monitor, ROUTES), token, is_loopback(host)),
         loop="asyncio",
-        http="h11",  # the faster parser sets no limit on the size of headers
+        http=_Connection,
+        backlog=ACCEPTED_AT_ONCE,
         ws="none",
         lifespan="off",
         log_config=None,
