@@ -48,11 +48,16 @@ def random_walks(rng: np.random.Generator) -> np.ndarray:
     return walks - walks.min(axis=1, keepdims=True) + 0.1
 
 
-def score(seed: int, curves, sensors: int = 3) -> pd.Series:
-    """Errors are over each place's mean truth. A rival is the last median of a window's claims."""
+def score(seed: int, curves, errors: float = 1.0) -> pd.Series:
+    """Errors are over each place's mean truth. The rival is the last window's median.
+
+    The sources' errors are multiplied by `errors`.
+    """
     shares = curves(np.random.default_rng(seed))
-    made = town(seed, sensors=sensors, places=PLACES, days=DAYS, curves=shares)
+    made = town(seed, places=PLACES, days=DAYS, curves=shares)
     claims, truth = with_outages(made.claims, seed), made.truth.set_index(KEY).truth
+    true = truth[pd.MultiIndex.from_arrays([claims.task, claims.time.dt.floor(WINDOW)])].to_numpy()
+    claims = claims.assign(value=true + errors * (claims.value - true))
     found = qtf.fit(claims, window=WINDOW, fill="2d", horizon=AHEAD * WINDOW, shared_error=0)
     rows = found.truths.set_index(KEY).reindex(truth.index)
     medians = claims.groupby(["task", claims.time.dt.floor(WINDOW)]).value.median()
@@ -138,17 +143,15 @@ def main() -> int:
 
     real_sets("*/truth.parquet")
     cases = {"Real curves": (real_curves,), "Random walks": (random_walks,)}
-    cases["Random walks, one sensor"] = random_walks, 1
+    cases["The same, nearly exact sources"] = random_walks, 0.02
     seeds = {
         name: pd.DataFrame(score(seed, *case) for seed in SEEDS) for name, case in cases.items()
     }
     scores = pd.DataFrame({name: each.mean() for name, each in seeds.items()})
     scores.insert(1, "Their worst seed", seeds["Real curves"].max())
     markdown(scores.map("{:.3f}".format), "Measure")
-    errors, covers = scores.iloc[[0, 2], [0, 2, 3]], scores.iloc[[1, 4], 0]
-    met = (errors <= [[0.5, 1.05, 1.05], [0.7, 1.05, 1.05]]).all(axis=None) and scores.iloc[
-        3, 0
-    ] < 1
+    errors, covers = scores.iloc[[0, 2], [0, 2, 3]].to_numpy(), scores.iloc[[1, 4], 0]
+    met = (errors <= [[0.5, 1.05, 1.05], [0.7, 1.05, 1.05]]).all() and scores.iloc[3, 0] < 1
     return int(
         not (met and covers.between(0.85, 0.95).all() and (costs.Result <= costs["At most"]).all())
     )

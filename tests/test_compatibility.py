@@ -132,3 +132,14 @@ def test_a_released_state_takes_the_newer_options(saved):
     assert len(silent) > 4 and silent.truth.between(1, 99).all() and silent.forecast.notna().all()
     assert silent.percent.notna().equals(silent.task.str.startswith("car-park-0"))
     assert len(old) > 50 and old.forecast.isna().all()
+
+
+@each_of([RELEASED / "faulty/v1-year-zero.tar.gz"])
+def test_a_state_with_a_window_that_could_not_be_published_opens(saved):
+    """Release 6851377 committed a claim dated 0001-01-01, whose window starts before that."""
+    run = ["run", "-", "--window", "7d", "--state", "state", "--finalize"]
+    for command in (["export", "--state", "state"], run, run):
+        sent = map(json.loads, qtf_command(*command, "--out", "-", cwd=saved).stdout.splitlines())
+        assert {row["truth"] for row in sent if "truth" in row} <= {40, 41}
+    rows = qtf_command("export", "--state", "state", "--out", "-", cwd=saved).stdout
+    assert rows.count('"final":true') == 2 and "0001-01-01T00:00:00Z" in rows

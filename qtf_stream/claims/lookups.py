@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from qtf_stream.claims.batch import TEXT
 from qtf_stream.claims.cells import arrays, conventions
 from qtf_stream.claims.cells.numbers import mark_votes, read_numbers
-from qtf_stream.claims.errors import InputError, without_flags
+from qtf_stream.claims.errors import InputError, say_once, without_flags
 from qtf_stream.claims.inference import ambiguity_error
 from qtf_stream.claims.limits import LARGEST_VALUE
 from qtf_stream.claims.records.base import Records
@@ -80,6 +80,17 @@ class Lookup:
             self._columns[name] = np.array([*cells, blank])
         return self._columns[name]
 
+    def warn_of_near_misses(self, unlisted: pa.LargeStringArray) -> None:
+        """A worker who is listed under another spelling would silently lose its unit."""
+        if not len(unlisted):
+            return
+        near = pc.index_in(_loosely(unlisted), _loosely(self._names))
+        for name, row in zip(unlisted.filter(near.is_valid()), near.drop_null(), strict=True):
+            say_once(
+                f"{name.as_py()!r} is not in its table, but {self._names[row.as_py()].as_py()!r} is. "
+                "If they are the same, spell them alike."
+            )
+
     def refuse(self, faulty: Callable[[Cells], object], fault: str) -> None:
         """Raise an error that names the first row with this fault, if there is one."""
         for name, row in self.rows.items():
@@ -90,6 +101,10 @@ class Lookup:
     @cached_property
     def _names(self) -> pa.LargeStringArray:
         return pa.array(list(self.rows), TEXT)
+
+
+def _loosely(names: pa.LargeStringArray) -> pa.LargeStringArray:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(names))
 
 
 def for_lookup(key: str, flags: dict[str, Any]) -> Mapping:

@@ -124,7 +124,7 @@ class Estimator:
         if slots is None:
             slots, self.settled = np.arange(store.tasks.size), False
             store.look_up_capacities()
-        a.tasks.rows["restated"][slots] = True
+        a.published.truths["outdated"][slots] = True
         push_each(a.tasks.unpublished, slots)
         push_each(a.windows.changed, slots if self.options.window else none)
         if store.global_counters().claims:

@@ -7,16 +7,17 @@ import math
 
 import numpy as np
 
+from qtf_stream.claims.grid import DAY
 from qtf_stream.engine.options import Micros
 from qtf_stream.model.numeric.arrays import Ints
 
-FAR_WINDOWS = 12
+FAR_STEPS = 12  # windows, or the silences that close a task
 ENOUGH = 50  # claims; in a young stream, the square root of those before the gap is
 
 
 def far(micros: Micros) -> int:
-    """The longest gap that needs no confirming."""
-    return FAR_WINDOWS * micros.window + micros.grace if micros.window else micros.close_after
+    """The longest gap that needs no confirming. A night's silence is ordinary."""
+    return DAY + FAR_STEPS * (micros.window or micros.close_after) + micros.grace + micros.fill
 
 
 def confirmed(times: Ints, claims: Ints, earlier: int, gap: int) -> int | None:

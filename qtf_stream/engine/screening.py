@@ -47,6 +47,7 @@ def against_options(options: Options, batch: ClaimBatch) -> Screened:
     outside = ignored = np.zeros(len(batch), bool)
     if workers:
         rows = workers.find(batch.worker)
+        workers.warn_of_near_misses(batch.worker.filter(rows == len(workers.rows)).unique())
         ignored = (workers.column("role", "") == IGNORE)[rows] & ~batch.retract
         free, percent = ((workers.column("unit", COUNT) == one)[rows] for one in (FREE, PERCENT))
         batch = replace(batch, value=_as_counts(batch.value, free, percent, capacity))

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from qtf_stream.claims.cells.arrays import text
 from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.lookups import Lookup
 from qtf_stream.claims.records.base import dump_record
 from qtf_stream.claims.records.documents import decode
 from qtf_stream.claims.records.json_records import JsonRecords
@@ -40,6 +41,9 @@ def forget(journal: Journal, worker: str) -> Erased:
         waiting = db.rewrite(UNSORTED, lambda rows: rows.filter(pc.field("worker") != worker))
         if not (named or rejects or waiting):
             raise InputError(f"the state has no worker called {worker!r}; check the spelling")
+        if (table := engine.options.worker_table) and worker in table.rows:
+            others = {name: row for name, row in table.rows.items() if name != worker}
+            journal.set_lookups({"worker_table": Lookup(others)})
         journal.header.unscrubbed = True
         journal.republish_all(engine.results())
     journal.scrub()

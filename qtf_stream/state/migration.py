@@ -61,7 +61,7 @@ def upgrade(db: Database, options: Options, header: Header) -> None:
 def _with_new_columns(name: str, rows: pa.Table) -> pa.Table:
     empty = schema_of(name, rows.column_names).empty_table()
     if "window_start" in rows.column_names:  # format 1 could save one that cannot be published
-        starts = pc.max_element_wise(rows["window_start"], pa.scalar(EARLIEST, TIME))
+        starts = pa.array(np.maximum(rows["window_start"].cast(pa.int64()), EARLIEST), TIME)
         rows = rows.set_column(rows.column_names.index("window_start"), "window_start", starts)
     return pa.concat_tables([empty, rows], promote_options="default")
 

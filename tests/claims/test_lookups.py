@@ -85,6 +85,12 @@ def test_three_units_agree(timing):
     assert np.isnan(rows.percent.x) and rows.columns[-1] == "percent"
 
 
+def test_a_worker_who_is_listed_under_another_spelling_gets_a_warning(caplog):
+    qtf.fit(now([("lot", "Sign ", 300), ("lot", "ann", 1)]), task_table=PLACES, worker_table=UNITS)
+    (warning,) = caplog.messages
+    assert warning.startswith("'Sign ' is not in its table, but 'sign' is")
+
+
 def test_a_unit_needs_a_capacity():
     claims = now([("lot", "sign", 300), ("street", "sign", 3)])
     with pytest.raises(qtf.InputError, match="worker_table, row 1: the unit free needs"):

@@ -129,12 +129,15 @@ def test_filled_rows_and_forecasts_are_finite_and_within_the_capacity(seed):
 
 
 @pytest.mark.parametrize(
-    ("curves", "most"), [("real_curves", [0.5, 0.7]), ("random_walks", [1.05, 1.05])]
+    ("curves", "errors", "most"),
+    [("real_curves", 1, [0.5, 0.7]), ("random_walks", 0.02, [1.05, 1.05])],
 )
-def test_silent_windows_and_forecasts_against_the_last_value(curves, most):
+def test_silent_windows_and_forecasts_against_the_last_value(curves, errors, most):
     if curves == "real_curves" and not (places.DATA / "curves").is_dir():
         unavailable("the sets curves/pedestrians and curves/car-parks are missing; set QTF_DATA")
-    scores = pd.DataFrame(places.score(seed, getattr(places, curves)) for seed in range(4)).mean()
+    scores = pd.DataFrame(
+        places.score(seed, getattr(places, curves), errors) for seed in range(4)
+    ).mean()
     assert (scores.iloc[[0, 2]] <= most).all() and scores.iloc[3] < 1
     assert scores.iloc[[1, 4]].between(0.85, 0.95).all()
 

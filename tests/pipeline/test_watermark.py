@@ -115,7 +115,7 @@ def test_a_pause_shorter_than_the_grace_closes_nothing_that_is_to_come(monkeypat
 
 @pytest.mark.parametrize(
     ("how", "ahead", "strays"),
-    [*product(["engine", "files"], ["3h", "300D"], [1, 10]), ("cluster", "300D", 1)],
+    [*product(["engine", "files"], ["2D", "300D"], [1, 10]), ("cluster", "300D", 1)],
 )
 def test_misdated_claims_make_nothing_late_and_delete_nothing(tmp_path, how, ahead, strays):
     claims = reports(cycles(4, 24), 6, workers=30)

@@ -181,6 +181,14 @@ def test_claims_that_new_options_refuse_become_rejects(folder):
     assert truths(folder).claims.sum() == len(claims) and "final" not in truths(folder)
 
 
+def test_a_forgotten_worker_leaves_the_saved_table_too(folder):
+    run(folder, *FLAGS, *TABLES, claims=CLAIMS[:200])
+    qtf_command("forget", "worker-3", "--state", "state", cwd=folder)
+    run(folder, *FLAGS)
+    held = b"".join(file.read_bytes() for file in (folder / "state").iterdir())
+    assert b"worker-3" not in held and b"worker-2" in held
+
+
 KILLS = [
     ("qtf_stream.pipeline.rebuilding.Rebuild._replay", 1, "after"),
     ("qtf_stream.state.database.Database.rewrite", 1, "after"),

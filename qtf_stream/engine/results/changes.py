@@ -51,7 +51,7 @@ def update_truths(
             continue
         shown = task.claims > 0 or task.filled
         moved = task.claims != row.claims or shown != row.shown or task.stage == schema.CLOSING
-        moved, task.restated = moved or (shown and task.restated), False
+        moved, row.outdated = moved or (shown and row.outdated), False
         if shown:
             if settings.tracking:
                 window = windows.rows[t]

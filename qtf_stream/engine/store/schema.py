@@ -65,7 +65,6 @@ TASK = record(
     changed="?",  # its claims have changed since it was last solved
     mostly_zero="?",  # so its truth is 0, and it says nothing of its workers
     filled="?",  # it is a silent window, which has a row all the same
-    restated="?",  # its settings have changed, so its row is published even if it stays
     stage="i1",
 )
 
@@ -226,7 +225,12 @@ class Calibration(NamedTuple):
     lessons: Table  # of LESSON, for each worker
 
 
-TRUTH_ROW = record(truth="f8", lower="f8", upper="f8", least_width="f8", claims="i4", shown="?")
+TRUTH_ROW = record(
+    **dict.fromkeys(("truth", "lower", "upper", "least_width"), "f8"),
+    claims="i4",
+    shown="?",
+    outdated="?",  # its settings have changed, so it is published again even if it does not move
+)
 ABILITY_ROW = record(
     bias="f8", precision="f8", claims="i8", since="i8", twin="i8", multiplicative="?", flag="i1"
 )
