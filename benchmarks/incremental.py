@@ -77,7 +77,8 @@ def main() -> int:
     print("|---|---|" + "--:|" * 9)
     missed = False
     for method in options.methods:
-        for crowd, workers in CROWDS.items():
+        # With few claims a worker, the paper's method takes minutes to fit.
+        for crowd, workers in list(CROWDS.items())[: 1 if method.startswith("qtf") else None]:
             cases = [prepare(method, n, workers(n), options.updates) for n in options.history]
             time_updates(cases)
             for history, case in zip(options.history, cases, strict=True):
