@@ -85,11 +85,9 @@ class Lookup:
         if not len(unlisted):
             return
         near = pc.index_in(_loosely(unlisted), _loosely(self._names))
-        for name, row in zip(unlisted.filter(near.is_valid()), near.drop_null(), strict=True):
-            say_once(
-                f"{name.as_py()!r} is not in its table, but {self._names[row.as_py()].as_py()!r} is. "
-                "If they are the same, spell them alike."
-            )
+        pairs = unlisted.filter(near.is_valid()), self._names.take(near.drop_null())
+        for name, spelt in zip(*(names.to_pylist() for names in pairs), strict=True):
+            say_once(f"{name!r} is not in its table, but {spelt!r} is. Are they the same?")
 
     def refuse(self, faulty: Callable[[Cells], object], fault: str) -> None:
         """Raise an error that names the first row with this fault, if there is one."""
