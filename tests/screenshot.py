@@ -14,6 +14,7 @@ WIDTH = 1280
 def photograph(page):
     expect(page.locator("#detail .target")).to_have_count(60)
     page.wait_for_timeout(15_000)  # until the throughput no longer counts the history
+    page.locator("#tasks a.row").filter(has_not_text="silent").first.click()
     expect(page.locator("#detail tbody tr").nth(6)).to_be_visible()  # a well-filled window
     page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")  # which holds still
     page.wait_for_timeout(500)

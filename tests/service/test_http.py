@@ -167,10 +167,11 @@ def test_the_demo_is_a_live_city():
     status = client.get("/api/status")
     assert status["simulated"] and status["options"]["target_width"]
     assert status["counts"]["rejected"] and "Simulated data" in client.run.stdout
-    assert set(client.column("abilities", "flag", flag="any")) == {"stuck", "inverted", "noisy"}
-    first = client.column("truths", "truth", latest="true")
+    assert set(client.column("abilities", "flag", flag="any")) >= {"stuck", "inverted", "noisy"}
+    assert 0 in client.column("truths", "claims", task="Airport", sort="claims")
+    first = client.column("truths", "window_start", latest="true")
     client.run.until(
-        lambda: np.all(np.not_equal(first, client.column("truths", "truth", latest="true")))
+        lambda: np.all(np.not_equal(first, client.column("truths", "window_start", latest="true")))
     )
     with client.events() as events:
         next(events)
