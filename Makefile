@@ -14,8 +14,9 @@ broker: .venv/runtime
 kernels: .venv/dev
 	$(BIN)/python -c "from qtf_stream.engine.warmup import warm_up; warm_up()"
 
+# Many tests wait on a broker or another process, so even two cores keep three busy.
 test: kernels
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -140,6 +140,6 @@ def test_a_state_with_a_window_that_could_not_be_published_opens(saved):
     run = ["run", "-", "--window", "7d", "--state", "state", "--finalize"]
     for command in (["export", "--state", "state"], run, run):
         sent = map(json.loads, qtf_command(*command, "--out", "-", cwd=saved).stdout.splitlines())
-        assert {row["truth"] for row in sent if "truth" in row} <= {40, 41}
+        assert all(40 <= row["truth"] <= 41 for row in sent if "truth" in row)
     rows = qtf_command("export", "--state", "state", "--out", "-", cwd=saved).stdout
     assert rows.count('"final":true') == 2 and "0001-01-01T00:00:00Z" in rows

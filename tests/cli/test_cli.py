@@ -240,3 +240,12 @@ def test_a_terminal_shows_progress(claims_file, tmp_path):
 def test_help_loads_nothing_heavy():
     code = "import sys, qtf_stream.cli.main; print({'numpy', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_one_answer_for_many_windows_is_counted_as_one(tmp_path):
+    rows = "".join(f"p,a,5,2025-01-01T0{hour}:00:00Z\n" for hour in range(3))
+    (tmp_path / "claims.csv").write_text("task,worker,value,time\n" + rows)
+    (tmp_path / "known.csv").write_text("task,truth\np,5\n")
+    flags = ["--window", "5min", "--known", "known.csv", "--out", "out"]
+    done = qtf_command("fit", "claims.csv", *flags, cwd=tmp_path)
+    assert "1 known answer matched 3 windows in all" in done.stderr
