@@ -101,15 +101,19 @@ def test_a_new_level_reaches_a_crowds_rows_without_a_settling(folder):
 def test_an_edited_table_is_taken_up_while_the_service_runs(folder):
     client = serve(folder, *FLAGS, *TABLES, "--state", "state", "--grace", "1h")
     drop(folder, CLAIMS[:200])
-    before = client.until_read(200).frame("truths", task="place-1")
+    client.until_read(200)
     (folder / "places.csv").write_text("task,capacity\nplace-1,lots\n")
     client.run.until("The table of tasks stays as it was: places.csv, row 2")
     (folder / "places.csv").write_text("task;name;capacity;latitude\nplace-1;Zoo;400;51,5\n")
-    client.run.until(
-        lambda: not client.frame("truths", task="place-1").percent.equals(before.percent)
-    )
-    now = client.frame("truths", task="place-1")
-    assert list(now.percent) == pytest.approx(list(now.truth / now.final.map({True: 2, False: 4})))
+
+    def open_rows_have_the_new_capacity():
+        rows = client.frame("truths", task="place-1", final="false")
+        return list(rows.percent) == pytest.approx(list(rows.truth / 4))
+
+    client.run.until(open_rows_have_the_new_capacity)
+    now = client.frame("truths", task="place-1", sort="window_start")
+    assert not now.final.all() and now.final[:10].all()
+    assert list(now.percent[:10]) == pytest.approx(list(now.truth[:10] / 2))
     (row,) = client.get("/api/places")["rows"]
     assert row == {
         "task": "place-1",
