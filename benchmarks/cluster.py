@@ -23,7 +23,7 @@ from distributed import Client
 
 import qtf_stream as qtf
 from benchmarks.timing import QTF, claims, report
-from qtf_stream.cluster.hosts import local_cluster
+from qtf_stream.cluster.connecting import local_cluster
 
 SHARDS, SIZE, BATCH = 4, 10_000_000, 500_000
 FEW, SMALL_BATCH = 100_000, 1000

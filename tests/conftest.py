@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from hypothesis import HealthCheck, settings
 
+from qtf_stream.cluster.connecting import local_cluster
 from qtf_stream.engine.warmup import warm_up
 from tests.broker import HOST, Broker, free_port, missing_tools
 from tests.support import ROOT, unavailable
@@ -59,6 +60,13 @@ def broker(tmp_path_factory):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture(scope="module")
+def two_shards():
+    """The flags for a cluster that a module's tests share, as starting one takes many seconds."""
+    with local_cluster(2) as address:
+        yield ["--cluster", address]
 
 
 @pytest.fixture(scope="session")

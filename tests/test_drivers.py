@@ -61,13 +61,13 @@ DRIVERS = {
     "qtf fit": by_command("fit"),
     "qtf run": by_command("run"),
     "qtf replay": by_command("replay"),
-    "cluster": by_command("run", "--cluster", "local:2"),
 }
 
 
-@pytest.fixture(params=DRIVERS)
+@pytest.fixture(params=[*DRIVERS, "cluster"])
 def drive(request, tmp_path):
-    return lambda claims, **options: DRIVERS[request.param](claims, options, tmp_path)
+    driver = DRIVERS.get(request.param) or by_command("run", *request.getfixturevalue("two_shards"))
+    return lambda claims, **options: driver(claims, options, tmp_path)
 
 
 pytestmark = pytest.mark.filterwarnings("ignore:some rows were left out")

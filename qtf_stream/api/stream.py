@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from qtf_stream.api.frames import open_answers, open_claims, to_frame, to_name
 from qtf_stream.api.keywords import to_options, with_options
-from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch, Tables
+from qtf_stream.claims.batch import END_OF_TIME, KEYS, NO_TIME, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.parsed import NO_REJECTS
 from qtf_stream.engine.durations import now, to_micros
@@ -20,6 +20,7 @@ from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Duration
 from qtf_stream.engine.results import tables
 from qtf_stream.engine.results.targets import Targets
+from qtf_stream.pipeline import retention
 from qtf_stream.pipeline.assignment import Assigner
 from qtf_stream.pipeline.step import process, receive, without_closed
 from qtf_stream.state.journal import Journal
@@ -65,7 +66,8 @@ class Engine:
     ) -> None:
         """Take the options of `fit`, apart from the baselines.
 
-        Final rows wait in a temporary file, for as long in event time as `retain` says.
+        Final rows wait in a temporary file, for as long in event time as `retain` says. A worker,
+        place or task that has been silent for that long is dropped.
         """
         self._estimator = Estimator(to_options(method=method, **options).for_stream())
         self._spill, self._assigner = SpillStore(), Assigner()
@@ -170,13 +172,25 @@ class Engine:
         def watermark_of(batch: ClaimBatch) -> int:
             return min(int(batch.time[~batch.retract].max(initial=newest)) + silence, now())
 
+        expired = self._expire(parsed.claims)
         parsed, changes, _ = process(self._estimator, parsed, watermark_of)
+        changes = tables.merge([*expired, changes])
         # The counts are for the summary, should a command carry on from here.
         added = {name: count - before[name] for name, count in store.outcomes().items()}
         added |= {"out_of_bounds": reader.out_of_bounds} if store.options.bounded else {}
         for name, count in (added | {"read": len(parsed.claims)}).items():
             self._header.counts[name] = self._header.counts.get(name, 0) + count
         return self._keep(changes or tables.no_changes(store.options), parsed.rejects())
+
+    def _expire(self, coming: ClaimBatch) -> list[Tables]:
+        """Drop what has long been silent. Returns the changes, if there are any."""
+        engine, header = self._estimator, self._header
+        header.horizon, since = retention.advance(
+            engine.store, coming, self._retain, header.horizon
+        )
+        if since is None or not engine.has_silent(since):
+            return []
+        return [{name: rows for name, rows in engine.expire(since).items() if name in KEYS}]
 
     def _keep(self, changes: Tables, rejects: pa.Table = NO_REJECTS) -> Changes:
         """Put the final rows in the spill store."""

@@ -125,3 +125,4 @@ Refusals: TypeAlias = dict[str, NDArray[np.bool_]]  # for each reason, the rows 
 # Rows to publish, by table: truths, abilities, claims or rejects.
 Tables: TypeAlias = dict[str, pa.Table]
 EXPLAINED = "explained"  # a further table, for the service: the claims behind the new final rows
+EXPIRED = "expired"  # and another: each `task` that has been silent for too long to keep

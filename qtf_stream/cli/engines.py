@@ -10,11 +10,12 @@ from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import LOOKUPS, Options
 from qtf_stream.engine.warmup import warm_up
 from qtf_stream.pipeline.protocols import Explainer
+from qtf_stream.pipeline.stopping import Stop
 from qtf_stream.state.journal import Journal
 
 
 def open_engine(
-    stack: ExitStack, options: Options, flags: Flags, kind: type[Estimator] = Estimator
+    stack: ExitStack, options: Options, flags: Flags, stop: Stop, kind: type[Estimator] = Estimator
 ) -> tuple[Explainer, Journal | None]:
     """The engine, and its journal if any. A cluster always has one, to roll back to."""
     state, address = flags.get("state"), flags["cluster"]
@@ -22,9 +23,9 @@ def open_engine(
         return kind(options), None
     journal = stack.enter_context(closing(Journal(Path(state).expanduser() if state else None)))
     changed = _take_options(journal, options, flags)
-    engine = journal.engine() if address is None else _cluster(stack, journal, flags, kind)
+    engine = journal.engine() if address is None else _cluster(stack, journal, flags, stop, kind)
     if changed and journal.header.revision:  # every destination gets each open row, as it is now
-        engine.restate()
+        engine.republish()
         journal.republish_all(engine.results())
     if flags.get("new_epoch"):
         journal.start_epoch()
@@ -52,12 +53,14 @@ def _take_options(journal: Journal, options: Options, flags: Flags) -> bool:
     return new_tables or bool(changed - {"grace", "max_skew"})
 
 
-def _cluster(stack: ExitStack, journal: Journal, flags: Flags, kind: type[Estimator]) -> Explainer:
-    from qtf_stream.cluster.hosts import connected
+def _cluster(
+    stack: ExitStack, journal: Journal, flags: Flags, stop: Stop, kind: type[Estimator]
+) -> Explainer:
+    from qtf_stream.cluster.connecting import connected
     from qtf_stream.cluster.processor import Cluster
     from qtf_stream.cluster.shards import Shards
 
-    hosts = stack.enter_context(connected(flags["cluster"], flags["timeout"]))
+    hosts = stack.enter_context(connected(flags["cluster"], flags["timeout"], stop))
     with progress_bar(beside_stdout=False):
         warm_up(journal.options())  # once, and not in every local worker
     cluster = Cluster(Shards(hosts, journal, kind))

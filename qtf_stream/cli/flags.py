@@ -129,7 +129,9 @@ keeping = together(
         "After restoring a backup of --state: send everything again, outranking older rows.",
     ),
     flag(
-        "--retain LENGTH", "How long to keep final rows, rejects and updates/.  [default: for ever]"
+        "--retain LENGTH",
+        "How long to keep final rows, rejects, updates/, and silent workers, places and tasks.  "
+        "[default: for ever]",
     ),
 )
 

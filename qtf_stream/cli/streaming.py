@@ -24,6 +24,7 @@ def stream(
     files = not context.follow and all(map(is_path, flags["source"]))
     plan = replace(
         plan or Plan(sort=files and options.closes),
+        live=context.follow or bool(plan and plan.replay),
         resumable=bool(flags["state"]),
         finalize=flags["finalize"] or not flags["state"],
         retain=None if flags["retain"] is None else to_micros("retain", flags["retain"]),
@@ -32,7 +33,7 @@ def stream(
         monitor = stack.enter_context(served(flags))
         if flags["state"] or context.follow:  # otherwise there is nothing to carry on from
             stack.enter_context(context.stop.on_signals())
-        engine, journal = open_engine(stack, options, flags)
+        engine, journal = open_engine(stack, options, flags, context.stop)
         if monitor:
             monitor.follow(engine, context)
         revise = Follower(engine, journal, flags).poll if context.follow else None

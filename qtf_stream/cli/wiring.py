@@ -71,8 +71,7 @@ def run_pipeline(
     reader = Reader(to_mapping(flags), service=context.follow)
     source = flags.get("feed") or open_source(flags, context)  # the demo brings its own
     tables = ["claims"] if type(processor) is ClaimList else RESULTS
-    is_live = context.follow or plan.replay
-    live = (lambda: (store.clock, plan.horizon(store.clock))) if is_live else None
+    live = (lambda: (store.clock, plan.horizon(store.clock))) if plan.live else None
     try:
         with ExitStack() as stack:
             sinks = open_sinks(stack, flags, context, tables, journal, live)

@@ -73,8 +73,15 @@ class Cluster:
         self.store.options.revise_tasks(tasks)
         return changes
 
-    def restate(self) -> Tables:
-        return self.store.atomically(lambda: self._calls.all("restate")[1])
+    def republish(self) -> Tables:
+        return self.store.atomically(lambda: self._calls.all("republish")[1])
+
+    def has_silent(self, horizon: int) -> bool:
+        return any(self.store.atomically(lambda: self._calls.all("has_silent", horizon))[0])
+
+    def expire(self, horizon: int) -> Tables:
+        self._summary = {}
+        return self.store.atomically(lambda: self._calls.all("expire", horizon)[1])
 
     def _describe(self) -> dict[str, object]:
         summary: dict[str, object] = self._calls.all("describe")[0][0]

@@ -35,7 +35,8 @@ class Shard(RestorableEstimator):
         super().__init__(estimator)
         self.describe, self.explain = estimator.describe, estimator.explain
         self.candidates, self.open_claims = estimator.candidates, estimator.store.open_claims
-        self.stages, self._on_sweep = estimator.store.stages, on_sweep
+        self.stages, self.has_silent = estimator.store.stages, estimator.has_silent
+        self._on_sweep = on_sweep
         self._outbox: list[tuple[str, pa.Table]] = []
 
     def status(self) -> Status:
@@ -57,8 +58,11 @@ class Shard(RestorableEstimator):
     def revise_tasks(self, tasks: Lookup) -> None:
         self._send(self.estimator.revise_tasks(tasks))
 
-    def restate(self) -> None:
-        self._send(self.estimator.restate())
+    def republish(self) -> None:
+        self._send(self.estimator.republish())
+
+    def expire(self, horizon: int) -> None:
+        self._send(self.estimator.expire(horizon))
 
     def results(self) -> None:
         self._send(self.estimator.results())

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import EXPLAINED, TEXT, ClaimBatch, Tables
+from qtf_stream.claims.batch import EXPIRED, EXPLAINED, TEXT, ClaimBatch, Tables
 from qtf_stream.claims.lookups import Lookup
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
@@ -15,7 +15,7 @@ from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.queues import push_each
 from qtf_stream.engine.tracking.tracker import Tracker
-from qtf_stream.engine.windows import eviction
+from qtf_stream.engine.windows import expiry
 from qtf_stream.engine.windows.lifecycle import Lifecycle
 from qtf_stream.model.numeric.arrays import Ints
 
@@ -116,9 +116,9 @@ class Estimator:
     def revise_tasks(self, tasks: Lookup) -> Tables:
         """Take a new table of tasks, and publish the open rows whose capacity it changes."""
         self.options.revise_tasks(tasks)
-        return self.restate(self.store.look_up_capacities())
+        return self.republish(self.store.look_up_capacities())
 
-    def restate(self, slots: Ints | None = None) -> Tables:
+    def republish(self, slots: Ints | None = None) -> Tables:
         """Publish these open rows, or all of them, under the options as they are now."""
         store, a, none = self.store, self.store.arrays, np.zeros(0, np.int64)
         if slots is None:
@@ -143,12 +143,34 @@ class Estimator:
         a, (slot,) = self.store.arrays, self.store.workers.find(pa.array([worker], TEXT))
         if slot < 0 or not (claims := int(a.workers.rows["claims"][slot])):
             return 0, tables.no_changes(self.options)
-        eviction.erase(a.graph, a.statistics, a.windows, a.settings, int(slot))
+        expiry.erase_claims(self.store, self.store.rows_by(int(slot)))
+        expiry.erase_evidence(self.store, np.array([slot]))
         self.model.forget(worker)
         self.settled = False
         changes = self.settle()
         self.compact()
         return claims, changes
+
+    def has_silent(self, horizon: int) -> bool:
+        """Whether `expire` may find anything to drop. It costs far less."""
+        is_young = self.options.closes and not self._may_evict()
+        return not is_young and self.store.peers.max(expiry.any_silent(self.store, horizon))
+
+    @uninterrupted()
+    def expire(self, horizon: int) -> Tables:
+        """Drop the workers, places and tasks that have been silent since a time, if `has_silent`.
+
+        The workers' rows are deleted. The places and tasks are only named, in the table EXPIRED, as
+        what was published of them is still true.
+        """
+        self.settled = False
+        changes = [self.update(ClaimBatch.empty())]  # an engine that was just restored is behind
+        if self.options.closes:
+            changes.append(self._evict())
+        gone = self._drop_evicted(horizon) if self.options.closes else self._drop_tasks(horizon)
+        changes.append(self.update(ClaimBatch.empty()))
+        self.compact()
+        return tables.merge(changes) | {EXPIRED: pa.table({"task": gone})}
 
     def results(self) -> Tables:
         return tables.results(self.store)
@@ -170,18 +192,39 @@ class Estimator:
 
         A young stream keeps its final windows, so that it can be fitted again from the start.
         """
-        windows, model, counters = self._windows, self.model, self.store.counters
-        windows.close(ending)
-        changes = model.changed_rows(exact)
+        self._windows.close(ending)
+        changes = self.model.changed_rows(exact)
         if len(ending) and self.explains_finals:
             changes[EXPLAINED] = explain.explain(self.store, ending, fitted=True)
-        if (
-            self.evicts
-            and windows.on_any_shard(len(ending))
-            and (counters.evicting or windows.mature)
-        ):
-            if not (counters.evicting or self.settled) and model.refit_before_evicting():
-                changes = tables.merge([changes, model.changed_rows(exact=False)])
-            self.store.counters.evicting = True
-            model.evict()
+        evicts = self._windows.on_any_shard(len(ending)) and self._may_evict()
+        return tables.merge([changes, more]) if evicts and (more := self._evict()) else changes
+
+    def _may_evict(self) -> bool:
+        return self.evicts and bool(self.store.counters.evicting or self._windows.mature)
+
+    def _evict(self) -> Tables:
+        """Returns any rows that have moved, as they may the first time."""
+        is_exact = self.store.counters.evicting or self.settled
+        refitted = not is_exact and self.model.refit_before_evicting()
+        changes = self.model.changed_rows(exact=False) if refitted else {}
+        self.store.counters.evicting = True
+        self.model.evict()
         return changes
+
+    def _drop_evicted(self, horizon: int) -> pa.LargeStringArray:
+        """Drop the silent workers and places. Returns the places' names."""
+        self.compact()
+        store, workers = self.store, expiry.silent_workers(self.store, horizon)
+        places = expiry.silent_places(store, horizon)
+        names = store.places.names(np.flatnonzero(places))
+        self.model.expire(store.workers.names(workers), places)
+        expiry.erase_evidence(store, workers)
+        expiry.drop_places(store, places)
+        return names
+
+    def _drop_tasks(self, horizon: int) -> pa.LargeStringArray:
+        """Drop the silent tasks, as if they had never been published. Returns their names."""
+        store, slots = self.store, expiry.silent_tasks(self.store, horizon)
+        expiry.erase_claims(store, store.rows_of(slots)[0])
+        store.arrays.published.truths[slots] = 0
+        return store.tasks.names(slots)

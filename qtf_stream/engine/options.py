@@ -193,7 +193,7 @@ class Options:
                 lambda row: row.get("unit", "count") != "count",
                 "the unit {unit} needs the tasks' capacities; give them in a task table",
             )
-        if not (self.robust and self.method in METHODS):
+        if not self.has_safeguards:
             self.worker_table.refuse(
                 lambda row: row.keys() & {"bias", "precision"} or row.get("role") == "reference",
                 f"{self.method} takes no reference and no starting belief; "
@@ -286,9 +286,14 @@ class Options:
         return not self.method.startswith("qtf-")
 
     @property
+    def has_safeguards(self) -> bool:
+        """Whether the method is auto, robust-a or robust-m: not the paper's, nor a baseline."""
+        return self.robust and self.method in METHODS
+
+    @property
     def tracking(self) -> bool:
         """Whether places are followed from window to window, by the model in `model.feeds`."""
-        return bool(self.window and self.robust and self.method in METHODS)
+        return bool(self.window and self.has_safeguards)
 
     @property
     def fits_in_pieces(self) -> bool:
@@ -298,9 +303,7 @@ class Options:
     @property
     def shared_share(self) -> float:
         """The paper's methods and the baselines keep their own intervals."""
-        return (self.robust and self.method in METHODS) * (
-            1.0 if self.shared_error is None else self.shared_error
-        )
+        return self.has_safeguards * (1.0 if self.shared_error is None else self.shared_error)
 
     @property
     def multiplicative(self) -> bool | None:

@@ -9,6 +9,7 @@ from qtf_stream.engine.options import Options
 from qtf_stream.engine.solver import rings
 from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.store.dirty import reschedule
+from qtf_stream.engine.store.ingestion.rows import take_means
 from qtf_stream.engine.windows.eviction import evict
 
 
@@ -24,15 +25,16 @@ def _exercise(engine: Estimator) -> None:
     rows = np.arange(40)
     names = pa.array(rows).cast(TEXT)
     engine.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
-    engine.restate()
+    engine.republish()
     engine.explain("0")
     engine.candidates("0", 1)
     engine.forget("1")  # which compacts, too
     engine.store.counters.evicting = True
     engine.update(ClaimBatch.empty(), END_OF_TIME)
-    engine.store.join(rows[:0], rows[:0])
+    a, none = engine.store.arrays, rows[:0]
+    engine.store.join(none, none)
+    take_means(a.graph, a.statistics, a.windows, a.settings, none.astype(np.int32))
     if not engine.options.tracking:
-        a, none = engine.store.arrays, rows[:0]
         reschedule(a.graph, 0, False)
         evict(a.graph, a.statistics, a.windows, a.settings, none, none > 0)
         rings.warm_up(a)

@@ -14,7 +14,7 @@ from qtf_stream.claims.parsed import NO_REJECTS, Parsed
 from qtf_stream.claims.reader import Reader
 from qtf_stream.engine import jumps
 from qtf_stream.engine.durations import now
-from qtf_stream.pipeline import revisions, sorting
+from qtf_stream.pipeline.ordering import revisions, sorting
 from qtf_stream.pipeline.protocols import Delivery, Positions, Processor
 from qtf_stream.pipeline.step import WatermarkOf, receive, screen
 from qtf_stream.pipeline.watermark import Watermark
@@ -36,6 +36,7 @@ class Plan:
     finalize: bool = True  # at the end of the input
     resumable: bool = False  # a later run may take what `until` leaves
     retain: int | None = None
+    live: bool = False  # a folder's results are written as they change, and not only at the end
 
     def horizon(self, clock: int | None) -> int | None:
         """The time up to which nothing is retained."""

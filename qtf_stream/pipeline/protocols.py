@@ -120,7 +120,11 @@ class Explainer(Processor, Protocol):
 
     def revise_tasks(self, tasks: Lookup) -> Tables: ...
 
-    def restate(self) -> Tables: ...
+    def republish(self) -> Tables: ...
+
+    def has_silent(self, horizon: int) -> bool: ...
+
+    def expire(self, horizon: int) -> Tables: ...
 
 
 class Watcher(Protocol):
@@ -130,7 +134,7 @@ class Watcher(Protocol):
         """Take what was published before this run. Windows that end by the horizon have expired."""
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
-        """Take a committed batch and its changes, which may include the table EXPLAINED."""
+        """Take a committed batch and its changes, which may include EXPLAINED and EXPIRED."""
 
     def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
         """A step has ended, after this long. The engine is as last committed, and may be read."""

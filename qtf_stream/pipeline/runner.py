@@ -1,20 +1,21 @@
 """The loop: read a batch, process it, commit, publish."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import END_OF_TIME, EXPLAINED, KEYS, ClaimBatch, Tables
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.batch import END_OF_TIME, EXPIRED, EXPLAINED, KEYS, ClaimBatch, Tables
+from qtf_stream.claims.errors import InputError, say_once
 from qtf_stream.claims.reader import Reader
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.results.targets import Targets
-from qtf_stream.pipeline import protocols
+from qtf_stream.pipeline import protocols, retention
 from qtf_stream.pipeline.feed import Feed, MicroBatch, Plan
 from qtf_stream.pipeline.protocols import Positions, Processor, Progress, Sink, Source
 from qtf_stream.pipeline.step import process, without_closed
@@ -110,6 +111,7 @@ class Pipeline:
     def _take(self, step: MicroBatch) -> None:
         started, batch, changes, watermark = time.monotonic(), ClaimBatch.empty(), step.tables, None
         if step.parsed is not None:
+            self._expire(step.parsed.claims)
             if self._journal and step.parsed.claims:  # to be compressed while the engine works
                 self._journal.stage(step.parsed.claims)
             parsed = without_closed(step.parsed, self._spill, self._processor.store.options)
@@ -122,14 +124,31 @@ class Pipeline:
         if self._watcher:
             self._watcher.after_step(time.monotonic() - started, watermark, self._spill.horizon)
 
+    def _expire(self, coming: ClaimBatch) -> None:
+        """Drop what has long been silent, as a revision of its own."""
+        header, plan = self._header, self._plan
+        engine = cast(protocols.Explainer, self._processor)  # no other is told what to retain
+        horizon, since = retention.advance(engine.store, coming, plan.retain, header.horizon)
+        # Until a run that is not live has ended, its tasks' rows are nowhere but in the engine.
+        is_unwritten = self._committed["read"] and not (plan.live or engine.store.options.closes)
+        if since is None or is_unwritten or not engine.has_silent(since):
+            header.horizon = horizon
+            return
+        self._flush(last=False)  # as the log is about to lose the rows that it might have to resend
+        say_once("Dropping whatever has been silent for longer than --retain.", logging.INFO)
+        changes = engine.expire(since)
+        header.revision, header.horizon = header.revision + 1, horizon
+        if self._journal:
+            self._journal.rewrite({n: changes[n].filter(changes[n]["deleted"]) for n in KEYS})
+        self._publish(ClaimBatch.empty(), changes)
+
     def _commit(
         self, batch: ClaimBatch, changes: Tables, positions: Positions, advanced: bool = False
     ) -> None:
         """A crash before step 2 loses nothing, and one after it only repeats output."""
         header, frontier = self._header, self._processor.store.frontier
-        changes = {name: table for name, table in changes.items() if table is None or len(table)}
-        explained = {EXPLAINED: changes.pop(EXPLAINED)} if EXPLAINED in changes else {}
-        if not (advanced or changes or frontier != header.frontier):
+        saved = {n: t for n, t in changes.items() if n != EXPLAINED and (t is None or len(t))}
+        if not (advanced or saved or frontier != header.frontier):
             return
         # 1. Give the step the next revision, and bring the counts up to date.
         header.revision, header.frontier = header.revision + 1, frontier
@@ -139,16 +158,21 @@ class Pipeline:
         header.reasons = dict((self._earlier[1] + self._reader.rejected).most_common())
         # 2. Save its claims, changes and positions in one transaction.
         if self._journal:
-            self._journal.commit(changes, positions)
+            self._journal.commit(saved, positions)
         else:
-            self._spill.keep(header.revision, changes, frontier)
+            self._spill.keep(header.revision, saved, frontier)
         # 3. Publish. A later flush notes which revision each sink has.
-        changes.pop(UNSORTED, None)
+        self._publish(batch, changes)
+
+    def _publish(self, batch: ClaimBatch, changes: Tables) -> None:
+        header = self._header
+        changes = {name: table for name, table in changes.items() if table and name != UNSORTED}
+        served = {name: changes.pop(name) for name in changes.keys() & {EXPLAINED, EXPIRED}}
         changes = self._targets.apply(changes)
         if self._observer:
             self._observer.see(batch, changes)
         if self._watcher:
-            self._watcher.committed(header, batch, changes | explained)
+            self._watcher.committed(header, batch, changes | served)
         stamped = stamp(changes, header.epoch, header.revision)
         for sink in self._sinks.values():
             sink.publish(stamped)

@@ -26,7 +26,7 @@ def capture(estimator: Estimator) -> tuple[Facts, Tables]:
     store, a = estimator.store, estimator.store.arrays
     if not a.counters.evicting:
         return {}, {}
-    held = np.bincount(store.active()["worker"], minlength=len(a.workers.rows))
+    held = store.held_by_worker()
     slots = np.flatnonzero(a.workers.rows["claims"] > held)
     workers, sums = a.workers.rows[slots], a.statistics.evicted[slots].view(np.recarray)
     workers["h"] -= (shift := a.workers.groups["shift"][workers["group"]])
@@ -34,14 +34,17 @@ def capture(estimator: Estimator) -> tuple[Facts, Tables]:
     saved_workers = {
         "worker": store.workers.names(slots),
         "claims": workers["claims"] - held[slots],
+        fmt.LAST: workers["last"].copy(),
         "group": workers["group"].astype(np.int64) + (store.peers.number << 32),
         **{saved: workers[name].copy() for saved, name in fmt.WORKER_COLUMNS.items()},
         **{saved: sums[name].copy() for saved, name in fmt.SUM_COLUMNS.items()},
     }
     row = np.full(len(held) + 1, NONE)  # the extra one is for NONE itself
     row[slots] = np.arange(len(slots))
-    pools = row[a.windows.places["pool"][: store.places.size]]
-    places = pa.table({"place": store.places.all_names(), "pool": pools})
+    own = a.windows.places[: store.places.size]
+    places = pa.table(
+        {"place": store.places.all_names(), "pool": row[own["pool"]], fmt.LAST: own["last"].copy()}
+    )
     facts: Facts = {fmt.NEWEST: store.newest, fmt.TASKS: int(a.counters.evicted_tasks)}
     tables = {fmt.WORKERS: pa.table(saved_workers), fmt.PLACES: places}
     if isinstance(model := estimator.model, Crowd):
@@ -74,6 +77,7 @@ def restore(estimator: Estimator, facts: Facts, tables: Tables) -> None:
             a.workers.rows[name][slots] = workers[saved]
         # Shards save a row each for a worker that they share.
         np.add.at(a.workers.rows["claims"], slots, np.asarray(workers["claims"]))
+        np.maximum.at(a.workers.rows["last"], slots, np.asarray(workers[fmt.LAST]))
         for saved, name in fmt.SUM_COLUMNS.items():
             np.add.at(a.statistics.evicted[name], slots, np.asarray(workers[saved]))
         if a.settings.robust:
@@ -85,3 +89,4 @@ def restore(estimator: Estimator, facts: Facts, tables: Tables) -> None:
     if places := tables.get(fmt.PLACES):
         at = store.place_slots(places["place"].combine_chunks())
         a.windows.places["pool"][at] = np.append(slots, NONE)[places["pool"]]
+        a.windows.places["last"][at] = places[fmt.LAST]

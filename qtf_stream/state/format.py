@@ -61,7 +61,7 @@ def _same(*names: str) -> dict[str, str]:
 
 
 HEADER_FIELDS = _same("epoch", "revision", "compacted", "frontier", "unscrubbed", "settings")
-HEADER_FIELDS |= _same("counts", "reasons", "delivered", "logged_since", "watermark")
+HEADER_FIELDS |= _same("counts", "reasons", "delivered", "logged_since", "watermark", "horizon")
 READING_FLAGS = ("wide", "task", "worker", "value", "time", "id", "timezone")  # among the settings
 HYPERPARAMETER_FIELDS = _same("multiplicative", "offset", "s0", "reason", "empties")
 HYPERPARAMETER_FIELDS |= _same("ties", "near_ties", "level_variance")
@@ -73,7 +73,8 @@ TRUTH_COLUMNS = _same("truth", "lower", "upper", "least_width", "claims")
 ABILITY_COLUMNS = _same("bias", "precision", "claims")  # and the rest under their public names
 
 # WORKERS also has the columns `worker`, `claims` and `group`. PLACES has `place`, and `pool`, which
-# is a row of WORKERS, or -1.
+# is a row of WORKERS, or -1. Both have the time of the LAST claim.
+LAST = "last"
 WORKER_COLUMNS = _same("h", "vh", "lam")
 SUM_COLUMNS = _same("n", "a", "b", "c", "y", "yy", "r", "rr", "yr")
 

@@ -44,7 +44,10 @@ def upgrade(db: Database, options: Options, header: Header) -> None:
             (fmt.FINALS, "truths"),
         ):
             db.rewrite(part, partial(_with_new_columns, name))
-        if options.tracking and (facts := db.facts(fmt.EVICTED)):
+        facts = db.facts(fmt.EVICTED)
+        for name in (fmt.WORKERS, fmt.PLACES) if facts else ():
+            db.rewrite(name, partial(_with_last_claims, facts[fmt.NEWEST]))
+        if options.tracking and facts:
             chosen, old = facts[fmt.HYPERPARAMETERS], {}
             for name in (fmt.WORKERS, fmt.PLACES):
                 if parts := list(db.merged_parts(name, 0)):
@@ -64,6 +67,11 @@ def _with_new_columns(name: str, rows: pa.Table) -> pa.Table:
         starts = pa.array(np.maximum(rows["window_start"].cast(pa.int64()), EARLIEST), TIME)
         rows = rows.set_column(rows.column_names.index("window_start"), "window_start", starts)
     return pa.concat_tables([empty, rows], promote_options="default")
+
+
+def _with_last_claims(newest: int, rows: pa.Table) -> pa.Table:
+    """Format 1 did not say when a worker or a place was last heard, so each is taken as recent."""
+    return rows.append_column(fmt.LAST, pa.array(np.full(len(rows), newest)))
 
 
 class _Scale:

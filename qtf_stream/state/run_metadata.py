@@ -18,6 +18,7 @@ class Header:
     frontier: int | None = None  # the windows before this time are final
     watermark: int = NO_TIME  # the highest that has been trusted
     logged_since: int | None = None  # the log may lack claims of what was final at this frontier
+    horizon: int = NO_TIME  # what has been silent since then is dropped once this moves
     unscrubbed: bool = False  # a deletion that is still owed names a forgotten worker
     settings: dict[str, Any] = field(default_factory=dict)  # that give the claims their meaning
     counts: dict[str, int] = field(default_factory=dict)  # of rows, as in the summary

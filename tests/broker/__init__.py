@@ -1,4 +1,4 @@
-"""A real, single-node Apache Kafka in KRaft mode, from its Maven artifacts, on loopback."""
+"""A real Apache Kafka in KRaft mode, from its Maven artifacts, on loopback."""
 
 import hashlib
 import shutil
@@ -38,18 +38,19 @@ def jars():
 
 
 class Broker:
-    def __init__(self, folder, port=None, listeners=None, settings=None):
-        """`listeners` has more ports, by security protocol."""
+    def __init__(self, folder, port=None, listeners=None, settings=None, quorum=None, node=1):
+        """`listeners` has more ports, by protocol. `quorum` has each node's controller port."""
         self.folder, self.port, self.process = folder, port or free_port(), None
         self.listeners = listeners or {}
         self.address = f"{HOST}:{self.port}"
-        ports = {"PLAINTEXT": self.port, "CONTROLLER": free_port()} | self.listeners
+        quorum = quorum or {node: free_port()}
+        ports = {"PLAINTEXT": self.port, "CONTROLLER": quorum[node]} | self.listeners
         endpoints = ",".join(f"{name}://{HOST}:{number}" for name, number in ports.items())
         protocols = (f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in ports)
         properties = {
             "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.bootstrap.servers": f"{HOST}:{ports['CONTROLLER']}",
+            "node.id": node,
+            "controller.quorum.voters": ",".join(f"{k}@{HOST}:{at}" for k, at in quorum.items()),
             "controller.listener.names": "CONTROLLER",
             "listeners": endpoints,
             "advertised.listeners": endpoints,
@@ -67,14 +68,16 @@ class Broker:
         self.config = folder / "server.properties"
         self.config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
         self.java = ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", f"{jars()}/*"]
-        storage = ["kafka.tools.StorageTool", "format", "--standalone", "-t", CLUSTER_ID]
+        storage = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID]
         subprocess.run([*self.java, *storage, "-c", self.config], check=True, capture_output=True)
 
-    def start(self):
-        log = self.folder / "broker.log"
-        with log.open("a") as file:
+    def launch(self):
+        with (self.folder / "broker.log").open("a") as file:
             command = [*self.java, "-Dlog4j2.level=WARN", "kafka.Kafka", self.config]
             self.process = subprocess.Popen(command, stdout=file, stderr=file)
+
+    def start(self):
+        self.launch()
         deadline = time.monotonic() + 120
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
@@ -83,7 +86,8 @@ class Broker:
             except KafkaError:
                 time.sleep(0.2)
         self.kill()
-        raise RuntimeError(f"Kafka did not start on {self.address}:\n{log.read_text()[-2000:]}")
+        log = (self.folder / "broker.log").read_text()
+        raise RuntimeError(f"Kafka did not start on {self.address}:\n{log[-2000:]}")
 
     def kill(self):
         self.process.kill()

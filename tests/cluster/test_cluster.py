@@ -6,6 +6,7 @@ import os
 import signal
 import tracemalloc
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,30 +18,36 @@ from benchmarks.town import FAULTS, town
 from qtf_stream.evaluation.simulation.city import city
 from qtf_stream.evaluation.simulation.simulator import Crowd
 from tests.broker import HOST, free_port
+from tests.pipeline.test_retention import turnover
 from tests.support import assert_same, by_key, frame, rms, simulated, summary_of
 from tests.support.processes import Run, assign, patch, qtf_command
 from tests.support.serving import drop, serve
 
-SHARDS = 4
+SHARDS, LOST_WORKER_TIMEOUT = 4, "distributed.deploy.lost-worker-timeout"
 COUNTS = ["read", "accepted", "filtered", "repeated", "retracted", "rejected", "reasons"]
 COUNTS += ["claims", "anonymous_claims", "tasks", "workers", "method", "converged"]
 CITY = ["--window", "5min", "--grace", "1min", "--bounds", "0,100", "--id", "id"]
 COMPACT_OFTEN = {"qtf_stream.state.journal.SLACK": -(10**9)}
+WHOLE_WINDOWS = {"qtf_stream.pipeline.ordering.sorting.GROWTH": 0}
 SMALL_PAGES = {"qtf_stream.cluster.spool.HELD_BYTES": 10_000}
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with LocalCluster(
-        n_workers=SHARDS,
-        threads_per_worker=1,
-        processes=True,
-        local_directory=tmp_path_factory.mktemp("dask"),
-        host=HOST,
-        protocol="tcp",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": f"{HOST}:0"},
-    ) as started:
+    # Dask would retire a killed worker's nanny if the worker were absent again 15 s later.
+    with (
+        dask.config.set({LOST_WORKER_TIMEOUT: "1 day"}),
+        LocalCluster(
+            n_workers=SHARDS,
+            threads_per_worker=1,
+            processes=True,
+            local_directory=tmp_path_factory.mktemp("dask"),
+            host=HOST,
+            protocol="tcp",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": f"{HOST}:0"},
+        ) as started,
+    ):
         yield started
 
 
@@ -225,6 +232,18 @@ def test_windows_whose_state_moves_between_one_process_and_shards(tmp_path, on_d
         assert_alike(tmp_path / "many", tmp_path / "one", typical=1e-6, worst=1e-6)
 
 
+@pytest.mark.parametrize("flags", [CITY[:4], ["--close-after", "10min"], []])
+def test_shards_drop_the_same_silent_names(tmp_path, on_dask, flags):
+    claims = turnover(16, places=100, fresh_tasks="--window" not in flags)
+    flags = [*flags, "--retain", "20min"]
+    claims.to_parquet(tmp_path / "claims.parquet")
+    for name, where in (("one", []), ("many", on_dask)):
+        run = ["replay", "claims.parquet", *flags, *where, "--out", name]
+        qtf_command(*run, cwd=tmp_path, rig=(assign, WHOLE_WINDOWS))
+    assert_alike(tmp_path / "many", tmp_path / "one", typical=0.025, worst=0.15)
+    assert not read(tmp_path / "many", "abilities").index.str.startswith("w0").any()
+
+
 def test_flags_and_known_answers_on_shards(tmp_path, on_dask):
     made = town(0, FAULTS, places=5, days=2)
     made.truth[::20].to_csv(tmp_path / "known.csv", index=False)
@@ -303,8 +322,8 @@ def kill_a_worker_at_call(method, number):
     patch("qtf_stream.cluster.hosts.Hosts.ask", wrap)
 
 
-def kill_last_worker(hosts):
-    os.kill(hosts._client.run(os.getpid)[hosts.addresses[-1]], signal.SIGKILL)
+def kill_last_worker(hosts, number=signal.SIGKILL):
+    os.kill(hosts._client.run(os.getpid)[hosts.addresses[-1]], number)
 
 
 def test_a_local_cluster_is_served_stopped_and_carried_on_from(tmp_path):

@@ -1,13 +1,21 @@
 """A file is known by its content, so every row counts once through any rotation."""
 
 import json
+import os
 import random
 import shutil
 import sqlite3
+import time
 from contextlib import closing
+from itertools import islice
 
 import pytest
 
+from qtf_connectors.files.source import FileSource
+from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.reader import Reader
+from qtf_stream.claims.records.mapping import Mapping
+from qtf_stream.pipeline.protocols import RunContext
 from tests.connectors.test_following import COMMAND, HEADER, Service
 from tests.support import summary_of
 from tests.support.processes import qtf_command
@@ -19,7 +27,7 @@ class Log:
 
     def __init__(self, folder, name="claims.csv"):
         self.path, self.written, self.seen = folder / name, 0, []
-        self.ledger, self.header = {"other": None}, HEADER * name.endswith(".csv")
+        self.ledger, self.header = {}, HEADER * name.endswith(".csv")
         self.start()
 
     def start(self):
@@ -31,11 +39,17 @@ class Log:
             file.writelines(line % (self.written + k) for k in range(rows))
         self.written += rows
 
-    def poll(self):
-        self.ledger = json.loads(json.dumps(self.ledger))
-        found = read(self.path.parent, positions=self.ledger)
-        assert not found.rejects
-        self.seen += found.values
+    def poll(self, deliveries=None, after_each=lambda: None):
+        """It stops dead after so many deliveries."""
+        reader, source = Reader(Mapping()), FileSource([str(self.path.parent)], RunContext())
+        for delivery in islice(source.deliveries(1000, dict(self.ledger)), deliveries):
+            if delivery.records is not None:
+                parsed = reader.claims(delivery.records)
+                assert not reader.finish(parsed)
+                self.seen += parsed.claims.value.tolist()
+            saved = json.loads(json.dumps(self.ledger | delivery.positions))
+            self.ledger = {key: entry for key, entry in saved.items() if entry}
+            after_each()
 
 
 @pytest.mark.parametrize("name", ["claims.csv", "claims.jsonl"])
@@ -80,6 +94,65 @@ def test_numbered_files_that_move_up_keep_their_last_rows(tmp_path, suffix):
         log.path.rename(tmp_path / f"claims.csv.1{suffix}")
         log.start()
     log.append()
+    log.poll()
+    assert log.seen == list(range(log.written))
+
+
+def shift(log, how):
+    """As logrotate does. Each step has a later date, however coarse the file system's clock."""
+    for old in sorted(log.path.parent.glob("*.[0-9]"), reverse=True):
+        old.rename(old.with_suffix(f".{int(old.suffix[1:]) + 1}"))
+    how(log.path, f"{log.path}.1")
+    os.utime(f"{log.path}.1", (moment := time.time() + 2 * log.written, moment))
+    log.start()
+    os.utime(log.path, (moment + 1, moment + 1))
+
+
+@pytest.mark.parametrize("name", ["claims.csv", "claims.jsonl"])
+@pytest.mark.parametrize("how", [os.rename, shutil.copy])
+@pytest.mark.parametrize("crash", range(1, 9))
+def test_rotations_between_polls_lose_nothing_even_with_a_crash(tmp_path, name, how, crash):
+    """The numbered files are not among the sources, and one was there before the first poll."""
+    log = Log(tmp_path, name)
+    (tmp_path / f"{name}.1").write_text("too old to count\n")
+    os.utime(tmp_path / f"{name}.1", (0, 0))
+    log.append()
+    log.poll()
+    for _ in range(3):
+        log.append()
+        shift(log, how)
+    log.append()
+    log.poll(deliveries=crash)
+    log.poll()
+    assert log.seen == list(range(log.written))
+
+
+def test_a_writer_that_is_slow_to_let_go_of_a_rotated_file_loses_nothing(tmp_path):
+    log = Log(tmp_path, "claims.jsonl")
+    log.append()
+    log.poll()
+    log.path = (first := log.path).rename(tmp_path / "claims.jsonl.1")
+    first.touch()
+    log.poll()
+    log.append()
+    log.path = first
+    log.append()
+    log.poll()
+    assert log.seen == list(range(6))
+
+
+@pytest.mark.parametrize("refill", [0, 40_000])
+def test_a_truncation_in_the_middle_of_a_read_loses_nothing(tmp_path, refill):
+    log = Log(tmp_path, "claims.jsonl")
+    log.append(30_000)
+
+    def rotate():
+        if log.written == 30_000:
+            shift(log, shutil.copy)
+            log.append(refill + 1)
+
+    with pytest.raises(InputError, match="truncated while it was being read"):
+        log.poll(after_each=rotate)
     log.poll()
     assert log.seen == list(range(log.written))
 

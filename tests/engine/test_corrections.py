@@ -1,13 +1,23 @@
 """Repeated answers, corrections by id, and retractions."""
 
+import itertools
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qtf_stream as qtf
-from tests.support import METHODS, assert_same, by_key, frame, gaps, rms, simulated, stream
+from qtf_stream.api.frames import open_claims
+from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch
+from qtf_stream.engine.options import Options
+from qtf_stream.engine.store.claim_store import ClaimStore
+from tests.support import METHODS, ROOT, assert_same, by_key, frame, gaps, rms, simulated, stream
 from tests.support.oracles import Ledger
 
 REPEATS = ["last", "first", "all"]
@@ -71,6 +81,73 @@ def test_the_claims_held_are_those_of_a_plain_ledger(repeats, workers, seed):
         assert held(engine) == expected
         assert engine.truths().claims.sum() == len(expected)
         assert engine.abilities().claims.sum() == sum(bool(worker) for _, worker, _ in expected)
+
+
+@settings(max_examples=40)
+@given(st.sampled_from([*REPEATS, "mean"]), st.integers(0, 10_000))
+def test_retractions_without_ids_withdraw_what_a_plain_ledger_does(repeats, seed):
+    """No two claims share a value or a time, so which one a retraction means is never in doubt."""
+    rng, rows = np.random.default_rng(seed), []
+    options = Options(repeats=repeats)
+    store, ledger = ClaimStore(options), Ledger(repeats)
+    for k, time in enumerate(rng.permutation(400).tolist()):
+        if rng.random() < 0.6 or not ledger.held:
+            claim = {"task": f"t{rng.integers(2)}", "worker": ("a", "b", "")[rng.integers(3)]}
+            ledger.add(claim := claim | {"value": float(k), "time": time, "id": ""})
+            rows.append((claim["task"], claim["worker"], k, time, False))
+        else:
+            task, worker, value, time, _ = ledger.held[rng.integers(len(ledger.held))].values()
+            value, time = (value, None, -1.0)[rng.integers(3)], (time, None)[rng.integers(2)]
+            ledger.retract_like(task, worker, value, time)
+            rows.append((task, worker, value, NO_TIME if time is None else time, True))
+        if rng.random() < 0.03:
+            tasks, workers, values, times, retracts = zip(*rows, strict=True)
+            numbers = np.array(values, float), np.array(times), np.array(retracts)
+            store.apply(ClaimBatch(pa.array(tasks, TEXT), pa.array(workers, TEXT), *numbers))
+            if rng.random() < 0.3:
+                store.compact()
+            rows, ours = [], store.claims().to_pylist()
+            ours, theirs = (
+                sorted((c["task"], c["worker"], round(c["value"], 6)) for c in claims)
+                for claims in (ours, ledger.counting())
+            )
+            assert ours == theirs
+
+
+def calls_to_retract(repeats, worker, columns, step, count):
+    """In plain Python, each read of a field is a call. Counting those needs no clock."""
+    values = np.random.default_rng(0).permutation(count)
+    claims = pd.DataFrame({"task": "t", "worker": worker, "value": values % (count // 2)})
+    claims = claims.assign(time=1_600_000_000 + values, id=claims.index)
+    store, calls = ClaimStore(Options(repeats=repeats)), itertools.count(1)
+    reader, records = open_claims(claims if columns == ["id"] else claims.drop(columns="id"))
+    store.apply(reader.claims(records).claims)
+    reader, records = open_claims(claims.sort_values("time")[::step][columns])
+    batch = reader.retractions(records).claims
+
+    sys.settrace(lambda *_: next(calls) and None)
+    store.apply(batch)
+    sys.settrace(None)
+    assert not store.claims()
+    return next(calls)
+
+
+def print_growth_of_retracting():
+    named = ["task", "worker"]
+    forms = [["id"], named, [*named, "value"], [*named, "time"], [*named, "value", "time"]]
+    orders = [(["id"], -1), *((columns, 1) for columns in forms)]
+    for repeats, (columns, step) in itertools.product([*REPEATS, "mean"], orders):
+        for worker in ["w", ""][: 1 + ("value" in columns)]:
+            few, many = (calls_to_retract(repeats, worker, columns, step, n) for n in (16, 128))
+            print(many / few / 8)
+
+
+def test_retracting_all_of_a_long_list_takes_about_linear_work():
+    code = "from tests.engine.test_corrections import print_growth_of_retracting as run; run()"
+    plain = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    shown = subprocess.check_output([sys.executable, "-Wignore", "-c", code], cwd=ROOT, env=plain)
+    growths = list(map(float, shown.split()))
+    assert len(growths) == 32 and max(growths) < 1.4
 
 
 @pytest.mark.parametrize("repeats", REPEATS)

@@ -125,6 +125,7 @@ def test_with_windows_only_open_ones_are_offered():
     assert 0 < len(rows) == (~engine.truths().final).sum() and not rows.final.any()
 
 
+@pytest.mark.long
 def test_routing_reaches_the_error_of_five_answers_with_four_and_a_half():
     ours, fixed = np.mean([crowds.routed(seed) for seed in range(2)], axis=0)
     assert ours <= fixed

@@ -27,7 +27,7 @@ def column(values, like):
         ("vehicles", "qtf-m", 1e-6, 1e-9),
         ("occupancy", "qtf-a", 1e-6, 1e-9),
         # This fit is slow enough to be accelerated, toward the limit that the loops creep to.
-        ("occupancy", "qtf-m", 3e-7, 1e-3),
+        pytest.param("occupancy", "qtf-m", 3e-7, 1e-3, marks=pytest.mark.long),
     ],
 )
 def test_agrees_with_plain_loops(real, name, method, stop, tolerance):

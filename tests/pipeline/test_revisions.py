@@ -14,7 +14,7 @@ LOG = ["log.csv", *FLAGS, "--id", "id", "--retract-when", "op=d", "--repeats", "
 SMALL = {
     "qtf_stream.pipeline.feed.RUN_ROWS": 70,
     "qtf_stream.state.spill.BLOCK": 16,
-    "qtf_stream.pipeline.revisions.PARTITION_ROWS": 100,
+    "qtf_stream.pipeline.ordering.revisions.PARTITION_ROWS": 100,
 }
 
 

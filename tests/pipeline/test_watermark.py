@@ -117,7 +117,9 @@ def test_a_pause_shorter_than_the_grace_closes_nothing_that_is_to_come(monkeypat
     ("how", "ahead", "strays"),
     [*product(["engine", "files"], ["2D", "300D"], [1, 10]), ("cluster", "300D", 1)],
 )
-def test_misdated_claims_make_nothing_late_and_delete_nothing(tmp_path, how, ahead, strays):
+def test_misdated_claims_make_nothing_late_and_delete_nothing(
+    tmp_path, request, how, ahead, strays
+):
     claims = reports(cycles(4, 24), 6, workers=30)
     wrong = claims[200 : 200 + strays].assign(time=claims.time[200] + pd.Timedelta(ahead))
     parts = claims[:200], pd.concat([claims[200:250], wrong]), claims[250:]
@@ -128,7 +130,7 @@ def test_misdated_claims_make_nothing_late_and_delete_nothing(tmp_path, how, ahe
         truths = engine.truths()
     else:
         flags = ["--state", "state", "--retain", "2h", "--out", "out"]
-        flags += ["--cluster", "local:2"] * (how == "cluster")
+        flags += request.getfixturevalue("two_shards") if how == "cluster" else []
         for part in parts:
             drop(tmp_path, part.drop(columns="window_start"))
             qtf_command("run", "in", *FLAGS, *flags, cwd=tmp_path)

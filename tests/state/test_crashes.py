@@ -118,6 +118,7 @@ def test_killed_at_each_step(job, tmp_path, step):
     check_recovery(job, tmp_path)
 
 
+@pytest.mark.long
 def test_killed_at_30_random_moments(job, tmp_path):
     """Three kills in a row on one state, so that recovery is itself interrupted."""
     source, broker, _, duration = job

@@ -70,8 +70,9 @@ def assert_a_consumer_has(sent, rows):
     assert list(held.truth) == pytest.approx(list(rows.truth))
 
 
-@pytest.mark.parametrize("cluster", [[], ["--cluster", "local:2"]], ids=["alone", "cluster"])
-def test_adjustable_settings_apply_from_then_on(folder, cluster):
+@pytest.mark.parametrize("sharded", [False, True])
+def test_adjustable_settings_apply_from_then_on(folder, sharded, request):
+    cluster = request.getfixturevalue("two_shards") if sharded else []
     sent = [run(folder, *FLAGS, claims=CLAIMS[:300], rig=EVICT)]
     before = truths(folder)
     changed = [*FLAGS, *TABLES, "--fill", "1h", "--horizon", "5min", "--half-life", "1h"]
@@ -218,7 +219,7 @@ def test_a_kill_inside_rebuild_leaves_the_old_state_or_the_new(folder):
         run(folder, *FLAGS, *then * done)
 
 
-def test_kills_change_nothing_with_every_new_option_on(tmp_path):
+def test_kills_change_nothing_with_every_new_option_on(tmp_path, two_shards):
     def start(folder, *more):
         command = [
             "run",
@@ -239,7 +240,7 @@ def test_kills_change_nothing_with_every_new_option_on(tmp_path):
     began = time.monotonic()
     start(folders[0]).wait()
     seconds, rng, kills = time.monotonic() - began, random.Random(0), 0
-    start(folders[1], "--cluster", "local:2").wait()
+    start(folders[1], *two_shards).wait()
     for folder in folders[2:]:
         for _ in range(4):
             process = start(folder)

@@ -102,11 +102,25 @@ class Ledger:
     def retract(self, claim_id):
         self.held = [claim for claim in self.held if claim["id"] != claim_id]
 
+    def retract_like(self, task, worker, value, time):
+        """A value or a time that is None is left out."""
+        theirs = [c for c in self.held if (c["task"], c["worker"]) == (task, worker)]
+        fitting = [c for c in theirs if value in (None, c["value"]) and time in (None, c["time"])]
+        if worker and not fitting:
+            has_winner = self.repeats in ("last", "first")
+            fitting = [c for c in theirs if not has_winner or any(c is w for w in self.counting())]
+        if self.repeats in ("last", "first") and worker and value is time is None:
+            fitting = [c for c in fitting if any(c is w for w in self.counting())]
+        self.held = [claim for claim in self.held if not (fitting and claim is fitting[-1])]
+
     def counting(self):
         answers = defaultdict(list)
         for arrival, claim in enumerate(self.held):
             alone = self.repeats == "all" or not claim["worker"]
             key = arrival if alone else (claim["task"], claim["worker"])
             answers[key].append((claim["time"], arrival))
+        if self.repeats == "mean":
+            parts = ([self.held[k] for _, k in ranks] for ranks in answers.values())
+            return [own[0] | {"value": fmean(c["value"] for c in own)} for own in parts]
         pick = min if self.repeats == "first" else max
         return [self.held[pick(ranks)[1]] for ranks in answers.values()]

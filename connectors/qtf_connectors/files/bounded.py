@@ -1,7 +1,9 @@
 """Reads a file up to a fixed length, although the file may still be growing."""
 
+import errno
 import hashlib
 import io
+import os
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ class BoundedFile(io.RawIOBase):
     def __init__(self, path: Path, length: int) -> None:
         self.length, self._at = length, 0
         self._file = path.open("rb", buffering=0)
+        self._start = self._bytes(0, min(length, LINES_SEARCHED))
         head = self._bytes(0, 4)
         self._has_lines = not head.startswith(NOT_LINES)
         self._line_ends = [end.encode(unicode_form(head)[1]) for end in "\r\n"]
@@ -27,6 +30,12 @@ class BoundedFile(io.RawIOBase):
     @property
     def share(self) -> float:
         return self._at / max(self.length, 1)
+
+    def check_intact(self) -> None:
+        """Raise if it has been truncated since it was opened, as what was read may be wrong."""
+        is_short = os.fstat(self._file.fileno()).st_size < self.length
+        if is_short or self._bytes(0, len(self._start)) != self._start:
+            raise OSError(errno.EAGAIN, "it was truncated while it was being read")
 
     def checksum(self, length: int) -> int:
         checksum = 0

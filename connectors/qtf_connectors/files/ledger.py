@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -61,12 +62,22 @@ class Ledger:
                 return self._move(key, path) | self._put(key, _copy(entry["stamp"]))
         return {}
 
-    def follow_rotation(self, path: Path) -> tuple[Path | None, Positions]:
+    def follow_rotation(self, path: Path) -> Positions:
         """Find the file beside this one that now has its content, and move the entry there."""
         for other in sorted(path.parent.iterdir()):
             if _is_rotation(other, path) and _holds(other, self[path]):
-                return other, self._move(key_of(path), other)
-        return None, {}
+                return self._move(key_of(path), other)
+        return {}
+
+    def rotations(self, path: Path) -> list[tuple[int, int, Path]]:
+        """The date, size and path of each file that has left this name since it was last seen."""
+        found, stamp = [], self[path]["stamp"]
+        for other in path.parent.iterdir() if stamp else ():
+            if _is_rotation(other, path) and (_is_numbered(other, path) or self[other]["row"]):
+                with suppress(FileNotFoundError):
+                    status = other.stat()
+                    found += [(status.st_mtime_ns, status.st_size, other)]
+        return sorted(one for one in found if one[0] >= stamp[1])
 
     def release(self, path: Path) -> Positions:
         """Free a name. Its entry is kept apart, as its content may yet turn up."""
@@ -75,20 +86,28 @@ class Ledger:
         return lost | self._put(key, None)
 
     def gone(self) -> Iterator[str]:
-        """The keys of content that is no more. An empty folder may be a lost mount, and is left."""
+        """The keys of content that is no more. An empty folder may be a lost mount, and is left.
+
+        So is a name that has been rotated and not yet used again, as its last rows may be unread.
+        """
+        names_in = cache(_unnumbered_names)
         for key in self._keys():
             with suppress(OSError):
                 path = _path_of(key)
                 if LOST in key or not path.exists():
-                    folder = next(folder for folder in path.parents if folder.exists())
-                    yield from [key] * _has_files(folder)
+                    names = names_in(next(folder for folder in path.parents if folder.exists()))
+                    if names and (LOST in key or path.name not in names):
+                        yield key
 
     def drop(self, keys: list[str]) -> Positions:
         return {key: self._put(key, None)[key] for key in keys}
 
     def _move(self, key: str, path: Path) -> Positions:
+        """After a rotation, the old name keeps its stamp, by which later rotations are found."""
         entry = self._entries[key]
-        return self.release(path) | self._put(key, None) | self._put(key_of(path), entry)
+        is_rotated = LOST not in key and _is_rotation(path, _path_of(key))
+        left = NEW_ENTRY | {"stamp": entry["stamp"]} if is_rotated else None
+        return self.release(path) | self._put(key, left) | self._put(key_of(path), entry)
 
     def _put(self, key: str, entry: Entry | None) -> Positions:
         for mark in _marks(self._entries.pop(key, None)):
@@ -123,9 +142,8 @@ def _copy(stamp: list[int]) -> Entry:
     return NEW_ENTRY | {"stamp": stamp, "done": True}
 
 
-def _has_files(folder: Path) -> bool:
-    with os.scandir(folder) as entries:
-        return next(entries, None) is not None
+def _unnumbered_names(folder: Path) -> set[str]:
+    return {re.sub(f"{NUMBERED.pattern}$", "", path.name) for path in folder.iterdir()}
 
 
 def _marks(entry: Entry | None) -> list[object]:
@@ -147,9 +165,11 @@ def _is_rotation(path: Path, origin: Path) -> bool:
     rest = path.name.removeprefix(stem)
     if path.name == origin.name or rest == path.name or rest[:1].isalnum():
         return False
-    return has_suffix(rest, SUFFIXES) or bool(
-        NUMBERED.fullmatch(path.name.removeprefix(origin.name))
-    )
+    return has_suffix(rest, SUFFIXES) or _is_numbered(path, origin)
+
+
+def _is_numbered(path: Path, origin: Path) -> bool:
+    return bool(NUMBERED.fullmatch(path.name.removeprefix(origin.name)))
 
 
 def _is_copy(file: BoundedFile, origin: Path | None, entry: Entry) -> bool:

@@ -1,5 +1,6 @@
 """Reads files, folders and globs, so that each row is read once."""
 
+import glob
 import io
 import time
 from collections import Counter
@@ -15,7 +16,7 @@ from qtf_connectors.files.ledger import Ledger, display
 from qtf_connectors.files.listing import Listing
 from qtf_connectors.formats.detect import read_records
 from qtf_connectors.formats.options import ReadOptions
-from qtf_stream.claims.errors import InputError, log
+from qtf_stream.claims.errors import InputError, log, say_once
 from qtf_stream.claims.records.base import Records, Scope, SourceError
 from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions, RunContext
@@ -56,14 +57,14 @@ class FileSource:
         self._done = self._position = 0
         self._ledger = Ledger({})
         self._gone: dict[str, float] = {}  # since when, by key
-        self._prune_due = 0.0
+        self._prune_due, self._behind = 0.0, False  # a rotation has put off some reading
         self._warned: set[str] = set()
         self._unfinished: dict[Path, tuple[list[int], float]] = {}  # a stamp, and since when
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         self._ledger = Ledger(positions)
         while True:
-            started = time.monotonic()
+            started, self._behind = time.monotonic(), False
             for path in self._files:
                 yield from self._visit(path, size)
             if self._context.retains and (gone := self._long_gone()):
@@ -74,9 +75,10 @@ class FileSource:
             scan_seconds = min(time.monotonic() - started, 2.0)
             due = time.monotonic() + max(POLL_SECONDS, scan_seconds / POLL_SHARE - scan_seconds)
             while time.monotonic() < due:
-                yield Delivery(None, {}, backlog=())
+                yield Delivery(None, {}, backlog=[0] * self._behind)
                 time.sleep(IDLE_SECONDS)
             self._files = Listing(self._places, self._excluded, may_be_empty=True).files
+            self._unfinished = {p: seen for p, seen in self._unfinished.items() if p.exists()}
 
     def progress(self) -> float | None:
         return (self._done + self._position) / self._total if self._total else None
@@ -97,7 +99,8 @@ class FileSource:
                         yield from self._read(path, file, stamp, size)
             self._done, self._position = self._done + stamp[0], 0
         except OSError as error:
-            message = f"{name} cannot be opened: {error.strerror}"
+            self._behind |= (is_cut := isinstance(error, BlockingIOError))
+            message = f"{name} cannot be {'read' if is_cut else 'opened'}: {error.strerror}"
             if not self._context.follow:
                 raise InputError(message) from error
             # Fixing its permissions or its mount leaves the stamp as it is, so keep trying.
@@ -119,11 +122,10 @@ class FileSource:
         ledger, entry = self._ledger, self._ledger[path]
         if entry["row"] and file.holds(entry):
             return True
-        if entry["row"]:
-            rotated, changes = ledger.follow_rotation(path)
-            if rotated:  # whose last rows came before this file's first
-                yield Delivery(None, changes)
-                yield from self._visit(rotated, size)
+        file.check_intact()
+        if not (yield from self._finish_rotations(path, size)):
+            return False
+        file.check_intact()
         if changes := ledger.recognise(path, file, stamp):
             yield Delivery(None, changes)
             return not (ledger[path]["done"] and ledger[path]["stamp"] == stamp)
@@ -132,6 +134,8 @@ class FileSource:
         if not file.has_rows:  # it is too soon to tell
             return False
         if not file.is_edit_of(entry):
+            if packed := sorted(path.parent.glob(f"{glob.escape(path.name)}[.-]*.gz")):
+                say_once(f"Any rows that were rotated unread into {packed[0].name} are not read.")
             yield Delivery(None, ledger.release(path))
             return True
         log.warning("%s has been overwritten, and is not read again.", display(path))
@@ -139,6 +143,19 @@ class FileSource:
         failure = SourceError(display(path), OVERWRITTEN, detail)
         yield Delivery(failure, ledger.update(path, stamp=stamp, done=True))
         return False
+
+    def _finish_rotations(self, path: Path, size: int) -> Generator[Delivery, None, bool]:
+        """Read the files that have left a name, however many. Returns whether that is done."""
+        ledger = self._ledger
+        if ledger[path]["row"] and (changes := ledger.follow_rotation(path)):
+            yield Delivery(None, changes)
+        for *_, rotated in (rotations := ledger.rotations(path)):
+            yield from self._visit(rotated, size)
+        entries = (ledger[rotated] for *_, rotated in rotations)
+        unfinished = any(entry["row"] and not entry["done"] for entry in entries)
+        waits = self._context.follow and (unfinished or rotations != ledger.rotations(path))
+        self._behind |= waits
+        return not waits
 
     def _read(self, path: Path, file: BoundedFile, stamp: list[int], size: int) -> Deliveries:
         """Deliver a regular file's unread rows."""
@@ -152,17 +169,20 @@ class FileSource:
         extent: dict[str, Any] = {"stamp": stamp, "length": file.length}
         extent |= {"checksum": file.checksum(file.length), "last": file.last_line(file.length)}
         extent["first"] = file.first_lines(file.length)[1]
+        file.check_intact()
         if entry["row"] and file.splits_a_line(entry["length"]):
             log.warning("%s has grown in the middle of a row already read.", options.name)
             failure = SourceError(options.name, SPLIT_ROW, f"row {options.after}")
             yield Delivery(failure, ledger.update(path, **extent, done=False))
         options, scope = self._resume(path, file, options, entry.get("resume"))
         totals: list[int] = []
-        options = options._replace(on_end=totals.append)
-        for records in read_records(io.BufferedReader(file), options, scope):
+        options, stream = options._replace(on_end=totals.append), io.BufferedReader(file)
+        for records in read_records(stream, options, scope):
+            file.check_intact()
             self._position = round((records.share or file.share) * length)
             row = int(records.positions[-1])
             yield Delivery(records, ledger.update(path, **extent, row=row, done=False))
+        file.check_intact()
         if totals and ledger[path]["row"]:  # or no overwrite would be noticed
             conventions = {"votes": dict(scope.votes), "applied": scope.applied}
             extent["resume"] = {"offset": file.length, "rows": totals[0], **conventions}

@@ -14,10 +14,10 @@ from kafka import errors
 from qtf_connectors.kafka.settings import Address
 from qtf_stream.claims.errors import InputError, log
 from qtf_stream.pipeline.protocols import RunContext
+from qtf_stream.pipeline.stopping import GRACE_SECONDS
 
 T = TypeVar("T")
 TICK = 0.1  # seconds
-GRACE = 3.0  # seconds for a call to end once a stop is requested
 
 # Waiting and building a new client may cure these, as well as the errors marked as retriable.
 TRANSIENT_ERRORS = (
@@ -88,7 +88,7 @@ class Connection:
         # Counting ticks, not time, keeps a process that was paused from blaming its client.
         while not wait([future], TICK).done:
             ticks, stopping = ticks + 1, stopping + self.context.stop.requested
-            if stopping * TICK > GRACE:
+            if stopping * TICK > GRACE_SECONDS:
                 self.context.stop.check()
             if ticks * TICK > 2 * self.context.timeout:
                 raise TimeoutError(

@@ -23,7 +23,7 @@ def fit(**given: Any) -> None:
     """
     from qtf_stream.baselines.batch import batch_fit
     from qtf_stream.cli.engines import open_engine
-    from qtf_stream.cli.wiring import run_pipeline, to_options
+    from qtf_stream.cli.wiring import run_pipeline, to_context, to_options
     from qtf_stream.engine.batch import BatchFit
 
     processor = batch_fit(options := to_options(given))
@@ -38,5 +38,6 @@ def fit(**given: Any) -> None:
             f"{options.method} fits windows with a half-life in order; on a cluster, use `qtf run`"
         )
     with ExitStack() as stack:
-        cluster, journal = open_engine(stack, options, given, BatchFit)
-        return run_pipeline(cluster, given, journal=journal)
+        context = to_context(given)
+        cluster, journal = open_engine(stack, options, given, context.stop, BatchFit)
+        return run_pipeline(cluster, given, context, journal)

@@ -1,5 +1,7 @@
 """Incremental EM, for tasks that stand alone and for the paper's methods."""
 
+import pyarrow as pa
+
 from qtf_stream.claims.batch import Tables
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
@@ -15,7 +17,7 @@ from qtf_stream.engine.windows import decay
 from qtf_stream.engine.windows.lifecycle import Lifecycle
 from qtf_stream.model.hyperparameters import Hyperparameters
 from qtf_stream.model.intervals import quantiles
-from qtf_stream.model.numeric.arrays import Ints
+from qtf_stream.model.numeric.arrays import Bools, Ints
 
 # A batch's work budget, in claims visited.
 BASE_BUDGET = 500_000
@@ -93,6 +95,9 @@ class Crowd:
     def forget(self, worker: str) -> None:
         """The store has erased its claims and its sums."""
         self._solver.rings.forget(worker)
+
+    def expire(self, workers: pa.LargeStringArray, places: Bools) -> None:
+        """These are about to leave the store, which has all that this model knows of them."""
 
     def revise_known(self, answers: Answers, replaces: bool) -> None:
         """`replaces` says whether any of them changes or withdraws an earlier answer."""

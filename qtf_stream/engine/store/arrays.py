@@ -62,7 +62,7 @@ class Arrays:
     claims, tasks, workers = _part(schema.Claims), _part(schema.Tasks), _part(schema.Workers)
     statistics, windows = _part(schema.Statistics), _part(schema.Windows)
     calibration, published = _part(schema.Calibration), _part(schema.Published)
-    feeds = _part(schema.Feeds)
+    feeds, matches = _part(schema.Feeds), _part(schema.Matches)
     settings: schema.Settings = property(lambda self: self.named["settings"][0])
     priors: schema.Priors = property(lambda self: self.named["priors"][0])
     counters: Row = property(lambda self: self.named["counters"][0])
@@ -75,6 +75,7 @@ class Arrays:
         for queues in QUEUES.values():
             self.named |= {name: np.zeros(HEADER, np.int32) for name in queues}
         self.named["feeds.pooled"] = np.zeros(2, records.POOLED)
+        self.clear_matches(0)
         self.counters.active = self.counters.superseded = 1
         self.counters.newest = self.counters.frontier = self.counters.absorbed = NO_TIME
         self.counters.present, self.counters.oldest = NO_TIME, END_OF_TIME
@@ -96,6 +97,12 @@ class Arrays:
     def clear_queues(self, *kinds: str) -> None:
         for name in (name for kind in kinds for name in QUEUES[kind]):
             self.named[name].fill(0)
+
+    def clear_matches(self, room: int) -> None:
+        """Empty that table, and give it room for so many entries."""
+        self.named["matches.heads"] = np.zeros(table_size(room // 2), np.int32)
+        self.named["matches.entries"] = np.zeros(room + 1, schema.ENTRY)
+        self.tasks.rows["indexed"], self.counters.entries = False, 0
 
     def trim(self, **rows: int) -> None:
         for name, size in _lengths(rows):

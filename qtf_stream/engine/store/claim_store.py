@@ -15,7 +15,8 @@ from qtf_stream.engine.store import compaction, groups
 from qtf_stream.engine.store.arrays import Arrays
 from qtf_stream.engine.store.claim_lists import list_rows
 from qtf_stream.engine.store.ids import IdEncoder, name_numbers
-from qtf_stream.engine.store.ingest import FIRST, MEAN, Rows, ingest, pairs_are_full
+from qtf_stream.engine.store.ingestion.rows import Rows, ingest, pairs_are_full, take_means
+from qtf_stream.engine.store.ingestion.superseded import FIRST, MEAN
 from qtf_stream.engine.store.schema import NONE, OPEN
 from qtf_stream.engine.store.view import ABSENT, OUTCOMES, StoreView, T
 from qtf_stream.engine.threads import in_advance
@@ -76,8 +77,8 @@ class ClaimStore(StoreView):
     def place_slots(self, names: pa.LargeStringArray) -> Ints:
         before, slots = self.places.size, self.places.encode_sparingly(names)
         self.arrays.reserve(places=self.places.size)
-        for name in ("oldest", "newest", "pool"):
-            self.arrays.windows.places[name][before : self.places.size] = NONE
+        new = self.arrays.windows.places[before : self.places.size]
+        new["oldest"], new["newest"], new["pool"], new["last"] = NONE, NONE, NONE, NO_TIME
         return slots
 
     def look_up_capacities(self) -> Ints:
@@ -180,11 +181,20 @@ class ClaimStore(StoreView):
         """The claims that count, with the fields `task` and `worker` as slots, and `value`."""
         return self.arrays.claims.active.take(self._active_rows())
 
+    def held_by_worker(self) -> Ints:
+        """How many of each one's claims are in memory."""
+        return np.bincount(self.active()["worker"], minlength=len(self.arrays.workers.rows))
+
     def rows_of(self, slots: Ints) -> tuple[Ints, Ints]:
         """The active rows of these tasks' claims, and where each task's start and the last stop."""
         starts = np.append(0, np.cumsum(self.arrays.tasks.rows["claims"][slots], dtype=np.int64))
         list_rows(self.arrays.graph, slots.astype(np.int64), rows := np.empty(starts[-1], np.int64))
         return rows, starts
+
+    def rows_by(self, worker: int) -> Ints:
+        """The active rows of a worker's claims."""
+        rows = self._active_rows()
+        return np.asarray(rows[self.arrays.claims.active["worker"][rows] == worker])
 
     def scaled(self, rows: Ints) -> Floats:
         """These claims' values, on the model's scale."""
@@ -256,7 +266,10 @@ class ClaimStore(StoreView):
             self.tasks.encode(batch.task, self._window_numbers(batch.time)),
             self.workers.encode(batch.worker),
             ids,
-            *map(read_only, (batch.value, batch.time, batch.retract)),
+            read_only(batch.value),
+            read_only(batch.time),
+            read_only(batch.retract),
+            np.zeros(len(batch), np.int32),
         )
         return rows, rows.worker[is_empty(batch.worker)], self._sizes()
 
@@ -291,8 +304,18 @@ class ClaimStore(StoreView):
             self.arrays.windows.rows["number"][slots] = self._window_numbers(times)
 
     def _ingest(self, rows: Rows) -> None:
-        a, at = self.arrays, 0
-        while (at := ingest(a.graph, a.statistics, a.windows, a.settings, rows, at)) < len(rows.id):
+        a = self.arrays
+
+        def go_on(at: int) -> int:
+            return ingest(a.graph, a.statistics, a.windows, a.settings, a.matches, rows, at)
+
+        at = 0
+        while (at := go_on(at)) < len(rows.id):
             a.reserve(superseded=a.counters.superseded + 1)
             if pairs_are_full(a.counters, pairs := a.claims.pairs):
                 compaction.reindex(a, pairs[pairs != 0])
+            if a.counters.entries >= len(a.matches.entries):
+                a.clear_matches(2 * int(a.counters.entries))
+        if a.settings.repeats == MEAN:
+            stale = np.unique(rows.stale[rows.stale > 0])
+            take_means(a.graph, a.statistics, a.windows, a.settings, stale)

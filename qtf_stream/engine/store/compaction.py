@@ -8,6 +8,7 @@ import numpy as np
 from qtf_stream.engine.store.arrays import QUEUES, ROWS, Arrays, table_size
 from qtf_stream.engine.store.claim_lists import SCAN_LIMIT, index_pairs
 from qtf_stream.engine.store.groups import recount
+from qtf_stream.engine.store.ingestion.superseded import merge
 from qtf_stream.engine.store.queues import HEADER, pending, pop, push
 from qtf_stream.engine.store.schema import NONE, OPEN, Claims, Graph
 from qtf_stream.model.numeric.arrays import Bools, Ints, Table
@@ -47,7 +48,9 @@ def compact(arrays: Arrays) -> Kept:
     arrays.named |= fresh
 
     new_workers, new_ids = _renumber(kept.workers), _renumber(np.concatenate(([True], kept.ids)))
-    _move_claims(old, arrays.graph, _renumber(kept.tasks), new_workers, new_ids)
+    arrays.clear_matches(0)
+    slots = _renumber(kept.tasks), new_workers, new_ids
+    _move_claims(old, arrays.graph, arrays.settings.repeats, *slots)
     listed, workers, places = arrays.tasks.rows["listed"], arrays.workers, arrays.windows.places
     reindex(arrays, np.flatnonzero(np.repeat(listed > SCAN_LIMIT, listed)).astype(np.int32) + 1)
     labels = workers.rows["group"].copy()
@@ -98,7 +101,9 @@ def _move_queue(old: Ints, new: Ints, slots: Ints) -> None:
 
 
 @kernel
-def _move_claims(old: Claims, graph: Graph, new_tasks: Ints, new_workers: Ints, ids: Ints) -> None:
+def _move_claims(
+    old: Claims, graph: Graph, repeats: int, new_tasks: Ints, new_workers: Ints, ids: Ints
+) -> None:
     """A counting sort by task, which keeps the order of arrival within each."""
     new, tasks, workers, counters = graph
     old_rows, counters.active, counters.superseded, counters.longest = counters.active, 1, 1, 0
@@ -130,11 +135,14 @@ def _move_claims(old: Claims, graph: Graph, new_tasks: Ints, new_workers: Ints, 
                 new.superseded[row] = old.superseded[k]
                 loser = new.superseded[row]
                 loser.active, loser.id, loser.next = i, ids[loser.id], 0
+                loser.left = loser.right = loser.best = 0
                 new.by_id[loser.id] = -row
                 if detail.superseded:
                     new.superseded[row - 1].next = row
                 else:
                     detail.superseded = row
+                first = new.superseded[detail.superseded]
+                first.best = merge(new.superseded, first.best, row, repeats)
             k = old.superseded[k].next
     new.by_id[0] = 0
 

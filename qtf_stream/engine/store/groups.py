@@ -31,7 +31,7 @@ def enrol(
     for w in range(first, stop):
         worker = workers.rows[w]
         worker.group = worker.next_member = w
-        worker.since, worker.patience = NO_TIME, FEWEST_CLAIMS
+        worker.since, worker.last, worker.patience = NO_TIME, NO_TIME, FEWEST_CLAIMS
         workers.groups[w].members = 1
         if settings.robust:
             worker.h, worker.vh, worker.lam = robust.refine_ability(

@@ -35,6 +35,9 @@ SUPERSEDED = record(
     id="i4",
     active="i4",  # the claim that it lost to
     next="i4",
+    left="i4",  # its children in the heap of those that lost to the same claim,
+    right="i4",
+    best="i4",  # whose root is kept in the first row of their list
 )
 
 
@@ -45,6 +48,16 @@ class Claims(NamedTuple):
     superseded: Table  # those that lost under the repeats rule or, under `mean`, make up a claim
     by_id: Ints  # for each claim id: its active row, minus its superseded row, or 0
     pairs: Ints  # a hash table of active rows by task and worker, for tasks too long to scan
+
+
+ENTRY = record(address="i4", next="i4")
+
+
+class Matches(NamedTuple):
+    """A chained hash table of claims, by what a retraction without an id may say of them."""
+
+    heads: Ints
+    entries: Table  # of ENTRY
 
 
 TASK = record(
@@ -65,6 +78,7 @@ TASK = record(
     changed="?",  # its claims have changed since it was last solved
     mostly_zero="?",  # so its truth is 0, and it says nothing of its workers
     filled="?",  # it is a silent window, which has a row all the same
+    indexed="?",  # its claims are in `Matches`
     stage="i1",
 )
 
@@ -92,6 +106,7 @@ WORKER = record(
     peak_squares="f8",  # likewise, of yy + rr
     claims="i8",
     remote_claims="i8",  # on other shards
+    last="i8",  # the time of its newest claim here
     head="i4",  # the newest claim on its list
     cursor="i4",  # the next claim to reschedule, if the budget ran out halfway
     group="i4",  # the slot of its group's leader
@@ -130,6 +145,7 @@ COUNTERS = record(
     active="i8",  # the rows in use, of each kind
     superseded="i8",
     pairs="i8",
+    entries="i8",  # in `Matches`, counting any that it has had no room for
     tasks="i8",
     workers="i8",
     claims="i8",  # active rows that hold a claim
@@ -186,6 +202,7 @@ PLACE = record(
     oldest="i4",  # the ends of its list of windows in memory
     newest="i4",
     pool="i4",  # the anonymous worker that stands for all of those in its evicted windows
+    last="i8",  # the time of its newest claim that has been evicted
     latest="i8",  # the window of its row in `Published.latest`
 )
 

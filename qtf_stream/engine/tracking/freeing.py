@@ -1,4 +1,4 @@
-"""Freeing what the model knows of pairs that have fallen silent, and of what is withdrawn."""
+"""Freeing what the model knows of what has fallen silent, or is withdrawn."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ from qtf_stream.engine.store.arrays import FEEDS
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.ids import IdEncoder, name_numbers
 from qtf_stream.engine.tracking.steps import has_expired
+from qtf_stream.model.feeds.records import LEADS
 from qtf_stream.model.numeric.arrays import Bools
 
 SHARE = 8  # pairs are looked over after this share of as many readings, and freed by this share
@@ -39,16 +40,34 @@ def free_silent_pairs(store: ClaimStore, readings: int) -> None:
 def forget_source(store: ClaimStore, worker: str) -> None:
     """Leave nothing of a worker but the mark that its readings made on the places' levels."""
     name, feeds = pa.array([worker], TEXT), store.arrays.feeds
-    (slot,), (number,) = store.sources.find(name), name_numbers(name)
-    if slot < 0:
-        return
+    (number,) = name_numbers(name)
     seats, twins = feeds.places["answers"]["seats"], feeds.pairs["twin"] == number
     feeds.places["answers"][(seats == number).any(axis=1)] = 0
     feeds.pairs["twin"][twins] = feeds.pairs["ties"][twins] = feeds.alarms["twin"][twins] = 0
-    _keep_pairs(store, feeds.pairs["source"][1 : store.pairs.size + 1] != slot + 1)
-    store.arrays.keep("sources", kept := np.arange(store.sources.size + 1) != slot + 1)
+    drop_sources(store, name)
+
+
+def drop_sources(store: ClaimStore, workers: pa.LargeStringArray) -> None:
+    """Their pairs go with them."""
+    kept, slots = np.ones(store.sources.size + 1, bool), store.sources.find(workers)
+    kept[slots[slots >= 0] + 1] = False
+    _keep_pairs(store, kept[store.arrays.feeds.pairs["source"][1 : store.pairs.size + 1]])
+    store.arrays.keep("sources", kept)
     store.sources, sources = store.sources.keep(kept[1:]), store.arrays.feeds.pairs["source"]
-    sources[sources > slot] -= 1
+    sources -= np.cumsum(~kept, dtype=np.int32)[sources]
+
+
+def drop_places(store: ClaimStore, gone: Bools) -> None:
+    """Their pairs go with them, and the others are renumbered in order."""
+    if not gone.any():
+        return
+    _keep_pairs(store, ~gone[store.pairs.arrays["windows"][: store.pairs.size]])
+    old, store.pairs = store.pairs, IdEncoder()
+    places = old.arrays["windows"][: old.size]
+    store.pairs.encode(old.all_names(), places - np.cumsum(gone)[places])
+    store.arrays.keep("profiles", ~gone)
+    if store.options.looks_ahead:
+        store.arrays.keep("leads", np.repeat(~gone, LEADS))
 
 
 def forget_all(store: ClaimStore) -> None:

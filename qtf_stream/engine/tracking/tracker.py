@@ -7,6 +7,7 @@ from that state whenever its claims change, so late claims and corrections leave
 import math
 
 import numpy as np
+import pyarrow as pa
 
 from qtf_stream.claims.batch import Tables
 from qtf_stream.claims.side_tables import Answers
@@ -26,7 +27,7 @@ from qtf_stream.engine.windows.lifecycle import Lifecycle
 from qtf_stream.model.feeds.noise import evident_growth
 from qtf_stream.model.feeds.records import LEADS
 from qtf_stream.model.feeds.sources import bias_on_scale
-from qtf_stream.model.numeric.arrays import Ints, Row
+from qtf_stream.model.numeric.arrays import Bools, Ints, Row
 from qtf_stream.model.scales import SCALES
 
 PIECE = 250_000  # claims are absorbed about so many at a time, to bound the memory used
@@ -117,6 +118,11 @@ class Tracker:
             freeing.forget_source(self._store, worker)
         else:
             freeing.forget_all(self._store)
+
+    def expire(self, workers: pa.LargeStringArray, places: Bools) -> None:
+        self._reserve()
+        freeing.drop_sources(self._store, workers)
+        freeing.drop_places(self._store, places)
 
     def revise_known(self, answers: Answers, replaces: bool) -> None:
         """Likewise, answers for final windows teach only while every claim is still held."""

@@ -1,4 +1,4 @@
-"""Claims that leave memory: evicted with their evidence kept, or erased with their worker."""
+"""Claims that leave memory: evicted with their evidence kept, or erased with it."""
 
 import math
 
@@ -10,7 +10,6 @@ from qtf_stream.engine.store.worker_sums import add_terms
 from qtf_stream.engine.windows.lists import unlink_up_to
 from qtf_stream.model.numeric.arrays import Bools, Ints, Row
 from qtf_stream.model.numeric.jit import helper, kernel
-from qtf_stream.model.sums import clear
 
 
 @kernel
@@ -27,6 +26,7 @@ def evict(
         task, place = graph.tasks.rows[t], windows.places[0]
         if settings.windowed:
             place = windows.places[windows.rows[t].place]
+            place.last = max(place.last, task.last)
             unlink_up_to(windows.rows, place, windows.rows[t].number)
         if stays[k]:
             continue
@@ -41,17 +41,12 @@ def evict(
 
 @kernel
 def erase(
-    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, w: int
+    graph: Graph, statistics: Statistics, windows: Windows, settings: Settings, rows: Ints
 ) -> None:
-    """Remove every trace of a worker's claims."""
-    i = graph.workers.rows[w].head
-    while i:
+    """Remove the claims in these active rows, and all that lost to them."""
+    for i in rows:
         _drop_superseded(graph.claims, graph.counters, i)
-        if not math.isnan(graph.claims.active[i].value):
-            remove(graph, statistics, windows, settings, i)
-        i = graph.claims.active[i].next_in_worker
-    clear(statistics.evicted[w])
-    graph.workers.rows[w].claims = 0
+        remove(graph, statistics, windows, settings, i)
 
 
 @helper

@@ -92,7 +92,7 @@ def learn_leads(origin: Row, leads: Table, work: Work) -> None:
         error = lead.error * math.sqrt(STRIDE)  # as for a random walk
     realised = leads[0].realised
     surely = average(realised) / REALISED - ratio(FAR, math.sqrt(realised.weight))
-    leads[0].credit = min(max(surely, 0.0), 1.0)
+    leads[0].damping = min(max(surely, 0.0), 1.0)
 
 
 @helper
@@ -110,7 +110,7 @@ def predict(
     truth = origin.truth
     for term in range(LEAD_TERMS):
         beta = near.coefficients[term] + share * (far.coefficients[term] - near.coefficients[term])
-        truth += beta * x[term] * (1.0 if term == RESIDUAL else leads[0].credit)
+        truth += beta * x[term] * (1.0 if term == RESIDUAL else leads[0].damping)
     if near.error:
         error = near.error * (far.error / near.error) ** share
         error *= math.sqrt(max(ahead / STRIDE ** (LEADS - 1), 1.0))

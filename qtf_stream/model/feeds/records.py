@@ -106,7 +106,7 @@ LEAD = record(  # what trial forecasts of about one length have taught a place
     xy=f"{LEAD_TERMS}f8",
     coefficients=f"{LEAD_TERMS}f8",
     realised=MEAN,  # in the first lead alone: the share of all trials' changes that came about,
-    credit="f8",  # and the share of a predicted change that is therefore published
+    damping="f8",  # and the share of a predicted change that is therefore published
     errors=MEAN,  # their size, over the shape
     error="f8",  # likewise, with its prior; 0 until the place has learnt
 )

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from prometheus_client import Histogram
 
-from qtf_stream.claims.batch import EXPLAINED, NO_TIME, ClaimBatch, Tables
+from qtf_stream.claims.batch import EXPIRED, EXPLAINED, NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.tables import coverage
@@ -87,6 +87,8 @@ class Monitor:
         assert self.executor
         changes = dict(changes)
         explained = [changes.pop(EXPLAINED)] if EXPLAINED in changes else []
+        if EXPIRED in changes:
+            self.executor.update(partial(self.executor.cache.drop, changes.pop(EXPIRED)["task"]))
         commit = header.revision, now(), changes, explained
         self.executor.update(partial(self.executor.cache.apply, *commit))
         self._read_header(header)

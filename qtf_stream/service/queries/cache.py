@@ -75,7 +75,15 @@ class ResultCache:
 
     def expire(self, horizon: int) -> None:
         """Hide the windows that ended by this time."""
-        self.horizon = horizon
+        self.horizon, chunks = horizon, self.final_claims.chunks
+        windowed = self.tables["truths"].windowed
+        while windowed and len(chunks) > 1 and chunks[1]["window_start"][0].value <= horizon:
+            chunks.popleft()
+
+    def drop(self, tasks: pa.ChunkedArray) -> None:
+        """Delete every row of these places or tasks."""
+        rows = self.tables["truths"]
+        rows["live"][rows.with_names(pc.is_in(rows.names, tasks))] = False
 
     def _upsert(self, name: str, changes: pa.Table, time: int) -> None:
         """Update a table and, once it has grown enough, drop its deleted and oldest rows."""

@@ -1,0 +1,1 @@
+"""Applying rows to the store: repeats, corrections and retractions."""

@@ -1,0 +1,1 @@
+"""Putting claims in order of event time."""

@@ -1,0 +1,1 @@
+"""A service, its brokers and its writers, under a seeded schedule of faults."""
