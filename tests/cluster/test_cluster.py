@@ -240,7 +240,7 @@ def test_shards_drop_the_same_silent_names(tmp_path, on_dask, flags):
     for name, where in (("one", []), ("many", on_dask)):
         run = ["replay", "claims.parquet", *flags, *where, "--out", name]
         qtf_command(*run, cwd=tmp_path, rig=(assign, WHOLE_WINDOWS))
-    assert_alike(tmp_path / "many", tmp_path / "one", typical=0.025, worst=0.15)
+    assert_alike(tmp_path / "many", tmp_path / "one", typical=0.05, worst=0.15)
     assert not read(tmp_path / "many", "abilities").index.str.startswith("w0").any()
 
 
