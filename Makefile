@@ -37,7 +37,7 @@ test-newest: .venv/dev
 # The product's libraries are resolved on their own, and then held while the tests' are added.
 define quick-tests
 $(BIN)/uv venv --quiet --clear --python $(2) .venv/$(1)
-$(BIN)/uv pip compile --quiet --python .venv/$(1) --resolution $(3) --extra cluster --no-annotate \
+$(BIN)/uv pip compile --quiet --python .venv/$(1) --resolution $(3) --extra cluster --extra connectors --no-annotate \
 	pyproject.toml > .venv/$(1)/held.txt
 $(BIN)/uv pip install --quiet --python .venv/$(1) --constraint .venv/$(1)/held.txt --editable '.[test]'
 export NUMBA_CACHE_DIR=$(CURDIR)/.venv/$(1)/kernels; \

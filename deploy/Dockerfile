@@ -8,7 +8,7 @@ ENV NUMBA_CPU_NAME=generic \
 COPY pyproject.toml README.md LICENSE /src/
 COPY qtf_stream /src/qtf_stream
 COPY connectors /src/connectors
-RUN pip install --no-cache-dir /src \
+RUN pip install --no-cache-dir "/src[connectors]" \
     && useradd --uid 10001 --no-create-home qtf \
     && install -d -o qtf /data /var/cache/qtf
 

@@ -1,6 +1,7 @@
 # A broker, a simulated city, the engine and Prometheus:
 #   docker compose -f deploy/compose.yaml up --build
 # The dashboard is then at http://127.0.0.1:8000/, and the alerts at http://127.0.0.1:9090/alerts.
+# With --profile grafana, a second engine fills PostgreSQL, which http://127.0.0.1:3000/ shows.
 name: qtf-stream
 
 x-qtf: &qtf
@@ -65,7 +66,44 @@ services:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
 
+  postgres:
+    image: postgres:17
+    profiles: [grafana]
+    # There are no passwords because its port is not published.
+    environment:
+      POSTGRES_USER: qtf
+      POSTGRES_HOST_AUTH_METHOD: trust
+    volumes:
+      - ./grafana/reader.sql:/docker-entrypoint-initdb.d/reader.sql:ro
+      - postgres:/var/lib/postgresql/data
+
+  tables:
+    <<: *qtf
+    profiles: [grafana]
+    command: >-
+      run kafka://${BROKER:-kafka:9092}/claims --kafka group_id=qtf-tables --state state --follow
+      --window 5s --bounds 0,100 --retain 1d --out postgresql://qtf@postgres/qtf
+    restart: on-failure
+    stop_grace_period: 1m
+    volumes:
+      - tables:/data
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    profiles: [grafana]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/qtf.json
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./grafana/datasource.yml:/etc/grafana/provisioning/datasources/qtf.yml:ro
+      - ./grafana/provider.yml:/etc/grafana/provisioning/dashboards/qtf.yml:ro
+      - ./grafana/dashboard.json:/etc/grafana/dashboards/qtf.json:ro
+
 volumes:
   kafka:
+  postgres:
+  tables:
   engine:
   prometheus:

@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +18,7 @@ from qtf_stream.engine.warmup import warm_up
 from tests.broker import HOST, Broker, free_port, missing_tools
 from tests.support import ROOT, unavailable
 from tests.support.processes import RUNNING
+from tests.support.servers import Mosquitto, Postgres, Website
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -60,6 +62,24 @@ def broker(tmp_path_factory):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def mosquitto(tmp_path_factory):
+    with closing(Mosquitto(tmp_path_factory.mktemp("mosquitto"))) as server:
+        yield server
+
+
+@pytest.fixture
+def website():
+    with closing(Website()) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")

@@ -97,10 +97,13 @@ def test_the_compose_file_s_commands_feed_every_series_that_is_named(broker, tmp
     """It runs on `make broker`. The `broker` fixture only makes sure of Java and the jars."""
     kafka_port = free_port()
     kafka = SimpleNamespace(address=f"{HOST}:{kafka_port}")
-    command = [tool("docker-compose"), "-f", DEPLOY / "compose.yaml", "config", "--format", "json"]
+    command = [tool("docker-compose"), "-f", DEPLOY / "compose.yaml", "--profile", "grafana"]
+    command += ["config", "--format", "json"]
     config = subprocess.check_output(command, env=os.environ | {"BROKER": kafka.address})
     services = json.loads(config)["services"]
     assert {port["host_ip"] for s in services.values() for port in s.get("ports", [])} == {HOST}
+    volumes = [volume for service in services.values() for volume in service.get("volumes", [])]
+    assert all((ROOT / one["source"]).exists() for one in volumes if one["type"] == "bind")
     (port,) = (port["target"] for port in services["engine"]["ports"])
     mounts = {volume["target"]: volume["source"] for volume in services["prometheus"]["volumes"]}
     scraping = yaml.safe_load((ROOT / mounts["/etc/prometheus"] / "prometheus.yml").read_text())

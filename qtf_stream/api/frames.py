@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from qtf_stream.claims.batch import Tables
-from qtf_stream.claims.cells.arrays import from_objects, is_numeric, text
+from qtf_stream.claims.cells.arrays import from_objects, is_numeric, plain, text
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.grid import Grid
 from qtf_stream.claims.lookups import Lookup, to_lookup
@@ -50,7 +50,11 @@ class FrameRecords(Records):
         return from_objects(series.astype(object).where(series.notna(), None).tolist())
 
     def raw(self, rows: Rows) -> list[str]:
-        cells = self._frame.iloc[rows].astype(object)
+        try:
+            cells = self._frame.iloc[rows].astype(object)
+        except pa.ArrowException:  # a type that cannot be taken from
+            columns = [plain(self.column(field)) for field in self._fields]
+            return TableRecords(pa.table(columns, self._fields), "", self.positions).raw(rows)
         cells = cells.where(cells.notna(), None)
         return [dump_record(self._fields, row) for row in cells.to_numpy().tolist()]
 

@@ -1,18 +1,22 @@
 """Parsing raw records as claims, and counting what becomes of their rows."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch
-from qtf_stream.claims.errors import InputError, without_flags
+from qtf_stream.claims.errors import InputError, say_once, without_flags
 from qtf_stream.claims.parsed import Parsed
 from qtf_stream.claims.presence import Presence
+from qtf_stream.claims.records import transform
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.records.mapping import Mapping
-from qtf_stream.claims.validation import ValidationResult, validate
+from qtf_stream.claims.validation import MAY_BE_DATE, NOT_A_NUMBER, ValidationResult, validate
+
+MOST_REASONS = 100  # after these, a new one is counted without what it quotes
 
 
 class Reader:
@@ -26,9 +30,12 @@ class Reader:
         self.rejected: Counter[str] = Counter()  # by reason
         self._first_origin: dict[str, str] = {}
         self._presence = Presence(mapping, cli)
+        if mapping.transform:
+            transform.load(mapping.transform)  # so that a mistake shows before anything is read
 
     def claims(self, records: Records) -> Parsed:
         try:
+            records = transform.transformed(records, self.mapping)
             if records.has_schema:
                 self._presence.require(self.mapping.required(True), records)
             result = validate(records, self.mapping, retracting=False)
@@ -43,7 +50,11 @@ class Reader:
         if result.doubt and self._cli and not self._service and records.scope:
             raise InputError(result.doubt)
         parsed, rows = self._to_parsed(result), result.rows
-        if not self.proven and len(rows) > (unread := len(rows.faults) + len(rows.tombstones)):
+        if records.are_deleted:
+            return self._as_retractions(parsed)
+        unread = len(rows.faults) + len(rows.tombstones)
+        is_void = isinstance(records, transform.Transformed) and not any(records.fields)
+        if not (self.proven or is_void) and len(rows) > unread:
             unfiltered = int(np.count_nonzero(parsed.valid | parsed.rejected))
             self._presence.note(records, rows, unfiltered - unread)
         return parsed
@@ -63,8 +74,11 @@ class Reader:
 
     def count(self, rejects: pa.Table) -> None:
         for row in rejects.select(["origin", "reason"]).to_pylist() if rejects else ():
-            self.rejected[row["reason"]] += 1
-            self._first_origin.setdefault(row["reason"], row["origin"])
+            reason = row["reason"]
+            if reason not in self.rejected and len(self.rejected) >= MOST_REASONS:
+                reason = reason.partition(":")[0]
+            self.rejected[reason] += 1
+            self._first_origin.setdefault(reason, row["origin"])
 
     def check_fields(self) -> None:
         """Fail if no record so far has had a field that is needed."""
@@ -73,14 +87,24 @@ class Reader:
 
     def explain_rejects(self) -> list[str]:
         """A line for each reason, the commonest first."""
+        advice = {NOT_A_NUMBER: "; if it is a word for one, pass --value-map"} if self._cli else {}
         return [
             f"{count:,} rejected: {reason} (first at {self._first_origin[reason]})"
+            + advice.get(reason, "")
             for reason, count in self.rejected.most_common()
         ]
+
+    def _as_retractions(self, parsed: Parsed) -> Parsed:
+        """A deleted row that is no claim was never counted, and so is only filtered out."""
+        self.filtered += int(np.count_nonzero(parsed.rejected))
+        claims = replace(parsed.claims, retract=np.ones(len(parsed.claims), bool))
+        return replace(parsed, claims=claims, rejected=np.zeros_like(parsed.rejected))
 
     def _to_parsed(self, result: ValidationResult) -> Parsed:
         rows, batch, wanted, problems, _ = result
         if not self._cli:
+            if problems.pop(MAY_BE_DATE).any():  # there is no flag to settle it with
+                say_once("The times are read as epoch times. If they are dates, give them as such.")
             problems = {without_flags(reason): at for reason, at in problems.items()}
         rejected = wanted & reduce(np.logical_or, problems.values())
         rejected[list(rows.faults)] = True

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import NO_TIME
-from qtf_stream.claims.cells import arrays
+from qtf_stream.claims.cells import arrays, epochs
 from qtf_stream.claims.cells.conventions import GetConvention
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
@@ -24,7 +24,7 @@ from qtf_stream.claims.records.reshape import column_of
 
 Answers: TypeAlias = dict[Any, float]  # by task, or by (task, the start of a window)
 
-SHARED_FLAGS = ("timezone", "decimal", "date_order", "encoding")
+SHARED_FLAGS = ("timezone", "decimal", "date_order", "encoding", "time_format")
 
 
 def for_answers(flags: dict[str, Any], timed: bool) -> Mapping:
@@ -72,6 +72,19 @@ def _read(records: Records, mapping: Mapping, cli: bool) -> Iterable[tuple[str, 
     truth, bad, doubtful = read_numbers(raw_truth, convention("value", raw_truth, mapping.decimal))
     order = convention("time", raw_time, mapping.date_order)
     time = read_times(raw_time, to_zone(mapping.timezone), order)
+    suspicion = epochs.suspect(raw_time, time.micros)
+    if mapping.time_format:  # it is for the claims, so it is used where this table needs it
+        spelt = read_times(raw_time, to_zone(mapping.timezone), order, mapping.time_format)
+        is_needed = (
+            suspicion.rows is not None
+            or time.bad.any()
+            or not mapping.time_format.startswith("epoch")
+        )
+        time = spelt if is_needed and not spelt.bad.any() else time
+    elif suspicion.rows is not None and cli:
+        raise bad_row(
+            records, int(suspicion.rows.argmax()), "the time could be a date or an epoch time"
+        )
     for role, column, rows in (("value", raw_truth, doubtful), ("time", raw_time, time.doubtful)):
         if message := ambiguity_error(role, column, rows, records):
             raise InputError(message if cli else without_flags(message))

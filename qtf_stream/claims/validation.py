@@ -7,22 +7,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from qtf_stream.claims import repeated_hour
 from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch
-from qtf_stream.claims.cells import arrays, columns
+from qtf_stream.claims.cells import arrays, columns, epochs
 from qtf_stream.claims.cells.arrays import Floats, Mask
 from qtf_stream.claims.cells.conventions import GetConvention
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
-from qtf_stream.claims.cells.times import Times, are_day_numbers, read_times
+from qtf_stream.claims.cells.times import Times, read_times
 from qtf_stream.claims.errors import say_once
 from qtf_stream.claims.inference import AMBIGUITIES, ambiguity_error, convention_of
 from qtf_stream.claims.limits import LARGEST_VALUE, LONGEST_NAME
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.records.mapping import Mapping
+from qtf_stream.claims.records.paths import fold
 from qtf_stream.claims.records.reshape import column_of, holds, shape
 
 TOTALS = r"(?i)^((grand |sub-?)?totals?|sum|average|mean|median):?$"
-BAD_TIME = "time is neither a date nor an epoch time; pass --time '' to do without it"
+BAD_TIME = (
+    "time is neither a date nor an epoch time; pass --time '' to do without it, or --time-format "
+    "to say how it is written"
+)
+MAY_BE_DATE = (
+    "time is a number that could be a date or an epoch time; pass --time-format, such as "
+    "epoch-days, epoch-s or %Y%m%d%H"
+)
+NOT_A_NUMBER = "value is not a number"
 SHIFTED = "time is in an hour that a change of the clocks skips or repeats; give it an offset"
 
 
@@ -46,16 +56,19 @@ def validate(records: Records, given: Mapping, retracting: bool) -> ValidationRe
     raw_value = column_of(mapping.names("value"), rows)
     mark = choose("value", mapping.decimal, raw_value)
     value, bad_value, doubtful_value = read_numbers(raw_value, mark)
-    none = np.zeros(size, bool)
+    is_missing = _is_one_of(mapping.missing, raw_value, value) if mapping.missing else None
+    if mapping.value_map:
+        words = _numbers_of_words(dict(mapping.value_map), raw_value)
+        unmapped = np.isnan(words)
+        value = np.where(unmapped, value, words)
+        bad_value, doubtful_value = bad_value & unmapped, doubtful_value & unmapped
+    none = may_be_date = np.zeros(size, bool)
     time = Times(np.full(size, NO_TIME), none, none, none)
     if (raw_time := rows.lookup(mapping.names("time"))) is not None:
         order = choose("time", mapping.date_order, raw_time)
-        time = read_times(raw_time, to_zone(mapping.timezone), order)
-        if rows.is_sheet and are_day_numbers(time.micros):
-            say_once(
-                f"The times in {rows.source} are read as seconds since 1970. If they are a "
-                "spreadsheet's day numbers, format them as dates and save it again."
-            )
+        time = read_times(raw_time, to_zone(mapping.timezone), order, mapping.time_format)
+        time = repeated_hour.settle(time, records, given, order)
+        may_be_date = none if mapping.time_format else _may_be_dates(raw_time, time, records)
     claim_id, bad_id = _identity(mapping.id, rows)
 
     tombstone = none.copy()
@@ -75,13 +88,14 @@ def validate(records: Records, given: Mapping, retracting: bool) -> ValidationRe
             _are_totals(task, worker, given.wide) if rows.is_sheet else none
         ),
         "; ".join(AMBIGUITIES["value"]): doubtful_value & upsert,
-        "value is not a number": bad_value & upsert,
+        NOT_A_NUMBER: bad_value & upsert,
         "value is missing": np.isnan(value) & upsert,
         "value is infinite": np.isinf(value) & upsert,
         "value is beyond 1e100 in size": (np.abs(value) > LARGEST_VALUE) & upsert,
         "; ".join(AMBIGUITIES["time"]): time.doubtful & upsert,
         SHIFTED: time.shifted & upsert,
         BAD_TIME: time.bad & upsert,
+        MAY_BE_DATE: may_be_date & upsert,
     }
 
     wanted = np.ones(size, bool) if rows.vacant is None else retract | ~rows.vacant
@@ -90,13 +104,36 @@ def validate(records: Records, given: Mapping, retracting: bool) -> ValidationRe
         # A retraction may have little but its id, and is not to be lost for that.
         excused = tombstone | (retract & arrays.is_blank(column)) if retract.any() else none
         wanted &= holds(condition, column) | excused
-    if mapping.missing:
-        wanted &= retract | ~_is_one_of(mapping.missing, raw_value, value)
+    if is_missing is not None:
+        wanted &= retract | ~is_missing
     counted = wanted & upsert
     doubt = ambiguity_error("value", raw_value, doubtful_value & counted, rows)
     doubt = doubt or ambiguity_error("time", raw_time, time.doubtful & counted, rows)
+    for origin in rows.origins(np.flatnonzero(may_be_date & counted)[:1]):
+        doubt = doubt or f"{origin}: the {MAY_BE_DATE}"
     claims = ClaimBatch(task, worker, value, time.micros, retract, claim_id, rows.partitions)
     return ValidationResult(rows, claims, wanted, problems, doubt)
+
+
+def _may_be_dates(column: pa.Array, times: Times, records: Records) -> Mask:
+    """Find the epoch times that the user has to settle, and warn of any others in 1970."""
+    scope, none = records.scope, np.zeros(len(column), bool)
+    if scope and scope.counts_from_zero:
+        return none
+    found = epochs.suspect(column, times.micros)
+    if scope:
+        scope.counts_from_zero = found.counts_from_zero
+    if found.warning:
+        cause = f"The times in {records.source} are read as seconds since 1970"
+        say_once(f"{cause}. If they are {found.warning}.")
+    return none if found.rows is None else found.rows
+
+
+def _numbers_of_words(numbers: dict[str, float], column: pa.Array) -> Floats:
+    """NaN for a cell that is none of these words."""
+    distinct = arrays.text(column)[0].dictionary_encode()
+    found = [numbers.get(fold(word), np.nan) for word in distinct.dictionary.to_pylist()]
+    return np.asarray(np.array(found, float)[distinct.indices.to_numpy()])
 
 
 def _too_long(names: pa.LargeStringArray) -> Mask:

@@ -9,7 +9,7 @@ import click
 
 from qtf_stream.claims.cells.conventions import COMMA, DAY_FIRST, MONTH_FIRST, POINT
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.records.mapping import Condition, Mapping
+from qtf_stream.claims.records.mapping import Condition, Mapping, to_value_map
 from qtf_stream.engine.options import SPECS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,7 +58,7 @@ def _load_config(context: click.Context, _: click.Parameter, file: IO[bytes] | N
         if (param := known.get(key.replace("-", "_"))) is None:
             names = ", ".join(str(name).replace("_", "-") for name in known)
             raise InputError(f"{file.name} sets {key!r}, which is not one of: {names}")
-        if isinstance(value, dict) and key == "kafka":
+        if isinstance(value, dict) and param.name in ("kafka", "value_map", "header"):
             value = [f"{name}={setting}" for name, setting in value.items()]
         values = value if isinstance(value, list) else [value]
         many = param.multiple or param.nargs == -1
@@ -80,8 +80,7 @@ config = click.option(
     help="A TOML file with the same names as the flags. Flags override it.",
 )
 
-reading = together(
-    click.argument("source", nargs=-1, required=True),
+parsing = together(
     flag(
         "--task FIELD",
         "What a claim is about: a column, or a path like data[].site.  [default: task]",
@@ -93,6 +92,9 @@ reading = together(
     flag("--where FIELD=VALUE...", "Keep only such rows; also !=."),
     flag("--retract-when FIELD=VALUE...", "Such rows withdraw a claim."),
     flag("--missing VALUE...", "A value that means no claim."),
+    flag("--value-map WORD=NUMBER...", "A value that stands for a number."),
+    flag("--transform FILE.py:FUNCTION", "Your function from a record to its claims."),
+    flag("--time-format FORMAT", "strptime codes, or epoch-days, epoch-s or epoch-ms."),
     flag("--wide", "The table has a column for each worker."),
     flag("--timezone ZONE", "Of times that name none.  [default: UTC]"),
     flag(
@@ -109,6 +111,12 @@ reading = together(
     flag("--sheet NAME", "Of an xlsx file.  [default: the one that fits]"),
     flag("--batch-size N", "The most rows read at a time.", click.IntRange(1, 10**8), BATCH_SIZE),
 )
+fetching = together(
+    flag("--schema-registry URL", "For Avro messages in the Confluent framing."),
+    flag("--poll LENGTH", "How often to fetch a URL that is followed.  [default: 1min]"),
+    flag("--header NAME=VARIABLE...", "Send a URL this header, from the environment."),
+)
+reading = together(click.argument("source", nargs=-1, required=True), parsing, fetching)
 
 
 def options(*names: str) -> Callable[[F], F]:
@@ -155,7 +163,8 @@ def writing(*, required: bool) -> Callable[[F], F]:
     return together(
         flag(
             "--out DEST...",
-            "A folder, - for JSON Lines on stdout, or kafka://HOST:PORT/PREFIX; repeatable.",
+            "A folder, - for JSON Lines on stdout, kafka://HOST:PORT/PREFIX or "
+            "postgresql://HOST/DATABASE; repeatable.",
             required=required,
         ),
         flag("--format", "For the tables in a folder.", ["parquet", "csv"], "parquet"),
@@ -167,4 +176,5 @@ def to_mapping(flags: Flags) -> Mapping:
     given = {field.name: flags[field.name] for field in fields(Mapping)}
     for name in ("where", "retract_when"):
         given[name] = tuple(map(Condition.parse, given[name]))
+    given["value_map"] = to_value_map(given["value_map"])
     return Mapping(**given)

@@ -3,12 +3,14 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
-from qtf_stream.claims.errors import InputError
+from qtf_connectors.posts import PostSource
+from qtf_stream.claims.errors import InputError, log
+from qtf_stream.cli.connectors import is_path
 from qtf_stream.cli.engines import open_engine
-from qtf_stream.cli.flags import Flags
+from qtf_stream.cli.flags import Flags, to_mapping
 from qtf_stream.cli.following import Follower
 from qtf_stream.cli.serving import served
-from qtf_stream.cli.wiring import is_path, run_pipeline, to_context
+from qtf_stream.cli.wiring import run_pipeline, to_context
 from qtf_stream.engine.durations import to_micros
 from qtf_stream.engine.options import Options
 from qtf_stream.pipeline.feed import Plan
@@ -20,6 +22,11 @@ def stream(
 ) -> None:
     if flags["new_epoch"] and not flags["state"]:
         raise InputError("--new-epoch is for a restored state; add --state")
+    if flags.get("accept_posts"):
+        is_stamped = "$timestamp" in to_mapping(flags).fields()
+        flags = flags | {"follow": True, "posts": PostSource(is_stamped)}
+        if not flags["state"]:
+            log.warning("Without --state, posted claims last only as long as this run.")
     options, context = options.for_stream(), to_context(flags)
     files = not context.follow and all(map(is_path, flags["source"]))
     plan = replace(

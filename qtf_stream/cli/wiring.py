@@ -1,19 +1,13 @@
-"""Choosing connectors from the flags, and running the pipeline between them."""
+"""Building a run from the flags, and running its pipeline."""
 
 import gc
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
-from itertools import groupby
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from qtf_connectors.files.sink import Ages, FolderSink
-from qtf_connectors.files.source import FileSource
-from qtf_connectors.stdio import ClaimsCsvSink, StdinSource, StdoutSink
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.grid import Grid
 from qtf_stream.claims.lookups import Lookup, for_lookup, to_lookup
@@ -21,24 +15,19 @@ from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.claims.side_tables import Answers, for_answers, to_answers
+from qtf_stream.cli.connectors import STDIO, folders, open_files, open_sinks, open_source
 from qtf_stream.cli.console import progress_bar, say, summarise
 from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
 from qtf_stream.engine.batch import ClaimList
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import LOOKUPS, Options
 from qtf_stream.engine.warmup import warm_up
-from qtf_stream.pipeline.combined_source import Sources
 from qtf_stream.pipeline.feed import Plan
-from qtf_stream.pipeline.protocols import Observer, Processor, RunContext, Sink, Source, Watcher
+from qtf_stream.pipeline.protocols import Observer, Processor, RunContext, Watcher
 from qtf_stream.pipeline.runner import Pipeline, Revise
 from qtf_stream.state.journal import Journal
 
-if TYPE_CHECKING:
-    from qtf_connectors.kafka.connection import Connection
-
-STDIO = "-"
 RESULTS = ("truths", "abilities", "rejects")
-GROUP = "qtf-stream"
 
 
 def to_context(flags: Flags) -> RunContext:
@@ -69,6 +58,7 @@ def run_pipeline(
 ) -> None:
     context, plan, store = context or to_context(flags), plan or Plan(), processor.store
     reader = Reader(to_mapping(flags), service=context.follow)
+    reader.proven = "posts" in flags  # as no stranger's post may end the run for lack of a field
     source = flags.get("feed") or open_source(flags, context)  # the demo brings its own
     tables = ["claims"] if type(processor) is ClaimList else RESULTS
     live = (lambda: (store.clock, plan.horizon(store.clock))) if plan.live else None
@@ -90,36 +80,8 @@ def run_pipeline(
             journal.discard()  # or it would hold the user to the mistaken flags
         raise
     summarise(summary, reader.explain_rejects())
-    for folder in _folders(flags["out"]) if not flags.get("scratch") else ():
+    for folder in folders(flags["out"]) if not flags.get("scratch") else ():
         say(f"Results are in {folder}")
-
-
-def open_sinks(
-    stack: ExitStack,
-    flags: Flags,
-    context: RunContext,
-    tables: Sequence[str],
-    journal: Journal | None,
-    live: Ages | None = None,
-) -> dict[str, Sink]:
-    """With no `--out`, which only `qtf claims` allows, the claims go to stdout as CSV."""
-    sinks: dict[str, Sink] = {} if flags["out"] else {STDIO: ClaimsCsvSink()}
-    for place in flags["out"]:
-        folder = Path(place).expanduser()
-        name = ascii(str(folder.resolve())) if is_path(place) else place
-        if name in sinks:
-            continue
-        if place == STDIO:
-            sinks[name] = StdoutSink()
-        elif is_url(place):
-            from qtf_connectors.kafka.sink import KafkaSink
-
-            sinks[name] = KafkaSink(_connection(place, flags, context), tables)
-        else:
-            rejects = journal.rejects(name) if journal else ()
-            sinks[name] = FolderSink(folder, flags["format"], live, rejects)
-        stack.enter_context(closing(sinks[name]))
-    return sinks
 
 
 def read_claims(flags: Flags) -> pa.Table:
@@ -156,50 +118,5 @@ def read_lookups(flags: Flags) -> dict[str, Lookup]:
 
 
 def _side_records(path: str, mapping: Mapping) -> Iterator[Records]:
-    source = FileSource([path], RunContext(), (), mapping, may_be_utf8=True)
+    (source,) = open_files([path], RunContext(), (), mapping, may_be_utf8=True)
     return (delivery.records for delivery in source.deliveries(BATCH_SIZE, {}) if delivery.records)
-
-
-def is_url(place: str) -> bool:
-    return "://" in place
-
-
-def is_path(place: str) -> bool:
-    return place != STDIO and not is_url(place)
-
-
-def _folders(places: Sequence[str]) -> list[Path]:
-    return [Path(place).expanduser() for place in places if is_path(place)]
-
-
-def open_source(flags: Flags, context: RunContext) -> Source:
-    places = list(dict.fromkeys(flags["source"]))
-    others = filter(None, map(flags.get, ("state", "known", "truth", *LOOKUPS)))
-    excluded = _folders([*flags["out"], *others])
-    sources: list[Source] = []
-    topics: list[str] = []
-    for local, run in groupby(places, is_path):
-        if local:
-            sources.append(FileSource(list(run), context, excluded, to_mapping(flags)))
-        for place in () if local else run:
-            if place == STDIO:
-                sources.append(StdinSource(to_mapping(flags)))
-                continue
-            from qtf_connectors.kafka.source import KafkaSource
-
-            conn = _connection(place, flags, context)
-            if conn.address.topic in topics:
-                raise InputError(f"two sources are topics called {conn.address.topic}; give one")
-            topics.append(conn.address.topic)
-            # A run that only looks at a topic must not move the service's group.
-            service = flags.get("state") or context.follow
-            group = conn.settings.get("group_id", GROUP if service else None)
-            sources.append(KafkaSource(conn, group, flags.get("skip_lost", False)))
-    return Sources(sources, context.follow)
-
-
-def _connection(url: str, flags: Flags, context: RunContext) -> "Connection":
-    from qtf_connectors.kafka.connection import Connection
-    from qtf_connectors.kafka.settings import Address, client_settings
-
-    return Connection(Address.parse(url), client_settings(flags["kafka"]), context)

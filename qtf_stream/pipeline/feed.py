@@ -1,7 +1,7 @@
 """From a source's deliveries to the micro-batches that the pipeline commits."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, ClaimBatch, Tables
+from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.parsed import NO_REJECTS, Parsed
 from qtf_stream.claims.reader import Reader
 from qtf_stream.engine import jumps
@@ -50,6 +51,7 @@ class MicroBatch(NamedTuple):
     tables: Tables = {}  # noqa: RUF012  # while sorting: rejects, and rows for the spill store
     positions: Positions = {}  # noqa: RUF012
     watermark_of: WatermarkOf | None = None
+    on_commit: Callable[[Parsed], None] | None = None
 
 
 @dataclass
@@ -86,9 +88,8 @@ class Feed:
             return min(reached, now())  # a fast clock must not make the others late
 
         for delivery in deliveries:
-            yield MicroBatch(
-                self._receive(delivery), {}, delivery.positions, partial(watermark_of, delivery)
-            )
+            parsed, reached = self._receive(delivery), partial(watermark_of, delivery)
+            yield MicroBatch(parsed, {}, delivery.positions, reached, delivery.on_commit)
 
     def _sort_runs(self, deliveries: Iterable[Delivery]) -> Iterator[MicroBatch]:
         batches: list[ClaimBatch] = []
@@ -106,6 +107,8 @@ class Feed:
             return MicroBatch(None, tables, positions)
 
         for delivery in deliveries:
+            if delivery.on_commit:
+                raise InputError("a source that awaits each commit cannot be sorted; use `qtf run`")
             # What can be refused already is refused now, while its record and origin are at hand.
             parsed = self._receive(delivery)
             parsed = parsed.without(screen(self.processor, parsed.claims, in_turn=False))
@@ -162,7 +165,12 @@ class Feed:
     def _receive(self, delivery: Delivery) -> Parsed:
         if delivery.records is None:
             return Parsed.empty()
-        return receive(self.reader, self.processor.store.options, delivery.records)
+        parsed = receive(self.reader, self.processor.store.options, delivery.records)
+        if delivery.is_new is None:
+            return parsed
+        is_new = delivery.is_new(parsed.claims)
+        self.reader.filtered += int(np.count_nonzero(~is_new))
+        return parsed.filtered(is_new)
 
     def _until(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         for rows in tables:

@@ -1,13 +1,16 @@
 """What the pipeline asks of the things that it connects."""
 
 from collections.abc import Callable, Collection, Generator, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import pyarrow as pa
 
 from qtf_stream.claims.batch import ClaimBatch, Tables
+from qtf_stream.claims.cells.arrays import Mask
 from qtf_stream.claims.lookups import Lookup
+from qtf_stream.claims.parsed import Parsed
 from qtf_stream.claims.records.base import Records
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.solver.iterate import OnSweep
@@ -25,6 +28,9 @@ class Delivery(NamedTuple):
     positions: Positions  # those that have changed; they are committed with the records
     backlog: Collection[int] = (0,)  # the partitions that may have more to give right now
     source: int = 0  # its number among several
+    # Finds the claims that the source has not given before. It may add to `positions`.
+    is_new: Callable[[ClaimBatch], Mask] | None = None
+    on_commit: Callable[[Parsed], None] | None = None  # is told what became of the records
 
 
 Deliveries: TypeAlias = Generator[Delivery, None, None]
@@ -62,6 +68,18 @@ class Source(Protocol):
 
     def progress(self) -> float | None:
         """The share read so far, where that can be known."""
+
+
+class Receipt(NamedTuple):
+    accepted: int
+    rejects: list[dict[str, Any]]  # each has its item's `index`, a `reason` and the `record`
+
+
+class Inbox(Protocol):
+    """A source that other threads hand records to."""
+
+    def submit(self, items: list[Any]) -> Future[Receipt]:
+        """The receipt comes once they are committed. Until they are taken, it can be cancelled."""
 
 
 class Sink(Protocol):

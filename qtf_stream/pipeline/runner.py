@@ -121,6 +121,8 @@ class Pipeline:
                 self._journal.stage(batch)  # the log has only what was applied
         advanced = bool(step.positions or step.tables or (step.parsed and step.parsed.records))
         self._commit(batch, changes, step.positions, advanced)
+        if step.on_commit:
+            step.on_commit(parsed)
         if self._watcher:
             self._watcher.after_step(time.monotonic() - started, watermark, self._spill.horizon)
 
@@ -238,6 +240,8 @@ def _why_unusable(reader: Reader, feed: Feed) -> str:
     if not feed.exhausted:
         return "every claim is dated after --until; give a later time"
     if not reader.read:
+        if reader.mapping.wide and reader.mapping.value:
+            return "no field of the input that matches --value holds a claim; check that pattern"
         return "the input has no rows; give a source with at least one claim"
     lines = [f"none of the {reader.read:,} rows read is a usable claim"]
     if reader.filtered:

@@ -15,6 +15,7 @@ from qtf_stream.claims.records.documents import decode
 from qtf_stream.claims.records.json_records import JsonRecords
 from qtf_stream.claims.records.mapping import Mapping, listed
 from qtf_stream.claims.records.reshape import column_of, shape
+from qtf_stream.claims.records.transform import FAILED, ORIGINAL
 from qtf_stream.state.format import CLAIMS, REJECTS, UNSORTED
 from qtf_stream.state.journal import Journal
 
@@ -73,7 +74,7 @@ class RejectEraser:
         """What may remain of a reject's record, or None if the reject is this worker's."""
         if not self._mention.search(record):
             return record
-        if not isinstance(fields := decode(record.encode()), dict):
+        if reason.startswith(FAILED) or not isinstance(fields := decode(record.encode()), dict):
             return None  # it has no fields to go by, so the name is taken to be the worker's
         if self._is_column:
             fields.pop(self._worker, None)
@@ -84,6 +85,8 @@ class RejectEraser:
         if not any(workers) and re.search(r"[$.\[]", self._mapping.worker or ""):
             return None  # likewise, as the path leads to nothing that was kept
         if self._worker not in workers:
+            if self._mention.search(str(fields.pop(ORIGINAL, ""))):  # what a transform made it from
+                return dump_record(list(fields), list(fields.values()))
             return record
         item = re.search(r", item (\d+)$", origin) if len(workers) > 1 else None
         return WITHHELD if item and self._worker not in workers[int(item[1]) - 1 :][:1] else None

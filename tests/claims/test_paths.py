@@ -119,7 +119,7 @@ def test_a_message_s_parts_stay_with_its_rows():
         message(2, b'{"k": 3}', site("c", ann=3, bob="1,234")),
     ]
     mapping = to_mapping(id=("$key.k",), time="$timestamp", timezone="Asia/Tokyo", **COUNTS)
-    parsed = Reader(mapping).claims(KafkaRecords("t", messages))
+    parsed = Reader(mapping).claims(KafkaRecords("t", messages, mapping))
     batch, rejects = parsed.claims, parsed.rejects()
     assert batch.partition.tolist() == (batch.time // 10**6).tolist() == [3, 3, 1, 2]
     assert batch.id.to_pylist() == list("1123") and batch.retract.tolist() == [0, 0, 1, 0]

@@ -1,11 +1,13 @@
 """Ways in which a real Kafka differs from a simple log."""
 
+import json
 import re
 import sys
 import time
 from contextlib import closing
 
 import pytest
+from confluent_kafka import Producer
 from kafka import KafkaProducer, errors
 
 from tests.broker import Broker
@@ -38,6 +40,31 @@ def test_a_log_that_was_truncated_and_written_again_is_not_skipped(broker, tmp_p
         assert "up to offset 10, but has since been truncated to 6" in refused.stderr
         qtf_command("run", own.url(topic), *command, "--skip-lost", cwd=tmp_path)
         assert summary_of(tmp_path / "out")["tasks"] == 16
+    finally:
+        own.kill()
+
+
+@pytest.mark.long
+def test_a_marker_from_a_later_leader_is_no_truncation(broker, tmp_path):
+    (folder := tmp_path / "broker").mkdir()
+    own, command = Broker(folder), [*STATE, "--out", "out"]
+    own.start()
+    try:
+        topic = new_topic(own)
+        writer = Producer(
+            {"bootstrap.servers": own.address, "transactional.id": topic, "log_level": 0}
+        )
+        writer.init_transactions(60)
+        writer.begin_transaction()
+        writer.produce(topic, json.dumps(claim("a")))
+        writer.flush()
+        own.kill()
+        own.start()
+        writer.commit_transaction(60)
+        qtf_command("run", own.url(topic), *command, cwd=tmp_path)
+        produce(own, topic, [claim("b")])
+        qtf_command("run", own.url(topic), *command, cwd=tmp_path)
+        assert summary_of(tmp_path / "out")["read"] == 2
     finally:
         own.kill()
 

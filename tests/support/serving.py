@@ -49,6 +49,19 @@ class Client:
         check(answer, described["content"][media]["schema"])
         return answer
 
+    def post(self, body, code=200, headers=None):
+        headers = {"Content-Type": "application/json"} | self.headers | (headers or {})
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=40)) as connection:
+            data = json.dumps(body) if isinstance(body, dict | list) else body
+            connection.request("POST", "/api/claims", data, headers)
+            response = connection.getresponse()
+            answer = json.loads(response.read())
+        assert response.status in (code if isinstance(code, tuple) else (code,)), answer
+        assert response.status not in (429, 503) or response.headers["Retry-After"]
+        described = DESCRIPTION["paths"]["/api/claims"]["post"]["responses"][str(response.status)]
+        check(answer, described["content"]["application/json"]["schema"])
+        return answer
+
     def column(self, table, name, **query):
         return [row[name] for row in self.get(f"/api/{table}", **query)["rows"]]
 

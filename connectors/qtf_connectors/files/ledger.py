@@ -9,12 +9,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from qtf_connectors.files.bounded import BoundedFile
-from qtf_connectors.formats.names import SUFFIXES, has_suffix, partition_of
+from qtf_connectors.formats.names import SUFFIXES, fields_of, has_suffix
+from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.pipeline.protocols import Positions
 
 # An entry is saved state, so its keys keep their spellings. It has the file's `stamp` (size and
@@ -33,8 +35,9 @@ NUMBERED = re.compile(r"[.-]\d[\d-]*")  # what a rotation adds after a name's en
 class Ledger:
     """Each method that changes it returns the change, which is to be committed."""
 
-    def __init__(self, positions: Positions) -> None:
-        self._entries = positions
+    def __init__(self, positions: Positions, mapping: Mapping) -> None:
+        # A transform may not ask for $file at all, and must not make a moved file count twice.
+        self._entries, self._mapping = positions, replace(mapping, transform=None)
         self._index: defaultdict[object, set[str]] = defaultdict(set)  # by `first` and by stamp
         for key in self._keys():
             self._put(key, positions[key])
@@ -50,8 +53,9 @@ class Ledger:
         own, marks = key_of(path), (*file.first_lines(file.length), tuple(stamp))
         for key in sorted(set().union(*(self._index.get(mark, ()) for mark in marks)) - {own}):
             entry, origin = self._entries.get(key), _path_of(key)
-            # The same rows mean something else under another Hive partition.
-            if not (entry and entry["row"]) or partition_of(str(origin)) != partition_of(own):
+            # The same rows mean something else under another Hive partition, or another $file.
+            theirs, ours = (fields_of(name, self._mapping) for name in (str(origin), own))
+            if not (entry and entry["row"]) or theirs != ours:
                 continue
             is_there = LOST not in key and _holds(origin, entry)
             if not is_there and file.holds(entry):

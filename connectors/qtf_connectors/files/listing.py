@@ -1,6 +1,7 @@
 """Expands files, folders and globs into the list of files to read."""
 
 import glob
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,6 +29,12 @@ class Listing:
             for path in found:
                 files.setdefault(path.resolve(), path)  # named twice is read once
         self.files = list(files.values())
+        parents = {path.parent for path in files if path.suffix == ".parquet"}
+        for table in filter(is_delta_table, {up for one in parents for up in (one, *one.parents)}):
+            raise InputError(
+                f"{table} is a Delta Lake table, whose files still hold deleted rows; give that "
+                "folder itself as a source"
+            )
 
     def _expand(self, place: str, may_be_empty: bool) -> list[Path]:
         path = Path(place).expanduser()
@@ -65,6 +72,10 @@ class Listing:
         if hidden or (path.name in OUTPUTS and path.parent.resolve() in self._excluded):
             return True
         return path.resolve() in self._excluded
+
+
+def is_delta_table(folder: Path) -> bool:
+    return os.path.isdir(folder / "_delta_log")  # noqa: PTH112  # which never raises
 
 
 def _is_partition(folder: str) -> bool:

@@ -55,14 +55,14 @@ class FileSource:
         regular = not context.follow and all(path.is_file() for path in self._files)
         self._total = sum(path.stat().st_size for path in self._files) if regular else 0
         self._done = self._position = 0
-        self._ledger = Ledger({})
+        self._ledger = Ledger({}, self._mapping)
         self._gone: dict[str, float] = {}  # since when, by key
         self._prune_due, self._behind = 0.0, False  # a rotation has put off some reading
         self._warned: set[str] = set()
         self._unfinished: dict[Path, tuple[list[int], float]] = {}  # a stamp, and since when
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
-        self._ledger = Ledger(positions)
+        self._ledger = Ledger(positions, self._mapping)
         while True:
             started, self._behind = time.monotonic(), False
             for path in self._files:

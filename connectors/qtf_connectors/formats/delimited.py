@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from qtf_connectors.formats import header_row
+from qtf_connectors.formats.dialects import Dialect
 from qtf_connectors.formats.options import MOST_CELLS, ReadOptions
 from qtf_connectors.formats.streams import CHUNK, Stream, prepend
 from qtf_stream.claims import limits
@@ -44,8 +45,8 @@ def read_delimited(stream: Stream, rest: Stream | None, options: ReadOptions) ->
     if not head.strip() and len(head) < CHUNK:
         return
     delimiter, header = _detect_layout(head, options)
-    stream = rest or prepend(head, stream)
-    width, done = len(header.fields), options.rows_before
+    dialect = Dialect(head.decode(errors="ignore"), delimiter, header, options.mapping)
+    stream, first, done = rest or prepend(head, stream), header, options.rows_before
     pending = partial_line = b""
     while True:
         held = len(pending) + len(partial_line)  # reading as much again keeps a long row cheap
@@ -57,17 +58,26 @@ def read_delimited(stream: Stream, rest: Stream | None, options: ReadOptions) ->
         if pending.isspace():  # a flood of blank lines only has to be counted
             done += pending.count(b"\n") + pending.count(b"\r") - pending.count(b"\r\n")
             pending = b""
+        pending = dialect.prepare(pending)
         while pending:
-            block = _parse(pending, delimiter, width)
+            start, end, fields = dialect.next_header(pending) or (len(pending), 0, [])
+            if not start:  # the first header, or a further table's
+                done, pending = done + 1, pending[end:]
+                is_new = done > first.row and fields != header.fields
+                header = header_row.Header(0, done, fields, 0) if is_new else header
+                continue
+            block = _parse(pending[:start], delimiter, len(header.fields))
             if not (count := len(block.cells[0])):
                 break
-            cells = [pc.utf8_trim_whitespace(column) for column in block.cells]
+            cells = dialect.finish(list(map(pc.utf8_trim_whitespace, block.cells)), header)
             overlong = {done + 1 + k: row for k, row in block.overlong.items()}
-            numbers = np.arange(done + 1, done + 1 + count)
-            for records in header_row.batches(cells, numbers, overlong, header, options):
+            numbers, absent = np.arange(done + 1, done + 1 + count), dialect.missing(header)
+            cells += [pa.nulls(count, TEXT)] * len(absent)
+            whole = header._replace(fields=header.fields + absent)
+            for records in header_row.batches(cells, numbers, overlong, whole, options):
                 records.has_semicolons = delimiter == ";"
                 yield records
-            pending, done = block.rest, done + count
+            pending, done = block.rest + pending[start:], done + count
         if pending and (not more or len(pending) > limits.LONGEST_RECORD):
             raise InputError(
                 f"{options.name}, row {done + 1} opens a quote that is not closed; close it"
@@ -75,7 +85,8 @@ def read_delimited(stream: Stream, rest: Stream | None, options: ReadOptions) ->
         if len(partial_line) > limits.LONGEST_RECORD:
             raise InputError(f"{options.name}, row {done + 1} is {limits.TOO_LONG}")
         if not more:
-            options.on_end(done)
+            if header is first:  # or what follows could not be read by the first header
+                options.on_end(done)
             return
 
 

@@ -21,6 +21,7 @@ from qtf_stream.claims.records.base import Records, Scope
 from qtf_stream.claims.records.mapping import listed
 
 PARQUET, GZIP, ZIP, OLD_EXCEL = b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+ENCRYPTED_PARQUET = b"PARE"
 JSON_START = re.compile(r"\s*(\{|\[\s*([{\[\]]|$))", re.ASCII)
 
 
@@ -28,10 +29,10 @@ def read_records(
     stream: Stream, options: ReadOptions, scope: Scope | None = None
 ) -> Iterator[Records]:
     """Yield a stream's records in batches. Its first bytes decide the format."""
-    scope, partition = scope or Scope(), names.partition_of(options.name)
+    scope, constants = scope or Scope(), names.fields_of(options.name, options.mapping)
     try:
         for records in _read(stream, options, packed=False):
-            records.scope, records.constants = scope, partition
+            records.scope, records.constants = scope, constants
             yield records
     except UnicodeError as error:
         encoding = getattr(error, "encoding", "Unicode")
@@ -56,6 +57,8 @@ def _read(stream: Stream, options: ReadOptions, packed: bool) -> Iterator[Record
     elif head.startswith(GZIP):
         _refuse_nested_archive(options, packed)
         yield from _read(streams.gunzip(stream, options.name), options, packed=True)
+    elif head == ENCRYPTED_PARQUET:
+        raise InputError(f"{options.name} is encrypted Parquet; save a copy that is not")
     elif head == OLD_EXCEL:
         raise InputError(f"{options.name} is an xls file, or has a password; save it as plain xlsx")
     else:

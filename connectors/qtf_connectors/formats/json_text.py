@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import TypeAlias
 
 from qtf_connectors.formats.messages import is_saved_message, saved_messages
@@ -28,7 +29,7 @@ def read_json(stream: Stream, rest: Stream | None, options: ReadOptions) -> Iter
     stream = prepend(head, stream)
     unit = "record" if is_document else "line"
     are_messages = not is_document and is_saved_message(first, options.mapping)
-    make = saved_messages if are_messages else JsonRecords
+    make = partial(saved_messages, options.mapping) if are_messages else JsonRecords
     groups = _Documents(stream, options.name) if is_document else _lines(rest or stream, options)
     for texts in groups:
         positions = [at for at in texts if at > options.after]

@@ -1,47 +1,94 @@
-"""Turns Kafka messages, from a broker or saved in a file, into records."""
+"""Turns messages, from a broker or saved in a file, into records."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from qtf_stream.claims.cells.arrays import from_objects
-from qtf_stream.claims.records.base import Records, Rows, dump_record
-from qtf_stream.claims.records.documents import decode
-from qtf_stream.claims.records.json_records import JsonRecords
+from qtf_stream.claims.records.base import Records, Rows, dump_record, readable
+from qtf_stream.claims.records.documents import INVALID, Missing, decode
+from qtf_stream.claims.records.json_records import NOT_AN_OBJECT, JsonRecords
 from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.claims.records.paths import paths_of
 
-HEADER = "$headers."
+HEADER, BARE, LEVEL = "$headers.", "$value", re.compile(r"\$topic\[(-?\d+)]")
 PARTS = {"key", "value", "headers", "timestamp", "topic", "partition", "offset"}
+FRAME = 5  # bytes of the Confluent framing: a zero, and then a schema's id
+NO_REGISTRY = "in the Confluent framing, and not JSON; for Avro, pass --schema-registry"
+BARE_VALUE = f"{NOT_AN_OBJECT}; for a bare number, pass --value '{BARE}'"
+
+# From a message in the Confluent framing to its JSON, or to the reason that it has none.
+Unframe: TypeAlias = Callable[[bytes], bytes | Missing]
+
+
+def strip_frame(data: bytes) -> bytes | Missing:
+    return Missing(NO_REGISTRY) if decode(data[FRAME:]) is INVALID else data[FRAME:]
 
 
 class MessageRecords(JsonRecords):
-    """Records with the fields of JSON values, and `$key`, `$timestamp` and `$headers.NAME`."""
+    """Records with the fields of JSON values, and with `$key` and a message's other parts."""
 
     def __init__(
-        self, messages: Sequence[Any], source: str, unit: str, positions: Sequence[int]
+        self,
+        messages: Sequence[Any],
+        source: str,
+        unit: str,
+        positions: Sequence[int],
+        mapping: Mapping,
+        unframe: Unframe = strip_frame,
     ) -> None:
-        values = [_key_fields(m.key) if m.value is None else m.value for m in messages]
+        self._mapping, self._unframe = mapping, unframe
+        values, faults = [message.value for message in messages], {}
+        for k in [k for k, value in enumerate(values) if value is None or value[:1] == b"\0"]:
+            if values[k] is None:  # a change log's key has the fields that identify its row
+                key = self._key(messages[k])
+                values[k] = key if key and isinstance(decode(key), dict) else b"{}"
+            elif len(values[k]) >= FRAME:
+                if isinstance(text := unframe(values[k]), Missing):
+                    faults[k] = text.fault or ""
+                else:
+                    values[k] = text
         super().__init__(values, source, unit, range(len(messages)))
+        owners = self.positions
         if len(self) > len(messages):  # some were arrays
-            messages = [messages[k] for k in self.positions]
-            positions = [positions[k] for k in self.positions]
+            messages, positions = [messages[k] for k in owners], [positions[k] for k in owners]
         self._messages, self.positions = messages, positions
+        for row, fault in list(self.faults.items()):
+            if owners[row] in faults:
+                self.faults[row] = faults[owners[row]]
+            elif fault in (NOT_AN_OBJECT, INVALID.fault) and mapping.uses(BARE):
+                del self.faults[row]
+            elif fault == NOT_AN_OBJECT and isinstance(decode(values[owners[row]]), int | float):
+                self.faults[row] = BARE_VALUE
         self.tombstones = {
-            row: message.key or b"" for row, message in enumerate(messages) if message.value is None
+            row: self._key(one) or b"" for row, one in enumerate(messages) if one.value is None
         }
 
     @cached_property
-    def fields(self) -> list[str]:
+    def extras(self) -> list[str]:
         headers = {HEADER + name for message in self._messages for name, _ in message.headers}
-        return sorted({*set[str]().union(*self._objects), *headers, "$key", "$timestamp"})
+        asked = [BARE] * self._mapping.uses(BARE)
+        asked += ["$topic"] * bool(self._mapping.transform or "$topic" in self._mapping.fields())
+        levels = list(filter(LEVEL.fullmatch, self._mapping.fields()))
+        return [*headers, "$key", "$timestamp", *asked, *levels]
+
+    def extra_fields(self) -> list[dict[str, Any]]:
+        columns = [map(_as_text, self._part(name) or ()) for name in self.extras]
+        rows = zip(*columns, strict=True)
+        return [{**self.constants, **dict(zip(self.extras, row, strict=True))} for row in rows]
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return sorted(set(self.extras).union(*self._objects))
 
     def column(self, field: str) -> pa.Array:
-        if (cells := self._part(field, self._messages)) is None:
+        if (cells := self._part(field)) is None:
             return super().column(field)
         column = from_objects(cells)
         if field == "$timestamp" and pa.types.is_integer(column.type):
@@ -51,8 +98,8 @@ class MessageRecords(JsonRecords):
     def documents(self, fields: Sequence[str], count: int | None = None) -> list[dict[str, Any]]:
         found = super().documents(fields, count)
         for field in fields:
-            if (cells := self._part(field, self._messages[:count])) is not None:
-                found = [one | {field: cell} for one, cell in zip(found, cells, strict=True)]
+            if (cells := self._part(field)) is not None:
+                found = [one | {field: cell} for one, cell in zip(found, cells, strict=False)]
         return found
 
     def raw(self, rows: Rows) -> list[str]:
@@ -61,20 +108,37 @@ class MessageRecords(JsonRecords):
             for row, text in zip(rows, super().raw(rows), strict=True)
         ]
 
-    @staticmethod
-    def _part(field: str, messages: Sequence[Any]) -> list[Any] | None:
+    def _part(self, field: str) -> list[Any] | None:
+        messages = self._messages
         if field == "$key":
-            return [message.key for message in messages]
+            return list(map(self._key, messages))
+        if field == BARE:
+            return [None if text is None else _bare(text) for text in self._texts]
         if field == "$timestamp":
             return [None if message.timestamp == -1 else message.timestamp for message in messages]
+        if field == "$topic":
+            return [message.topic for message in messages]
+        if level := LEVEL.fullmatch(field):
+            return [_level(message.topic, int(level[1])) for message in messages]
         if field.startswith(HEADER):
             return [dict(message.headers).get(field.removeprefix(HEADER)) for message in messages]
         return None
 
+    def _key(self, message: Any) -> bytes | None:
+        """A key that only looks framed, as a number in binary does, stays as it is."""
+        key: bytes | None = message.key
+        if not key or key[0] or len(key) <= FRAME:
+            return key
+        if isinstance(text := self._unframe(key), Missing):
+            return key
+        return name.encode(errors="surrogatepass") if type(name := decode(text)) is str else text
+
 
 class KafkaRecords(MessageRecords):
-    def __init__(self, topic: str, messages: Sequence[Any]) -> None:
-        super().__init__(messages, topic, "offset", range(len(messages)))
+    def __init__(
+        self, topic: str, messages: Sequence[Any], mapping: Mapping, unframe: Unframe = strip_frame
+    ) -> None:
+        super().__init__(messages, topic, "offset", range(len(messages)), mapping, unframe)
         self.partitions = np.array([message.partition for message in self._messages], np.int64)
         self.scope = None
 
@@ -83,16 +147,27 @@ class KafkaRecords(MessageRecords):
         return [f"{self.source}, partition {m.partition}, offset {m.offset}" for m in messages]
 
 
-def _key_fields(key: bytes | None) -> bytes:
-    """Return a tombstone's key if it is a JSON object, as a change log's keys are."""
-    return key if key and isinstance(decode(key), dict) else b"{}"
+def _bare(text: bytes) -> Any:
+    return text if isinstance(document := decode(text), Missing) else document
 
 
-class SavedMessage(NamedTuple):
+def _level(topic: str | None, number: int) -> str | None:
+    levels = topic.split("/") if topic else []
+    return levels[number] if -len(levels) <= number < len(levels) else None
+
+
+def _as_text(cell: Any) -> Any:
+    with suppress(UnicodeError):
+        return cell.decode() if isinstance(cell, bytes) else cell
+    return cell
+
+
+class Message(NamedTuple):
     value: bytes | None
     key: bytes | None = None
     headers: Sequence[tuple[str, Any]] = ()
     timestamp: Any = None
+    topic: str | None = None
 
 
 def is_saved_message(line: bytes, mapping: Mapping) -> bool:
@@ -106,19 +181,19 @@ def is_saved_message(line: bytes, mapping: Mapping) -> bool:
 
 
 def saved_messages(
-    lines: Sequence[bytes], source: str, unit: str, positions: Sequence[int]
+    mapping: Mapping, lines: Sequence[bytes], source: str, unit: str, positions: Sequence[int]
 ) -> Records:
-    return MessageRecords(list(map(_to_message, lines)), source, unit, positions)
+    return MessageRecords(list(map(_to_message, lines)), source, unit, positions, mapping)
 
 
-def _to_message(line: bytes) -> SavedMessage:
+def _to_message(line: bytes) -> Message:
     record = decode(line)
     if not (isinstance(record, dict) and "value" in record):
-        return SavedMessage(line)  # and is rejected for what it is
-    headers = record.get("headers")
+        return Message(line)  # and is rejected for what it is
+    headers, topic = record.get("headers"), record.get("topic")
     pairs = list(headers.items()) if isinstance(headers, dict) else []
     value, key = _to_bytes(record["value"]), _to_bytes(record.get("key"))
-    return SavedMessage(value, key, pairs, record.get("timestamp"))
+    return Message(value, key, pairs, record.get("timestamp"), topic and readable(topic))
 
 
 def _to_bytes(part: Any) -> bytes | None:

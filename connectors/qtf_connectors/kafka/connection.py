@@ -1,10 +1,9 @@
 """Adds time-outs and retries to Kafka's clients, as a broker or a client may hang."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -12,12 +11,11 @@ from typing import Any, TypeVar
 from kafka import errors
 
 from qtf_connectors.kafka.settings import Address
-from qtf_stream.claims.errors import InputError, log
+from qtf_connectors.outage import Outage, in_background
+from qtf_stream.claims.errors import InputError
 from qtf_stream.pipeline.protocols import RunContext
-from qtf_stream.pipeline.stopping import GRACE_SECONDS
 
 T = TypeVar("T")
-TICK = 0.1  # seconds
 
 # Waiting and building a new client may cure these, as well as the errors marked as retriable.
 TRANSIENT_ERRORS = (
@@ -50,7 +48,8 @@ class Connection:
         self.request_ms = int(context.timeout * 1000 / 3)
         self.settings = settings
         self._clients: list[Any] = []
-        self._ever_worked, self._down_since = False, 0.0
+        advice = "check the address and the --kafka settings"
+        self._outage = Outage(f"Kafka at {address.servers}", context, advice)
         self._call_started = 0.0
 
     def client(self, kind: Any, **defaults: object) -> Any:
@@ -82,54 +81,32 @@ class Connection:
         _close(client)
 
     def call(self, work: Callable[[], T]) -> T:
-        """Do some work with the clients on another thread, so that a hang cannot hold this one."""
         self._call_started = time.monotonic()
-        future, ticks, stopping = _in_background(work), 0, 0
-        # Counting ticks, not time, keeps a process that was paused from blaming its client.
-        while not wait([future], TICK).done:
-            ticks, stopping = ticks + 1, stopping + self.context.stop.requested
-            if stopping * TICK > GRACE_SECONDS:
-                self.context.stop.check()
-            if ticks * TICK > 2 * self.context.timeout:
-                raise TimeoutError(
-                    f"a call to Kafka at {self.address.servers} has hung for "
-                    f"{2 * self.context.timeout:g} s; run again to carry on from the last commit"
-                )
-        return future.result()
+        return self._outage.call(partial(_with_client_errors, work))
 
     @property
     def down(self) -> bool:
-        return bool(self._down_since)
+        return self._outage.since is not None
 
     def record_success(self) -> None:
-        if self._down_since:
-            log.info("Kafka at %s is back.", self.address.servers)
-        self._ever_worked, self._down_since, _bootstrap_errors.cause = True, 0.0, ""
+        self._outage.end()
+        _bootstrap_errors.cause = ""
 
     def record_failure(self, error: Exception) -> None:
         """Drop the clients, which may be in any state. Raises unless it is worth trying again."""
         self.close()
-        where = f"Kafka at {self.address.servers}"
         if not (isinstance(error, TRANSIENT_ERRORS) or getattr(error, "retriable", False)):
-            raise ConnectionError(f"{where} failed on {self.address.topic}: {error}") from error
+            where = f"{self._outage.server} failed on {self.address.topic}"
+            raise ConnectionError(f"{where}: {error}") from error
         cause = f"{error}; {_bootstrap_errors.cause}".removesuffix("; ")
-        if not self._down_since:
-            self._down_since = self._call_started
-            log.warning("%s is unreachable (%s). Retrying.", where, cause)
-        retry_for_ever = self.context.follow and self._ever_worked
-        if not retry_for_ever and time.monotonic() - self._down_since > self.context.timeout:
-            if "sasl_mechanism" in self.settings:  # the broker often just hangs up on a bad login
-                cause += "; a refused login can look like this"
-            raise ConnectionError(
-                f"{where} has been unreachable for {self.context.timeout:g} s ({cause}); "
-                "check the address and the --kafka settings"
-            ) from error
-        time.sleep(0.5)
-        self.context.stop.check()
+        # The broker often just hangs up on a bad login.
+        hint = "; a refused login can look like this" * ("sasl_mechanism" in self.settings)
+        self._outage.note(cause, self._call_started, hint)
+        self._outage.pause()
 
     def close(self) -> None:
         clients, self._clients = self._clients, []
-        wait([_in_background(partial(_close, client)) for client in clients], 1.0)
+        wait([in_background(partial(_close, client)) for client in clients], 1.0)
 
 
 def _close(client: Any) -> None:
@@ -137,17 +114,10 @@ def _close(client: Any) -> None:
         client.close(timeout=0) if hasattr(client, "flush") else client.close()
 
 
-def _in_background(work: Callable[[], T]) -> Future[T]:
-    """Run work on a daemon thread, because an executor's thread would delay the exit."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except (errors.KafkaError, InputError, OSError) as error:
-            future.set_exception(error)
-        except Exception as error:  # the client has internal errors when metadata changes
-            future.set_exception(errors.KafkaConnectionError(repr(error)))
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
+def _with_client_errors(work: Callable[[], T]) -> T:
+    try:
+        return work()
+    except (errors.KafkaError, InputError, OSError):
+        raise
+    except Exception as error:  # the client has internal errors when metadata changes
+        raise errors.KafkaConnectionError(repr(error)) from error

@@ -8,17 +8,19 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 from kafka.consumer.fetcher import Fetcher
 
-from qtf_connectors.formats.messages import KafkaRecords
+from qtf_connectors.formats.messages import KafkaRecords, Unframe, strip_frame
 from qtf_connectors.kafka.backlog import Backlog
 from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
 from qtf_stream.claims.errors import InputError, log, say_once
+from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 from qtf_stream.pipeline.stopping import StoppedError
 
 POLL_MS = 100
 METADATA_SECONDS = 2.0  # between metadata requests, as polling a dead broker does not fail
 RECOMMIT_SECONDS = 3600.0  # a group's offsets expire some days after their last commit
+PARTS = ("offsets", "epochs", "ends")  # of a position, each by partition
 CODEC_PACKAGES = {"snappy": "python-snappy", "lz4": "lz4", "zstd": "zstandard"}
 
 
@@ -31,7 +33,15 @@ Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker
 
 
 class KafkaSource:
-    def __init__(self, conn: Connection, group: str | None, skip_lost: bool) -> None:
+    def __init__(
+        self,
+        conn: Connection,
+        group: str | None,
+        skip_lost: bool,
+        mapping: Mapping,
+        unframe: Unframe = strip_frame,
+    ) -> None:
+        self._mapping, self._unframe = mapping, unframe
         self._conn, self._topic = conn, conn.address.topic
         self._group, self._skip_lost = group, skip_lost
         self._key = f"kafka:{self._topic}"  # not the brokers, which may move
@@ -40,6 +50,7 @@ class KafkaSource:
         self._topic_id: str | None = None
         self._offsets: dict[int, int] = {}  # the next to read, by partition
         self._epochs: dict[int, int] = {}  # of the leader that wrote the last message read
+        self._ends: dict[int, int] = {}  # of those messages; markers may have been passed since
         self._committed: dict[int, int] = {}  # the offsets in our state
         self._group_offsets: dict[int, int] = {}  # those last copied to the group
         self._ranges: dict[int, tuple[int, int]] | None = None  # the offsets unread at the start
@@ -50,17 +61,22 @@ class KafkaSource:
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
         saved = positions.get(self._key, {"id": None, "offsets": {}})
         self._topic_id = None if saved["id"] == "None" else saved["id"]  # as format 1 saved it
-        self._epochs = {int(partition): at for partition, at in saved.get("epochs", {}).items()}
-        self._offsets = {int(partition): at for partition, at in saved["offsets"].items()}
+        self._offsets, self._epochs, self._ends = (
+            {int(partition): at for partition, at in saved.get(name, {}).items()} for name in PARTS
+        )
         self._committed = dict(self._offsets)
         try:
             while self._conn.context.follow or self.progress() != 1:
                 messages = self._fetch(size)
-                offsets = {str(partition): at for partition, at in self._offsets.items()}
-                epochs = {str(partition): epoch for partition, epoch in self._epochs.items()}
-                position = {"id": self._topic_id, "offsets": offsets, "epochs": epochs}
+                position: dict[str, Any] = {"id": self._topic_id}
+                for name, part in zip(
+                    PARTS, (self._offsets, self._epochs, self._ends), strict=True
+                ):
+                    position[name] = {str(partition): at for partition, at in part.items()}
                 moved, saved = {self._key: position} if position != saved else {}, position
-                records = KafkaRecords(self._topic, messages) if messages else None
+                records = None
+                if messages:
+                    records = KafkaRecords(self._topic, messages, self._mapping, self._unframe)
                 try:
                     yield Delivery(records, moved, self._backlog.partitions)
                 except GeneratorExit:
@@ -102,12 +118,17 @@ class KafkaSource:
             return []
         self._conn.record_success()
         self._offsets |= offsets
-        self._epochs |= {message.partition: message.leader_epoch for message in messages}
+        for partition, last in {message.partition: message for message in messages}.items():
+            self._epochs[partition], self._ends[partition] = last.leader_epoch, last.offset + 1
         return messages
 
     def _go_back(self, divergent: dict[Any, Any]) -> None:
         """Go back to where these partitions' logs differ from what was read, if that is allowed."""
         for part, found in divergent.items():
+            if found and found.offset >= self._ends.get(part.partition, found.offset + 1):
+                # No message is in doubt. A later leader may have written its transaction's marker.
+                self._offsets[part.partition] = found.offset
+                continue
             self._report_loss(
                 f"{self._topic}, partition {part.partition}, was read up to offset "
                 f"{self._offsets[part.partition]:,}, but has since been truncated"
@@ -160,7 +181,7 @@ class KafkaSource:
             self._report_loss(
                 f"{self._topic} is not the topic that was being read: it has been recreated"
             )
-            self._offsets, self._epochs, self._ranges = {}, {}, None
+            self._offsets, self._epochs, self._ends, self._ranges = {}, {}, {}, None
         self._topic_id = topic_id
         parts = [TopicPartition(self._topic, p["partition_index"]) for p in topic["partitions"]]
         if recreated or self._consumer is None or set(parts) != self._consumer.assignment():

@@ -20,6 +20,7 @@ EXACT_INTEGERS = 2.0**53
 BYTES = pa.large_binary()
 # A number among text keeps its value, or the text's decimal commas would make 1.234 a thousand.
 MIXED = pa.struct({"$spelling": BYTES, "$number": pa.float64()})
+VIEWS = {pa.string_view(): TEXT, pa.binary_view(): BYTES}  # Arrow cannot take rows from these
 FRACTIONS = (float, np.floating, Decimal)
 
 
@@ -98,12 +99,18 @@ def to_objects(column: pa.Array) -> list[object]:
 
 
 def _to_object(scalar: pa.Scalar) -> object:
-    try:
-        return scalar.as_py()
-    except (ValueError, OverflowError):  # such as a date past the year 9999
-        if isinstance(scalar, pa.StringScalar):
-            return scalar.as_buffer().to_pybytes()
-        return getattr(scalar, "value", None)
+    """One part that Python cannot hold, such as a date past the year 9999, spoils no other."""
+    with suppress(ValueError, OverflowError, KeyError):
+        return scalar.as_py(maps_as_pydicts="strict")
+    if isinstance(scalar, pa.StructScalar):
+        return {name: _to_object(part) for name, part in scalar.items()}
+    if isinstance(scalar, pa.MapScalar):
+        return {_to_object(pair[0]): _to_object(pair[1]) for pair in scalar.values}
+    if isinstance(scalar, pa.ListScalar):
+        return list(map(_to_object, scalar.values))
+    if isinstance(scalar, pa.StringScalar):
+        return scalar.as_buffer().to_pybytes()
+    return f"{getattr(scalar, 'value', None)} as {scalar.type}"
 
 
 def is_empty(column: pa.LargeStringArray) -> Mask:
@@ -129,8 +136,11 @@ def offsets(column: pa.LargeStringArray) -> NDArray[np.int64]:
 
 def plain(column: pa.Array) -> pa.Array:
     """Return the values as one contiguous array, without dictionary encoding."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+    if pa.types.is_dictionary(kind := column.type):
+        values = VIEWS.get(kind.value_type, kind.value_type)
+        column = column.cast(pa.dictionary(kind.index_type, values)).cast(values)
+    elif kind in VIEWS:
+        column = column.cast(VIEWS[kind])
     if isinstance(column, pa.ChunkedArray):
         if column.type == pa.string():
             column = column.cast(TEXT)  # or 2 GB of text would not fit in one array

@@ -1,13 +1,19 @@
 """Parses one date or time, in the many ways that people and their tools write it."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import MAXYEAR, UTC, datetime, timedelta, timezone, tzinfo
+from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
 from qtf_stream.claims.errors import InputError
 
+Readings: TypeAlias = tuple[datetime | None, datetime | None]
+
 LONGEST = 100  # characters
+HOUR = timedelta(hours=1)
+EPOCHS = {"epoch-days": 86_400e6, "epoch-s": 1e6, "epoch-ms": 1e3, "epoch-us": 1, "epoch-ns": 1e-3}
 MONTHS = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: k for k, name in enumerate(MONTHS.split(), 1) for n in (3, 4, 9)}
 # Hours from UTC. CST, IST and BST each name several zones, so they need --timezone.
@@ -44,13 +50,55 @@ def to_zone(name: str | None, flag: str = "--timezone") -> tzinfo:
     raise InputError(f"there is no time zone {name!r}; give {flag} like Europe/Oslo or +02:00")
 
 
-def parse_time(cell: str, zone: tzinfo) -> tuple[datetime | None, datetime | None]:
-    """Parse a time with the day first, and with the month first. An interval gives its start.
+def check_format(spelling: str) -> None:
+    """Refuse a --time-format that is neither a unit of EPOCHS nor strptime codes for a date."""
+    sample = datetime(2024, 5, 14, 9, 30, tzinfo=UTC)
+    with suppress(ValueError, re.error):
+        if (
+            spelling in EPOCHS
+            or datetime.strptime(sample.strftime(spelling), spelling).year == sample.year
+        ):
+            return
+    raise InputError(
+        f"--time-format is {spelling!r}; give strptime codes that include the year, such as "
+        f"'%d%m%Y %H.%M', or one of {', '.join(EPOCHS)}"
+    )
 
-    A time that names no zone is left naive; `zone` only explains an abbreviation.
-    """
-    if len(cell) > LONGEST:
-        return None, None
+
+def parse_time(cell: str, zone: tzinfo, spelling: str | None = None) -> Readings:
+    """Parse a time with the day first, and with the month first. Hour 24 is the next day's 0."""
+
+    def parse(text: str) -> Readings:
+        return _parse_as(text, spelling) if spelling else _parse_any(text, zone)
+
+    found = parse(cell) if len(cell) <= LONGEST else (None, None)
+    return found if any(found) or len(cell) > LONGEST else _with_hour_24(cell, parse)
+
+
+def _with_hour_24(cell: str, parse: Callable[[str], Readings]) -> Readings:
+    """In any spelling, the hour is the 24 for which 23 is 23 hours later than 00."""
+    for at in (found.start() for found in re.finditer("(?=24)", cell)):
+        firsts, lasts = (parse(f"{cell[:at]}{hour}{cell[at + 2 :]}") for hour in ("00", "23"))
+        one, other = map(_next_day, firsts, lasts)
+        if one or other:
+            return one, other
+    return None, None
+
+
+def _next_day(first: datetime | None, last: datetime | None) -> datetime | None:
+    is_hour = first and last and last - first == 23 * HOUR
+    return first + 24 * HOUR if first and is_hour and first.year < MAXYEAR else None
+
+
+def _parse_as(cell: str, spelling: str) -> Readings:
+    with suppress(ValueError):
+        time = datetime.strptime(cell, spelling)
+        return time, time
+    return None, None
+
+
+def _parse_any(cell: str, zone: tzinfo) -> Readings:
+    """An interval gives its start. A time with no zone is left naive; `zone` explains any name."""
     cell = _DECORATION.sub("", " ".join(cell.split()))
     if interval := _INTERVAL.fullmatch(cell):
         cell = interval[1]

@@ -24,8 +24,11 @@ MICROSECOND, MINUTE = timedelta(microseconds=1), 60_000_000
 EARLIEST = (datetime.min - NAIVE_EPOCH) // MICROSECOND
 LATEST = (datetime.max - NAIVE_EPOCH) // MICROSECOND
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
-# As epoch times, 20240514 would be in 1970 and 20240514090010 in 2611.
-COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))(\d{6})?(?:\.0*)?$"
+# As epoch times, 20240514 would be in 1970, 202405140900 in 1976 and 20240514090010 in 2611.
+YEAR, MONTH, DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+HOUR = r"(?:[01]\d|2[0-4])"
+COMPACT = rf"^({YEAR}{MONTH}{DAY})(?:({HOUR}[0-5]\d|\d{{6}})|(\d{{6}})(\d{{3}}))?(?:\.0*)?$"
+COMPACT_DIGITS = (8, 12, 14, 17)
 YEAR_LAST = r"^\D*\d\d?[-/.]\d\d?[-/.]\d"
 DOTTED_DATE = re.compile(r"\D*\d+\.")
 
@@ -42,10 +45,12 @@ class Times(NamedTuple):
         return cls(np.where(valid, micros, NO_TIME), given & ~valid, none, none)
 
 
-def read_times(column: pa.Array, zone: tzinfo, convention: GetConvention) -> Times:
+def read_times(
+    column: pa.Array, zone: tzinfo, convention: GetConvention, spelling: str | None = None
+) -> Times:
     """Read a column as times. A time that names no zone is in `zone`.
 
-    A number is an epoch time, whose size shows its unit, unless it is a compact date.
+    With no `spelling`, a number is an epoch time, whose size shows its unit, or a compact date.
     """
     column = arrays.plain(column)
     if pa.types.is_date(column.type):
@@ -56,11 +61,16 @@ def read_times(column: pa.Array, zone: tzinfo, convention: GetConvention) -> Tim
         valid = _in_range(ticks * MICROSECONDS[column.type.unit])
         times = Times.of(np.where(valid, micros, NO_TIME), np.asarray(column.is_valid()))
         return times if column.type.tz else _localise(times, valid, zone)
-    if arrays.is_numeric(column.type):
+    if spelling in dates.EPOCHS:
+        ticks, _, _ = numbers.read_numbers(column, lambda: conventions.POINT)
+        return Times.of(_to_micros(ticks * dates.EPOCHS[spelling or ""]), ~arrays.is_blank(column))
+    if arrays.is_numeric(column.type) and not spelling:
         ticks = arrays.floats(column)
         if not _may_be_compact(ticks).any():
             return Times.of(_from_epoch(ticks), ~np.isnan(ticks))
     cells = pc.utf8_trim_whitespace(arrays.text(column)[0])
+    if spelling:
+        return _parse_text(cells, zone, convention, spelling)
     given = ~arrays.is_empty(cells)
     filled = pc.if_else(given, cells, None)
     for uniform in (TIME, pa.timestamp("us"), pa.float64()):
@@ -90,28 +100,32 @@ def order_votes(column: pa.Array) -> Counter[str]:
     return votes
 
 
-def are_day_numbers(micros: Micros) -> bool:
-    """Tell whether these epoch seconds are all a spreadsheet's dates from 2000 to 2049."""
-    given = micros[micros != NO_TIME]
-    return bool(len(given) and given.min() >= 36_526e6 and given.max() < 54_789e6)
-
-
 def _may_be_compact(ticks: NDArray[np.float64]) -> Mask:
     """Find the numbers of the size of a compact date, which is cheaper than matching COMPACT."""
-    return ((ticks > 19e6) & (ticks < 21e6)) | ((ticks > 19e12) & (ticks < 21e12))
+    if np.fmin.reduce(ticks, initial=np.inf) > 21e6 and np.fmax.reduce(ticks, initial=0) < 19e10:
+        return np.zeros(len(ticks), bool)  # the usual seconds
+    scales = (10.0 ** (digits - 2) for digits in COMPACT_DIGITS)
+    return np.asarray(
+        np.any([(ticks > 19 * size) & (ticks < 21 * size) for size in scales], axis=0)
+    )
 
 
-def _parse_text(cells: pa.LargeStringArray, zone: tzinfo, convention: GetConvention) -> Times:
-    """Parse times that Arrow cannot, taking each distinct spelling once."""
+def _parse_text(
+    cells: pa.LargeStringArray, zone: tzinfo, convention: GetConvention, spelling: str | None = None
+) -> Times:
+    """Parse times that Arrow cannot, taking each distinct one once."""
     distinct = cells.dictionary_encode()
-    spellings = pc.replace_substring_regex(distinct.dictionary, COMPACT, r"\1T\2")
-    spellings = pc.replace_substring_regex(spellings, r"^(\d{8})T$", r"\1T00")
-    micros = _from_epoch(numbers.plain_numbers(spellings))
+    texts, micros = distinct.dictionary, np.full(len(distinct.dictionary), NO_TIME)
+    if not spelling:
+        texts = pc.replace_substring_regex(texts, COMPACT, r"\1T\2\3.\4")
+        texts = pc.replace_substring_regex(texts, r"^(\d{8}T\d*)\.$", r"\1")
+        texts = pc.replace_substring_regex(texts, r"^(\d{8})T$", r"\1T00")
+        micros = _from_epoch(numbers.plain_numbers(texts))
     naive, doubtful = np.zeros((2, len(micros)), bool)
-    for k, cell in enumerate(spellings.to_pylist()):
+    for k, cell in enumerate(texts.to_pylist()):
         if micros[k] != NO_TIME:
             continue
-        day_first, month_first = dates.parse_time(cell, zone)
+        day_first, month_first = dates.parse_time(cell, zone, spelling)
         time = day_first or month_first
         if day_first and month_first and day_first != month_first:
             order = convention()
@@ -134,7 +148,7 @@ def _localise(times: Times, naive: Mask, zone: tzinfo) -> Times:
     minutes, which = np.unique(times.micros[naive] // MINUTE, return_inverse=True)
     clocks = [NAIVE_EPOCH + timedelta(minutes=minute) for minute in minutes.tolist()]
     before, after = (
-        np.array([_offset(clock.replace(fold=fold), zone) for clock in clocks])[which]
+        np.array([utc_offset(clock.replace(fold=fold), zone) for clock in clocks])[which]
         for fold in (0, 1)
     )
     micros, shifted = times.micros.copy(), np.zeros(len(naive), bool)
@@ -144,14 +158,17 @@ def _localise(times: Times, naive: Mask, zone: tzinfo) -> Times:
     return local._replace(doubtful=times.doubtful, shifted=shifted)
 
 
-def _offset(clock: datetime, zone: tzinfo) -> int:
+def utc_offset(clock: datetime, zone: tzinfo) -> int:
     return (zone.utcoffset(clock) or timedelta()) // MICROSECOND
 
 
 def _from_epoch(ticks: NDArray[np.float64]) -> Micros:
     unit = np.searchsorted([1e11, 1e14, 1e17], np.abs(ticks), side="right")
-    micros = np.round(ticks * np.array(list(MICROSECONDS.values()))[unit])
-    return np.where(_in_range(micros), micros, NO_TIME).astype(np.int64)
+    return _to_micros(ticks * np.array(list(MICROSECONDS.values()))[unit])
+
+
+def _to_micros(micros: NDArray[np.float64]) -> Micros:
+    return np.where(_in_range(micros), np.round(micros), NO_TIME).astype(np.int64)
 
 
 def _in_range(micros: NDArray[np.float64] | Micros) -> Mask:

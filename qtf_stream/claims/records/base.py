@@ -31,6 +31,9 @@ class Scope:
     votes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     applied: dict[str, str] = field(default_factory=dict)  # the conventions that cells were read by
     uncounted: dict[str, Iterator["Records"]] = field(default_factory=dict)  # since saved `votes`
+    counts_from_zero: bool = False  # its times are seconds from some start, and no dates
+    # For an hour that the clocks repeat: the time of each row in it, where their order shows that.
+    hours: dict[int, dict[tuple[int, int], int]] = field(default_factory=dict)
 
 
 class Records(ABC):
@@ -40,6 +43,7 @@ class Records(ABC):
     share: float | None = None  # how far through its file it ends, where bytes read cannot say
     partitions: Rows | None = None  # each record's, in a source that has them
     vacant: arrays.Mask | None = None  # the rows that stand for an empty array of values
+    are_deleted = False  # from their table, so that their claims are to be retracted
     is_sheet = False  # from CSV or a spreadsheet, where people add totals
     has_semicolons = False  # between its cells, as where the decimal mark is a comma
 
@@ -47,7 +51,9 @@ class Records(ABC):
         self.source, self.unit, self.positions = source, unit, positions
         self.faults: dict[int, str] = {}  # by row: why it could not be parsed
         self.tombstones: dict[int, bytes] = {}  # by row: the key of what it deletes
-        self.constants: Mapping[str, str | None] = {}  # more fields, from its folders' names
+        self.constants: Mapping[
+            str, str | None
+        ] = {}  # more fields, such as from its folders' names
         self.scope: Scope | None = Scope()  # None where each record stands alone
 
     def __len__(self) -> int:
@@ -68,6 +74,14 @@ class Records(ABC):
     def names(self) -> list[str]:
         """List the fields and the constants, which are all that `lookup` can find."""
         return [*self.fields, *self.constants]
+
+    @property
+    def extras(self) -> list[str]:
+        """List the fields that say where a record is from, and are no part of it."""
+        return list(self.constants)
+
+    def extra_fields(self) -> list[dict[str, Any]]:
+        return [dict(self.constants)] * len(self)
 
     def lookup(self, names: Sequence[str]) -> pa.Array | None:
         """Return the column that has one of these names, or None."""

@@ -113,7 +113,7 @@ def items(cell: Any) -> list[Any]:
 
 
 def members(cell: Any, path: Path, each: Wildcard) -> dict[str, Any]:
-    """Return the values under the keys that match a pattern, by what its `*` stands for."""
+    """Return the values under the keys that match a pattern, by what its stars stand for."""
     for length in range(len(path), -1, -1):
         if len(keys := paths.leading_keys(path[length:])) < len(path) - length:
             break

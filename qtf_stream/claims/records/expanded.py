@@ -62,6 +62,8 @@ class Expanded(Records):
         self.faults |= {self._first_row(record): fault for record, fault in whole.items()}
         self.tombstones = {self._first_row(k): key for k, key in records.tombstones.items()}
         self.vacant = None if vacant is None else vacant[self._kept]
+        if records.vacant is not None:
+            self.vacant = records.vacant[self._owners] | (self.vacant is not None and self.vacant)
         self.partitions = None if records.partitions is None else records.partitions[self._owners]
         self.is_sheet = records.is_sheet
 

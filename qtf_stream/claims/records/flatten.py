@@ -12,7 +12,13 @@ from qtf_stream.claims.records.documents import Missing, follow_all, items, memb
 from qtf_stream.claims.records.expanded import too_large
 from qtf_stream.claims.records.paths import Path, Wildcard, expands
 
-UNPAIRED = Missing("its paths expand arrays that are side by side, and whose items do not pair up")
+UNPAIRED = Missing(
+    "its paths expand arrays that are side by side, and whose items do not pair up; use --transform"
+)
+TWO_PAIRINGS = Missing(
+    "its paths expand an array that could pair with an outer array or with the inner ones; "
+    "use --transform"
+)
 
 Expansion: TypeAlias = tuple[Path, Wildcard]  # a wildcard, and the path that leads to it
 
@@ -32,6 +38,7 @@ def flatten(documents: list[Any], paths: list[Path]) -> Flattened:
     """Expand one level of arrays at a time, and repeat outer values in the inner rows."""
     cells, owners = documents, np.arange(len(documents))
     rests, found, refused = {path: path for path in paths}, dict[Path, PathValues](), set[int]()
+    beside = np.zeros(len(cells), np.int64)  # the length of an array that each was paired with
     while True:
         expansions: dict[Expansion, dict[Path, Path]] = defaultdict(dict)
         for path, rest in rests.items():
@@ -50,9 +57,12 @@ def flatten(documents: list[Any], paths: list[Path]) -> Flattened:
         refused.update(np.flatnonzero(over).tolist())
         for k in np.flatnonzero(over[owners]):
             inner[k], sizes[k] = [None], 1
+        for k in np.flatnonzero((sizes == beside) & (sizes > 1)):
+            inner[k], sizes[k] = [TWO_PAIRINGS], 1
 
         parents = np.repeat(np.arange(len(cells)), sizes)
         cells, owners = list(chain.from_iterable(inner)), owners[parents]
+        beside = _ending_lengths(groups, list(expansions.values()))[parents]
         found = {path: PathValues(one.cells, one.rows[parents]) for path, one in found.items()}
         # Paired items travel on as one array, in which each path looks at its own.
         rests = {
@@ -70,6 +80,15 @@ def _items_of(cells: list[Any], expansion: Expansion, labelled: bool) -> list[An
         return named if labelled else [list(one.values()) for one in named]
     arrays = list(map(items, follow_all(cells, path)))
     return [dict(enumerate(array)) for array in arrays] if labelled else arrays
+
+
+def _ending_lengths(groups: list[list[Any]], rests: list[dict[Path, Path]]) -> Rows:
+    """For each cell, the longest of these paired arrays in which no path expands any further."""
+    longest = np.zeros(len(groups[0]), np.int64)
+    for group, own in zip(groups, rests, strict=True) if len(groups) > 1 else ():
+        if not any(map(expands, own.values())):
+            longest = np.maximum(longest, list(map(len, group)))
+    return longest
 
 
 def _pair_up(*groups: dict[Any, Any]) -> list[Any]:

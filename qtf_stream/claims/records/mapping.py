@@ -4,11 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from qtf_stream.claims.cells.dates import to_zone
+from qtf_stream.claims.cells.dates import check_format, to_zone
 from qtf_stream.claims.errors import InputError
-from qtf_stream.claims.records.paths import expands, fold, parse, paths_of
+from qtf_stream.claims.records.paths import (
+    LENGTH,
+    Wildcard,
+    expands,
+    fold,
+    parse,
+    paths_of,
+    starts_at,
+)
 
 ROLES = ("task", "worker", "value", "time")
+HEADING = "$column"  # under --wide, the name of a cell's column
 MOST_FIELDS_SHOWN = 100
 LONGEST_FIELD_SHOWN = 200
 
@@ -47,27 +56,40 @@ class Mapping:
     date_order: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    time_format: str | None = None
+    value_map: tuple[tuple[str, float], ...] = ()  # words, folded, and their numbers
+    transform: str | None = None  # FILE.py:FUNCTION
 
     def __post_init__(self) -> None:
         to_zone(self.timezone)
+        if self.time_format is not None:
+            check_format(self.time_format)
         try:
             "".encode(self.encoding or "utf-8")
         except (LookupError, ValueError):
             raise InputError(
                 f"there is no encoding {self.encoding!r}; give --encoding like cp1250 or shift_jis"
             ) from None
-        if self.wide and self.task and self.worker:
+        if self.wide and self.task and self.worker and HEADING not in (self.task, self.worker):
             raise InputError(
                 "under --wide the columns are the workers, so drop --worker; "
                 "or, if they are the tasks, drop --task"
             )
         if self.wide and any(expands(p) for n in self.fields() for p in paths_of(n)):
             raise InputError("--wide cannot be used with a path that has [] or *; drop one of them")
+        for counted in (p[:-1] for p in paths_of(self.value or "") if p[-1] == LENGTH):
+            inside = (p[: len(counted) + 1] for one in self.where for p in paths_of(one.field))
+            if (*counted, Wildcard()) in inside:
+                raise InputError(
+                    f"{LENGTH} counts all of an array's items, and --where cannot choose among "
+                    "them; count the ones that you want in a --transform"
+                )
 
     @property
     def across(self) -> str | None:
         """Return the role, task or worker, that a wide table's column names have."""
-        return ("task" if self.worker else "worker") if self.wide else None
+        are_tasks = self.task == HEADING or self.worker not in (None, "", HEADING)
+        return ("task" if are_tasks else "worker") if self.wide else None
 
     def names(self, role: str) -> tuple[str, ...]:
         """Return the fields that may hold the task, worker, value or time, best first."""
@@ -95,10 +117,29 @@ class Mapping:
     def required(self, has_columns: bool) -> Needed:
         """List the fields that the input must have. A wide table's first column can be its task."""
         optional = {"time": not self.time, "task": self.wide and not self.task and has_columns}
-        return [(flag, names) for flag, names in self.used() if not optional.get(flag)]
+        optional["worker"] = self.task == HEADING and not self.worker
+        needed = ((flag, names) for flag, names in self.used() if not optional.get(flag))
+        return [(flag, names) for flag, names in needed if not (self.wide and HEADING in names)]
+
+    def uses(self, field: str) -> bool:
+        """Tell whether a flag names this field, or a transform may ask for it."""
+        return bool(self.transform) or any(starts_at(name, field) for name in self.fields())
 
     def fields(self) -> list[str]:
         return [name for _, names in self.used() for name in names]
+
+
+def to_value_map(spellings: Sequence[str]) -> tuple[tuple[str, float], ...]:
+    numbers: dict[str, float] = {}
+    for spelling in spellings:
+        word, _, text = spelling.rpartition("=")
+        if not (
+            word.strip() and re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", text)
+        ):
+            raise InputError(f"--value-map is {spelling!r}; write WORD=NUMBER, as in FULL=100")
+        if numbers.setdefault(fold(word), float(text)) != float(text):
+            raise InputError(f"--value-map gives {word!r} two numbers; drop one")
+    return tuple(numbers.items())
 
 
 def matching_fields(name: str, fields: Sequence[str]) -> list[str]:

@@ -16,7 +16,7 @@ LENGTH = "$length"
 
 @dataclass(frozen=True)
 class Wildcard:
-    """A step to every item of an array or, given a pattern with one `*`, every matching key."""
+    """A step to every item of an array or, given a pattern with `*`, every matching key."""
 
     pattern: str | None = None
 
@@ -57,7 +57,7 @@ def _step(token: re.Match[str]) -> Step:
     if parts["quoted"] is not None:
         return re.sub(r"\\(.)", r"\1", parts["quoted"], flags=re.S)
     if bare := parts.get("bare"):
-        return Wildcard(bare) if bare.count("*") == 1 else bare
+        return Wildcard(bare) if "*" in bare else bare
     return int(parts["index"]) if parts.get("index") else Wildcard()
 
 
@@ -91,11 +91,18 @@ def leading_keys(path: Path) -> list[str]:
 
 
 def match_wildcard(pattern: str, key: str) -> str | None:
-    """Return what the pattern's `*` stands for in this key, or None if it does not match."""
-    start, _, end = fold(pattern).partition("*")
-    rest = fold(key).removeprefix(start)
-    matches = fold(key).startswith(start) and rest.endswith(end)
-    return rest.removesuffix(end) if matches else None
+    """Return what the pattern's stars stand for in this key, or None if it does not match."""
+    start, *middles, end = fold(pattern).split("*")
+    rest, found = fold(key).removeprefix(start), []
+    if not (fold(key).startswith(start) and rest.endswith(end)):
+        return None
+    rest = rest.removesuffix(end)
+    for middle in filter(None, middles):
+        before, is_there, rest = rest.partition(middle)
+        if not is_there:
+            return None
+        found.append(before)
+    return "*".join([*found, rest])
 
 
 def starts_at(name: str, field: str) -> bool:

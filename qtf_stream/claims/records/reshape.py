@@ -16,13 +16,18 @@ from qtf_stream.claims.records.expanded import Expanded, LazyColumn
 from qtf_stream.claims.records.flatten import PathValues, flatten
 from qtf_stream.claims.records.mapping import Condition, Mapping, matching_fields
 from qtf_stream.claims.records.paths import Path, expands, paths_of, starts_at
+from qtf_stream.claims.records.transform import transformed
 from qtf_stream.claims.records.wide import melt
 
 CONDITIONS = ("where", "retract-when")
+NAMELESS = Missing(
+    "the task or worker is an object with no id; name it, as by its key, in a --transform"
+)
 
 
 def shape(records: Records, mapping: Mapping) -> tuple[Records, Mapping]:
     """Return the rows, and the mapping that reads them. Flat records are their own rows."""
+    records = transformed(records, mapping)
     nested = [name for name in dict.fromkeys(mapping.fields()) if is_nested(name, records)]
     rows = _resolve_paths(records, mapping, nested) if nested else records
     return melt(records, rows, mapping) if mapping.wide else (rows, mapping)
@@ -66,6 +71,9 @@ def _resolve_paths(records: Records, mapping: Mapping, nested: list[str]) -> Rec
     fields: dict[str, LazyColumn] = {}
     for name in nested:
         is_name = name in (mapping.task, mapping.worker)
+        for path in paths_of(name) if is_name else ():
+            if any(inner[: len(path)] == path != inner for inner in paths_of(mapping.value or "")):
+                found[path] = _without_nameless(found[path])
         options = [_to_column(found[path], is_name, faults) for path in paths_of(name)]
         for option in filter(None, options):
             fields[name] = _coalesce(fields[name], option) if name in fields else option
@@ -96,6 +104,12 @@ def _before_path(path: Path) -> Path | None:
         return None
     at = path.index("after")
     return (*path[:at], "before", *path[at + 1 :])
+
+
+def _without_nameless(found: PathValues) -> PathValues:
+    """An object that holds the value cannot be named by its text, which changes with the value."""
+    cells = [NAMELESS if isinstance(c, dict) and "id" not in c else c for c in found.cells]
+    return found._replace(cells=cells)
 
 
 def _to_column(found: PathValues, is_name: bool, faults: dict[int, str]) -> LazyColumn | None:

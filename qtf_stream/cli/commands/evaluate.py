@@ -114,6 +114,9 @@ def _align(rows: list[list[str]]) -> str:
 
 
 def _subject(sources: tuple[str, ...]) -> str:
-    """A report gets passed on, so it has only the ends of paths."""
-    names = ["stdin" if place == "-" else str(Path(*Path(place).parts[-2:])) for place in sources]
+    """A report gets passed on, so it has only the ends of paths, and no login or query."""
+    from qtf_connectors.outage import without_secrets
+
+    places = (without_secrets(place) if "://" in place else place for place in sources)
+    names = ["stdin" if place == "-" else str(Path(*Path(place).parts[-2:])) for place in places]
     return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)

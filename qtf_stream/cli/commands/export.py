@@ -23,8 +23,9 @@ def export(**given: Any) -> None:
     Stop the run that is using the state first.
     """
     from qtf_stream.claims.batch import Tables
+    from qtf_stream.cli.connectors import open_sinks
     from qtf_stream.cli.console import say
-    from qtf_stream.cli.wiring import open_sinks, to_context
+    from qtf_stream.cli.wiring import to_context
     from qtf_stream.engine.results.targets import Targets
     from qtf_stream.pipeline.runner import stamp
     from qtf_stream.state.changes import as_changes

@@ -84,7 +84,8 @@ def _feed(claims: "pa.Table", given: flags.Flags) -> None:
     import pyarrow as pa
 
     from qtf_stream.claims.batch import TIME
-    from qtf_stream.cli.wiring import open_sinks, to_context
+    from qtf_stream.cli.connectors import open_sinks
+    from qtf_stream.cli.wiring import to_context
 
     rate = given["rate"]
     step = max(rate // 10, 1) if rate else len(claims)

@@ -67,9 +67,16 @@ def check_faults(pairs: Table, readings: Table, work: Work, number: int, unit: f
         # Two exact sources look like a source and its copy, so a copy counts unless enough remain.
         flag = pairs[reading.pair].flag
         reading.sound &= flag != STUCK and (flag != COPY or distinct < MAJORITY)
+        reading.sound &= not (m == 2 and _may_be_dead(pairs[reading.pair], reading))
     _check_courses(pairs, readings, work, number, unit)
     for reading in readings:
         reading.sound &= pairs[reading.pair].flag not in (INVERTED, DRIFTING)
+
+
+@inline
+def _may_be_dead(pair: Row, reading: Row) -> bool:
+    """Of two sources, no third can outvote one that has only ever said 0, as dead ones do."""
+    return bool(reading.regular and not (pair.moved or reading.value))
 
 
 @inline

@@ -137,7 +137,8 @@ def _first_guess(values: Floats, middle: float, work: Floats) -> tuple[float, bo
         work[k] = abs(values[k] - middle)
         guess = min(guess, work[k] / FAR) if work[k] else guess
     scatter = MAD_TO_SD * median(work[: len(values)])
-    return scatter or guess, scatter > 0
+    may_be_dead = len(values) == 2 and values[0] == 0  # and then their gap is no noise
+    return guess if may_be_dead else scatter or guess, scatter > 0
 
 
 @inline

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
+from qtf_stream.pipeline.protocols import Inbox
 from qtf_stream.service.http.parameters import Parameter, parse_query
 from qtf_stream.service.http.schemas import Schema
 from qtf_stream.service.monitoring.metrics import Metrics
@@ -20,17 +21,19 @@ from qtf_stream.service.queries.executor import QueryExecutor, unavailable
 
 DASHBOARD = Path(__file__).parents[1] / "dashboard"
 JSON = "application/json"
+READ_ONLY = "the API is read-only, except for POST /api/claims under --accept-posts; use GET"
 ADVICE = {  # replaces Starlette's own messages, which do not say what to do
     "Not Found": "there is nothing at this path; /openapi.json lists the routes",
-    "Method Not Allowed": "the API is read-only; use GET",
+    "Method Not Allowed": READ_ONLY,
 }
 
 
 class AppState:
     """The handlers of one server share this object."""
 
-    def __init__(self, monitor: Monitor) -> None:
-        self.monitor, self.metrics = monitor, Metrics(monitor)
+    def __init__(self, monitor: Monitor, inbox: Inbox | None) -> None:
+        self.monitor, self.metrics, self.inbox = monitor, Metrics(monitor), inbox
+        self.posted_bytes = 0  # in the posts that have not been answered
         self.event_streams: set[Response] = set()
 
     @property
@@ -53,11 +56,17 @@ class Route(NamedTuple):
     parameters: Mapping[str, Parameter] = {}
     errors: tuple[int, ...] = (400, 503)  # a route that has no 400 ignores its query string
     media_type: str = JSON
+    body: Schema | None = None
 
 
-def create_app(monitor: Monitor, routes: Mapping[str, Route]) -> Starlette:
+def create_app(
+    monitor: Monitor, routes: Mapping[str, Route], inbox: Inbox | None = None
+) -> Starlette:
     """Serve the routes, whose keys are like "GET /path", and the dashboard at every other path."""
-    app, state = Starlette(exception_handlers={HTTPException: _handle_error}), AppState(monitor)
+    app, state = (
+        Starlette(exception_handlers={HTTPException: _handle_error}),
+        AppState(monitor, inbox),
+    )
     for key, route in routes.items():
         method, path = key.split()
         app.add_route(path, partial(_handle, state, route), [method])  # GET brings HEAD with it

@@ -31,8 +31,16 @@ def is_loopback(host: str) -> bool:
 
 
 class AuthMiddleware:
-    def __init__(self, app: ASGIApp, token: str | None, loopback: bool) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        token: str | None,
+        loopback: bool,
+        takes_posts: bool,
+        write_token: str | None,
+    ) -> None:
         self._app, self._token, self._loopback = app, token, loopback
+        self._takes_posts, self._write_token = takes_posts, write_token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -40,17 +48,17 @@ class AuthMiddleware:
                 message["headers"] = [*message["headers"], *HEADERS]
             await send(message)
 
-        app = self._rejection(scope["path"], Headers(scope=scope)) or self._app
-        await app(scope, receive, send_with_headers)
+        is_post = self._takes_posts and scope["method"] == "POST"
+        check = self._post_rejection if is_post else self._rejection
+        await (check(scope["path"], Headers(scope=scope)) or self._app)(
+            scope, receive, send_with_headers
+        )
 
     def _rejection(self, path: str, headers: Headers) -> Response | None:
         """Return an error if the token is wrong or, where none is set, the Host is not local."""
         if self._token:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            matches = hmac.compare_digest(given.strip().encode(), self._token.encode())
-            if needs_token(path) and not (matches and scheme.lower() == "bearer"):
-                why = "the token is missing or wrong; send Authorization: Bearer TOKEN"
-                return error_response(401, why, {"WWW-Authenticate": "Bearer"})
+            if needs_token(path) and not _bears(headers, self._token):
+                return _unauthorised("the token")
         elif self._loopback:
             # This stops DNS rebinding, in which a web page points a name of its own at loopback.
             host = re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")
@@ -58,3 +66,27 @@ class AuthMiddleware:
                 why = "the Host header is not localhost; use that, or set a token"
                 return error_response(403, why)
         return None
+
+    def _post_rejection(self, path: str, headers: Headers) -> Response | None:
+        """Once there is any token, only the one for writing allows a post."""
+        origin = headers.get("origin")
+        if origin is not None and origin.partition("://")[2] != headers.get("host"):
+            return error_response(403, "a web page on another origin may not post")
+        if self._token and _bears(headers, self._token):
+            return error_response(403, "that token is for reading; send the one in QTF_WRITE_TOKEN")
+        if self._token or self._write_token:
+            is_allowed = self._write_token and _bears(headers, self._write_token)
+            return None if is_allowed else _unauthorised("the token for writing")
+        return self._rejection(path, headers)
+
+
+def _bears(headers: Headers, token: str) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return (
+        hmac.compare_digest(given.strip().encode(), token.encode()) and scheme.lower() == "bearer"
+    )
+
+
+def _unauthorised(token: str) -> Response:
+    why = f"{token} is missing or wrong; send Authorization: Bearer TOKEN"
+    return error_response(401, why, {"WWW-Authenticate": "Bearer"})

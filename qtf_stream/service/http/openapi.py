@@ -9,10 +9,16 @@ from qtf_stream.service.http.schemas import SCHEMAS, Schema, ref
 
 STATUSES = {
     200: "The answer.",
-    400: "A parameter is unknown or unusable.",
+    400: "A parameter or the body is unknown or unusable.",
     401: "The server has a token, and the request does not.",
-    403: "The server has no token, and the Host header is not a loopback address.",
+    403: "The server has no token, and the Host header is not a loopback address; or a post "
+    "has the token for reading, or comes from a page on another origin.",
     404: "There is no such row.",
+    405: "The run does not accept posts.",
+    408: "The body did not arrive in time.",
+    413: "The body is too large.",
+    415: "The body is not declared as plain JSON.",
+    429: "Too many posts are waiting. Try again after Retry-After seconds.",
     503: "Not now. Try again after Retry-After seconds.",
 }
 
@@ -27,7 +33,7 @@ def describe(routes: Mapping[str, Route]) -> Schema:
         "info": {
             "title": "qtf-stream",
             "version": version("qtf-stream"),
-            "description": "Read-only access to the committed results of a running process.",
+            "description": "The committed results of a running process, and a way in for claims.",
         },
         "paths": paths,
         "components": {
@@ -43,7 +49,8 @@ def _operation(method: str, path: str, route: Route) -> Schema:
     for code in sorted((*route.errors, 403, *[401] * protected)):
         bodies[code] = JSON, ref("Readiness" if (path, code) == ("/readyz", 503) else "Error")
     name = path.rpartition("/")[2].removesuffix(".json")
-    return {
+    request = {"required": True, "content": {JSON: {"schema": route.body}}}
+    return ({"requestBody": request} if route.body else {}) | {
         "operationId": name if method == "GET" else f"{method.lower()}_{name}",
         "summary": route.summary,
         "security": [{"token": []}, {}] if protected else [],

@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import ContentStream, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from qtf_stream.service.http import posts
 from qtf_stream.service.http.app import JSON, AppState, Route
 from qtf_stream.service.http.openapi import describe
 from qtf_stream.service.http.parameters import (
@@ -152,6 +153,13 @@ ROUTES: dict[str, Route] = {
             "until": Parameter(TIME, "Only claims made before this time."),
             **_paging(1000, "-time"),
         },
+    ),
+    "POST /api/claims": Route(
+        posts.accept,
+        "Add claims, under --accept-posts. The answer comes once they are committed.",
+        ref("Receipt"),
+        errors=(400, 405, 408, 413, 415, 429, 503),
+        body={"type": ["object", "array"], "items": {"type": "object"}},
     ),
     "GET /api/explanation": Route(
         partial(_claims, views.explanation),

@@ -106,6 +106,12 @@ SCHEMAS = {
     "Truths": _page("Truth"),
     "Abilities": _page("Ability"),
     "Rejects": _page("Reject"),
+    "Receipt": _object(
+        {
+            "accepted": _doc(INTEGER, "The valid claims, whether or not they were sent before."),
+            "rejects": _array(_object({"index": INTEGER, "reason": STRING, "record": STRING})),
+        }
+    ),
     "Claims": _page("Claim"),
     "Explanation": _object(
         _VERSION

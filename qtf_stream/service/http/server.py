@@ -14,6 +14,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from qtf_stream.claims.errors import InputError, log
+from qtf_stream.pipeline.protocols import Inbox
 from qtf_stream.service.http.app import create_app
 from qtf_stream.service.http.auth import AuthMiddleware, is_loopback
 from qtf_stream.service.http.routes import ROUTES
@@ -83,7 +84,14 @@ class _Server(uvicorn.Server):
 
 
 @contextmanager
-def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) -> Iterator[None]:
+def serving(
+    monitor: Monitor,
+    address: str,
+    token: str | None,
+    no_auth: bool,
+    inbox: Inbox | None = None,
+    write_token: str | None = None,
+) -> Iterator[None]:
     """Serve inside the `with` block. Any address but loopback needs a token or `no_auth`."""
     host, port = _parse(address)
     if not (is_loopback(host) or token or no_auth):
@@ -91,8 +99,9 @@ def serving(monitor: Monitor, address: str, token: str | None, no_auth: bool) ->
             f"--serve {address} would show the results to other machines; give a bearer token in "
             "QTF_TOKEN or --token-file, or pass --no-auth"
         )
+    app = create_app(monitor, ROUTES, inbox)
     config = uvicorn.Config(
-        AuthMiddleware(create_app(monitor, ROUTES), token, is_loopback(host)),
+        AuthMiddleware(app, token, is_loopback(host), bool(inbox), write_token),
         loop="asyncio",
         http=_Connection,
         backlog=ACCEPTED_AT_ONCE,

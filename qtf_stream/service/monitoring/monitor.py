@@ -161,11 +161,13 @@ class Monitor:
     @property
     def why_not_ready(self) -> list[str]:
         """List the reasons why the service is not ready. The list is empty when it is."""
-        if self.phase:
-            return [self.phase]
-        if self._context.stop.requested:
-            return ["stopping"]
+        if why := self.why_not_taking_claims:
+            return [why]
         return [outage for broker in self._brokers if (outage := broker.outage)]
+
+    @property
+    def why_not_taking_claims(self) -> str:
+        return self.phase or ("stopping" if self._context.stop.requested else "")
 
     @property
     def lag(self) -> int | None:
