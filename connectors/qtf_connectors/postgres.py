@@ -69,7 +69,7 @@ class PostgresSink:
         patience = max(round(context.timeout / 3), 2)
         defaults: dict[str, Any] = {"application_name": "qtf-stream", "connect_timeout": patience}
         defaults |= {"keepalives_idle": patience, "tcp_user_timeout": 3000 * patience}
-        self._settings = defaults | _settings(url) | {"client_encoding": "UTF8"}
+        self._settings: dict[str, Any] = defaults | _settings(url) | {"client_encoding": "UTF8"}
         server = f"PostgreSQL at {name_of(url).removeprefix('postgresql://')}"
         self._outage = Outage(server, context, "check the address, and that the server is up")
         self._connection: psycopg.Connection[Any] | None = None

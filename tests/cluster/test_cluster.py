@@ -232,7 +232,9 @@ def test_windows_whose_state_moves_between_one_process_and_shards(tmp_path, on_d
         assert_alike(tmp_path / "many", tmp_path / "one", typical=1e-6, worst=1e-6)
 
 
-@pytest.mark.parametrize("flags", [CITY[:4], ["--close-after", "10min"], []])
+@pytest.mark.parametrize(
+    "flags", [CITY[:4], pytest.param(["--close-after", "10min"], marks=pytest.mark.long), []]
+)
 def test_shards_drop_the_same_silent_names(tmp_path, on_dask, flags):
     claims = turnover(16, places=100, fresh_tasks="--window" not in flags)
     flags = [*flags, "--retain", "20min"]
@@ -284,6 +286,7 @@ def test_killed_workers_lose_nothing(tmp_path, on_dask):
     assert last.tolist() == read(tmp_path / "many", "truths").truth.tolist()
 
 
+@pytest.mark.long
 def test_a_worker_killed_between_rounds_changes_no_window(tmp_path, on_dask):
     rig = (kill_a_worker_at, [("update", 70)])
     flags = *CITY, "--batch-size", 400
@@ -291,7 +294,7 @@ def test_a_worker_killed_between_rounds_changes_no_window(tmp_path, on_dask):
     assert run.stderr.count("A Dask worker was lost") == 1
 
 
-@pytest.mark.parametrize("method", ["update", "stages"])
+@pytest.mark.parametrize("method", ["update", pytest.param("stages", marks=pytest.mark.long)])
 def test_a_worker_killed_late_in_a_batch_has_every_piece_applied_again(tmp_path, on_dask, method):
     """With a half-life, qtf-a cuts this one batch into ten pieces, each screened in its turn."""
     dense = city(Crowd(8, 15, 10), 30)  # on sparser claims, qtf-a takes thousands of sweeps

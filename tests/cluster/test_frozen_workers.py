@@ -60,7 +60,10 @@ def start(folder, how, patience=PATIENCE):
     return Run("run", "claims.parquet", *flags, cwd=folder, rig=(upset, how, patience))
 
 
-@pytest.mark.parametrize(("how", "losses"), [("freeze", 1), ("jam", 1), ("kill", 1), ("slow", 0)])
+@pytest.mark.parametrize(
+    ("how", "losses"),
+    [("freeze", 1), pytest.param("jam", 1, marks=pytest.mark.long), ("kill", 1), ("slow", 0)],
+)
 def test_the_run_goes_on_and_counts_each_claim_once(tmp_path, how, losses):
     run = start(tmp_path, how).wait(timeout=200)
     assert run.stderr.count("A Dask worker was lost") == losses

@@ -114,7 +114,7 @@ def test_claims_replace_filled_rows_and_retractions_take_them_away():
     )
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(12), 22, 32, 98, 157])  # the last four are the wildest
 def test_filled_rows_and_forecasts_are_finite_and_within_the_capacity(seed):
     rng, claims = np.random.default_rng(seed), reports(cycles(3, 200), 0.7, seed, workers=3)
     odd = rng.choice([0, 1e-100, 1e100, -1e100, 7], len(claims))

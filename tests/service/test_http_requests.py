@@ -75,7 +75,7 @@ def test_an_unknown_path_or_method_is_explained(tmp_path):
     advice = "there is nothing at this path; /openapi.json lists the routes"
     for path in ("/api/nothing", "/api/truths/", "/docs", "/redoc"):
         assert fetch(client, path) == (404, {"error": advice})
-    advice = "the API is read-only; use GET"
+    advice = "the API is read-only, except for POST /api/claims under --accept-posts; use GET"
     assert fetch(client, "/api/truths", "POST") == (405, {"error": advice})
 
 

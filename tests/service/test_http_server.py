@@ -24,7 +24,7 @@ OPEN = ["/healthz", "/readyz", "/openapi.json"]
 def test_the_description_is_valid_and_has_every_route():
     validate(DESCRIPTION)
     *routes, _ = create_app(Monitor(None, simulated=False), ROUTES).routes
-    assert [route.path for route in routes] == list(DESCRIPTION["paths"])
+    assert list(dict.fromkeys(route.path for route in routes)) == list(DESCRIPTION["paths"])
     manual = (ROOT / "docs/reference/http.md").read_text()
     for path, item in DESCRIPTION["paths"].items():
         for name in (path, *(parameter["name"] for parameter in item["get"]["parameters"])):

@@ -60,7 +60,10 @@ def read_delimited(stream: Stream, rest: Stream | None, options: ReadOptions) ->
             pending = b""
         pending = dialect.prepare(pending)
         while pending:
-            start, end, fields = dialect.next_header(pending) or (len(pending), 0, [])
+            if found := dialect.next_header(pending):
+                pending = dialect.without_repeats(pending, header)
+                found = dialect.next_header(pending)
+            start, end, fields = found or (len(pending), 0, [])
             if not start:  # the first header, or a further table's
                 done, pending = done + 1, pending[end:]
                 is_new = done > first.row and fields != header.fields

@@ -2,6 +2,8 @@
 
 import csv
 import re
+from collections.abc import Iterator
+from itertools import takewhile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -50,13 +52,28 @@ class Dialect:
 
     def next_header(self, text: bytes) -> tuple[int, int, list[str]] | None:
         """The start, the end and the fields of the first line that is another table's header."""
-        at = 0
+        return next(self._headers(text), None)
+
+    def without_repeats(self, text: bytes, header: Header) -> bytes:
+        """Blank each repeat of the header, as in files that were joined, up to any other."""
+        pieces: list[bytes] = []
+        done, blank = 0, self._delimiter.encode() * (len(header.fields) - 1) + b"\n"
+        for start, end, _ in takewhile(
+            lambda found: found[2] == header.fields, self._headers(text)
+        ):
+            pieces += text[done:start], blank
+            done = end
+        return b"".join([*pieces, text[done:]])
+
+    def _headers(self, text: bytes) -> Iterator[tuple[int, int, list[str]]]:
+        at = counted = quotes = 0
         while self._heading and (at := text.find(self._heading, at)) >= 0:
             start = text.rfind(b"\n", 0, at) + 1
             at = text.find(b"\n", at) + 1 or len(text)
-            if (fields := self._as_header(text[start:at])) and not text.count(b'"', 0, start) % 2:
-                return start, at, fields
-        return None
+            if fields := self._as_header(text[start:at]):
+                counted, quotes = start, quotes + text.count(b'"', counted, start)
+                if not quotes % 2:
+                    yield start, at, fields
 
     def missing(self, header: Header) -> list[str]:
         """The first table's fields that a later one lacks. They are empty in it."""

@@ -163,10 +163,10 @@ class SourceError(Records):
         raise KeyError(field)
 
     def raw(self, rows: Rows) -> list[str]:
-        return [self._detail]
+        return [self._detail] * len(rows)
 
     def origins(self, rows: Rows) -> list[str]:
-        return [self.source]
+        return [self.source] * len(rows)
 
 
 def dump_record(fields: Sequence[str], cells: Sequence[object]) -> str:

@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 from qtf_stream.model.feeds.records import Scale
+from qtf_stream.model.hyperparameters import GROSS
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.temporal import running
@@ -52,7 +53,8 @@ def evident_growth(pooled: Row) -> tuple[float, float]:
 
 @inline
 def shape_of(growth: float, size: float, level: float) -> float:
-    return 1 - growth + growth * abs(level) / size if size else 1.0
+    """Wild readings on both sides of a small median can put the level any way beyond the size."""
+    return 1 - growth + growth * min(abs(level), GROSS * size) / size if size else 1.0
 
 
 @helper

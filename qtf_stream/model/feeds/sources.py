@@ -5,6 +5,7 @@ import math
 from qtf_stream.model import beliefs, sums
 from qtf_stream.model.feeds.records import Scale, Shared
 from qtf_stream.model.health import diagnose
+from qtf_stream.model.hyperparameters import GROSS
 from qtf_stream.model.numeric.arrays import Row
 from qtf_stream.model.numeric.jit import helper, inline
 from qtf_stream.model.robust import tail_weight
@@ -44,7 +45,13 @@ def general_bias(source: Row, belief: Row, scale: Scale) -> float:
     ab, ay, by = offset * line.x * gain, offset * y, gain * xy
     determinant = max(aa * bb - ab * ab, prior * (aa + bb) / 2)  # as it is without rounding
     a, b = (bb * ay - ab * by) / determinant, (aa * by - ab * ay) / determinant
-    return float(a * offset + b * gain * scale.level)
+    return _if_plausible(a * offset + b * gain * scale.level, scale)
+
+
+@inline
+def _if_plausible(bias: float, scale: Scale) -> float:
+    """A line that was fitted at quite another scale says nothing here, and its square overflows."""
+    return bias if abs(bias) < GROSS**3 * (scale.size + abs(scale.level) + scale.unit) else 0.0
 
 
 @inline
@@ -90,7 +97,8 @@ def bias_of(pair: Row, reading: Row, shared: Shared, scale: Scale) -> float:
         return float(general)
     noise = noise_of(pair, reading) * (scale.unit / scale.shape) ** 2
     x, xx = scale.level - line.x, line.xx + noise / GAIN**2
-    own, doubt = line.y + line.xy / xx * x - general, noise * (1 / line.n + x * x / xx)
+    own = _if_plausible(line.y + line.xy / xx * x - general, scale)
+    doubt = noise * (1 / line.n + x * x / xx)
     # As in James-Stein shrinkage, a difference that chance could have made is mostly ignored.
     trust = ratio(own * own, own * own + 2 * FAR * doubt)
     n = pair.noise.weight

@@ -66,7 +66,9 @@ def test_tls_and_passwords(tmp_path):
     authority, passwords = trustme.CA(), tmp_path / "passwords"
     authority.cert_pem.write_to_path(trusted := tmp_path / "ca.pem")
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "pem")
-    subprocess.run([tool("mosquitto_passwd"), "-c", "-b", passwords, "qtf", "test-only"], check=True)
+    subprocess.run(
+        [tool("mosquitto_passwd"), "-c", "-b", passwords, "qtf", "test-only"], check=True
+    )
     settings = [f"certfile {pem}", f"keyfile {pem}", f"password_file {passwords}"]
     with closing(Mosquitto(tmp_path, *settings)) as server:
         login = {"auth": {"username": "qtf", "password": "test-only"}}
