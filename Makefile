@@ -8,7 +8,7 @@ QUICK := tests/api tests/baselines tests/claims tests/cli tests/evaluation tests
 	tests/connectors/test_files.py tests/connectors/test_messy_files.py tests/connectors/test_recipes.py \
 	tests/service/test_http.py tests/service/test_http_server.py tests/state/test_state.py \
 	tests/test_compatibility.py tests/test_recorded.py
-BENCHMARKS ?= accuracy methods baselines paper windows feeds places crowds speed incremental service serving connectors cluster
+BENCHMARKS ?= accuracy methods baselines paper windows feeds places backtest crowds speed incremental service serving connectors cluster
 
 .PHONY: demo broker kernels test test-long test-lowest test-newest chaos soak lint benchmark screenshot check-wheel
 

@@ -1,6 +1,5 @@
 """DataFrames to records, and Arrow tables to DataFrames."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,22 +7,17 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from qtf_stream.claims.batch import Tables
-from qtf_stream.claims.cells.arrays import from_objects, is_numeric, plain, text
+from qtf_stream.api.columns import Columns
+from qtf_stream.claims.cells.arrays import from_objects, plain, text
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.grid import Grid
 from qtf_stream.claims.lookups import Lookup, to_lookup
-from qtf_stream.claims.parsed import NO_REJECTS
 from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records.base import Records, Rows, TableRecords, dump_record
-from qtf_stream.claims.records.mapping import Mapping, find_field
 from qtf_stream.claims.side_tables import Answers, to_answers
-from qtf_stream.engine.store.claim_store import ClaimStore
-from qtf_stream.pipeline.protocols import Processor
-from qtf_stream.pipeline.step import process, receive
 
 SOURCE = "claims"
-PIECE = 1 << 18  # rows
+USUAL = Columns()
 STR: Any = pd.StringDtype("pyarrow", na_value=float("nan"))
 
 
@@ -62,78 +56,46 @@ class FrameRecords(Records):
 WholeRecords = FrameRecords | TableRecords
 
 
-def open_claims(claims: Any) -> tuple[Reader, WholeRecords]:
+def open_claims(claims: Any, columns: Columns = USUAL) -> tuple[Reader, WholeRecords]:
     """A user's table as records, with a reader that knows its columns."""
     records = _records(claims, SOURCE, ["task", "worker", "value"])
-    # In `task, worker, value, id` the last is the claim's identity. No flag can say so here.
-    has_id = find_field(["id"], records.fields, SOURCE) is not None
-    return Reader(Mapping(id=("id",) * has_id), cli=False), records
+    return Reader(columns.mapping(records.fields, SOURCE), cli=False), records
 
 
-def open_answers(table: Any, name: str = "truth", grid: Grid | None = None) -> Answers:
+def open_answers(table: Any, name: str, grid: Grid | None, columns: Columns) -> Answers:
     """A user's table of tasks and truths, which was passed as the argument `name`."""
-    return to_answers([_records(table, name, ["task", "truth"])], grid)
+    return to_answers([_records(table, name, ["task", "truth"], columns)], grid)
 
 
-def open_lookup(table: Any, key: str) -> Lookup:
+def open_lookup(table: Any, key: str, columns: Columns) -> Lookup:
     """A user's table of tasks or of workers, as its key says."""
-    return to_lookup(key, [_records(table, f"{key}_table", [key, "those that describe it"])])
+    needed = [key, "those that describe it"]
+    return to_lookup(key, [_records(table, f"{key}_table", needed, columns)])
 
 
-def to_name(worker: object) -> str:
-    """A worker's name, as it would be read from a table of claims."""
-    (name,) = text(from_objects([worker]))[0].to_pylist()
+def to_name(given: object, role: str = "worker") -> str:
+    """A worker's or task's name, as it would be read from a table of claims."""
+    (name,) = text(from_objects([given]))[0].to_pylist()
     if not name:
-        raise InputError(f"worker is {worker!r}; give its name, as its claims have it")
+        raise InputError(f"{role} is {given!r}; give its name, as its claims have it")
     return str(name)
 
 
-def fit_all(processor: Processor, claims: Any, hint: str) -> Tables:
-    """Give a batch processor all of its claims, and settle it. Warns of any `rejects`."""
-    reader, records = open_claims(claims)
-    rejects, changes = _load(reader, processor, records), processor.settle()
-    reader.count(late := changes.get("rejects", NO_REJECTS))
-    if rejects := pa.concat_tables([rejects, late]):
-        reasons = "; ".join(reader.explain_rejects())
-        if len(rejects) == reader.read:
-            raise InputError(f"every row was rejected. {reasons}")
-        warnings.warn(f"some rows were left out{hint}. {reasons}", stacklevel=3)
-    return changes | {"rejects": rejects}
-
-
-def _load(reader: Reader, processor: Processor, records: WholeRecords) -> pa.Table:
-    store, pieces, rejects = processor.store, _pieces(records), []
-    for number, piece in enumerate(pieces):
-        # Room that is never used costs nothing, and growing by steps is slow.
-        if number == 1 and isinstance(store, ClaimStore):
-            store.expect(len(records), growth=len(pieces))
-        outcome = process(processor, receive(reader, store.options, piece))
-        rejects.append(reader.finish(outcome.parsed))
-    return pa.concat_tables(rejects)
-
-
-def _pieces(records: WholeRecords) -> list[Records]:
-    """Cut a table up to spare memory, unless it has text whose spelling needs the whole column."""
-    if len(records) <= PIECE:
-        return [records]
-    head = records[:0]
-    value, time = (head.lookup(Mapping().names(role)) for role in ("value", "time"))
-    typed = value is not None and is_numeric(value.type)
-    if not (typed and (time is None or pa.types.is_temporal(time.type))):
-        return [records]
-    return [records[start : start + PIECE] for start in range(0, len(records), PIECE)]
-
-
-def _records(table: Any, name: str, columns: list[str]) -> WholeRecords:
+def _records(table: Any, name: str, needed: list[str], columns: Columns = USUAL) -> WholeRecords:
     if isinstance(table, pd.DataFrame):
-        frame = pd.DataFrame(columns=columns) if table.shape == (0, 0) else table
+        frame = pd.DataFrame(columns=needed) if table.shape == (0, 0) else table
+        if usual := columns.usual_names(list(map(str, frame.columns))):
+            frame = frame.rename(columns=str).rename(columns=usual)
         return FrameRecords(frame, name, range(len(frame)))
     if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pd.Series):
         table = pa.table(table)
+        table = table.rename_columns(columns.usual_names(table.column_names))
         return TableRecords(table, name, range(len(table)))
     raise TypeError(
-        f"{name} is a {type(table).__name__}; pass a pandas DataFrame or an Arrow table "
-        f"with the columns {', '.join(columns[:-1])} and {columns[-1]}"
+        f"{name} is a {type(table).__name__}; pass a pandas DataFrame, a Polars DataFrame or an "
+        f"Arrow table with the columns {', '.join(needed[:-1])} and {needed[-1]}"
+        + ", as from its .collect()"
+        * hasattr(table, "collect")
     )
 
 

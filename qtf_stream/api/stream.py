@@ -5,15 +5,17 @@ from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 import pyarrow as pa
 
+from qtf_stream.api import display
+from qtf_stream.api.columns import KEYWORDS
 from qtf_stream.api.frames import open_answers, open_claims, to_frame, to_name
-from qtf_stream.api.keywords import to_options, with_options
+from qtf_stream.api.keywords import only, to_options, with_options
 from qtf_stream.claims.batch import END_OF_TIME, KEYS, NO_TIME, ClaimBatch, Tables
-from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.errors import InputError, plural
 from qtf_stream.claims.parsed import NO_REJECTS
 from qtf_stream.engine.durations import now, to_micros
 from qtf_stream.engine.estimator import Estimator
@@ -26,6 +28,9 @@ from qtf_stream.pipeline.step import process, receive, without_closed
 from qtf_stream.state.journal import Journal
 from qtf_stream.state.run_metadata import Header
 from qtf_stream.state.spill import SpillStore
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Changes:
@@ -60,7 +65,7 @@ class Engine:
     Use it from one thread at a time.
     """
 
-    @with_options
+    @with_options()
     def __init__(
         self, method: str = "auto", *, retain: Duration | None = None, **options: Any
     ) -> None:
@@ -69,7 +74,8 @@ class Engine:
         Final rows wait in a temporary file, for as long in event time as `retain` says. A worker,
         place or task that has been silent for that long is dropped.
         """
-        self._estimator = Estimator(to_options(method=method, **options).for_stream())
+        settings, self._columns = to_options(method=method, **options)
+        self._estimator = Estimator(settings.for_stream())
         self._spill, self._assigner = SpillStore(), Assigner()
         self._retain = None if retain is None else to_micros("retain", retain)
         self._heard = now()  # when it was last given rows
@@ -104,7 +110,8 @@ class Engine:
         If they change more rows than one update's budget allows, the rest follow in later updates.
         """
         grid = self._estimator.options.windows
-        return self._keep(self._estimator.revise_known(open_answers(answers, "answers", grid)))
+        known = open_answers(answers, "answers", grid, self._columns)
+        return self._keep(self._estimator.revise_known(known))
 
     def next_tasks(self, worker: object, n: int = 1) -> pd.DataFrame:
         """The truths of the `n` open tasks where this worker's answer would help most, best first.
@@ -139,15 +146,31 @@ class Engine:
             return self.truths()
         return self._to_frame(tables.latest(self._estimator.store))
 
+    def plot(self, task: object, ax: "Axes | None" = None) -> "Axes":
+        """Draw a task's estimate and interval, with those of its claims that are still held."""
+        options = self._estimator.options
+        return display.plot(task, self.truths(), self._estimator.store.claims, options.calendar, ax)
+
+    def _repr_html_(self) -> str:
+        about: dict[str, Any] = self._estimator.store.describe()
+        unit, workers = "window" if self._estimator.options.window else "task", self.abilities()
+        held = f"{plural(about['claims'], 'claim')} on {plural(about['tasks'], unit)}"
+        facts = [self.method, held, f"{plural(workers.flag.count(), 'worker')} flagged"]
+        tables = {"latest()": self.latest(), "abilities()": workers}
+        return display.to_html("Engine", facts, tables)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the engine to a folder, as `qtf run --state` does, replacing any state there."""
         with closing(Journal(Path(path))) as journal:
             journal.replace(self._estimator, self._header, self._positions, self._spill)
 
     @classmethod
-    def load(cls, path: str | PathLike[str], *, retain: Duration | None = None) -> Self:
+    @with_options(())
+    def load(
+        cls, path: str | PathLike[str], *, retain: Duration | None = None, **columns: Any
+    ) -> Self:
         """The engine that `save` or `qtf run --state` left in a folder."""
-        engine = cls(retain=retain)
+        engine = cls(retain=retain, **only(columns, KEYWORDS, "load"))
         with closing(Journal(Path(path), create=False)) as journal:
             engine._estimator = journal.engine()
             engine._header, engine._positions = journal.header, journal.positions
@@ -163,9 +186,10 @@ class Engine:
         return to_frame(self._targets.of(truths))
 
     def _process(self, claims: pd.DataFrame | pa.Table, retracting: bool) -> Changes:
-        store, (reader, records) = self._estimator.store, open_claims(claims)
+        store, (reader, records) = self._estimator.store, open_claims(claims, self._columns)
         parsed, before = receive(reader, store.options, records, retracting), store.outcomes()
         parsed = without_closed(parsed, self._spill, store.options)
+        self._columns.watch(store, parsed.claims)
         silence = 0 if reader.read else now() - self._heard
         self._heard, newest = now() - silence, max(store.newest, self._resumed)
 

@@ -17,6 +17,7 @@ class Claims:
 
     Attributes:
         task, worker, value: For each claim.
+        order: Where each claim was among those given.
         m, n: The number of claims on each task, and by each worker.
         starts: Task j has the claims starts[j]:starts[j + 1].
         median: For each task.
@@ -25,7 +26,7 @@ class Claims:
     """
 
     def __init__(self, task: Ints, worker: Ints, value: Floats) -> None:
-        order = np.lexsort((value, task))
+        order = self.order = np.lexsort((value, task))
         self.task, self.worker, self.value = task[order], worker[order], value[order]
         self.m, self.n = np.bincount(task), np.bincount(worker)
         self.starts = np.concatenate(([0], np.cumsum(self.m)))

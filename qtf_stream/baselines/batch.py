@@ -1,39 +1,43 @@
 """Any method as a processor that fits once, when all the claims are in."""
 
-from collections.abc import Callable
 from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
 
 from qtf_stream.baselines.base import Claims, Estimate, Sweeps
+from qtf_stream.baselines.history import History, window_by_window
 from qtf_stream.claims.batch import LEAST_WIDTH, TEXT, Tables, schema_of
 from qtf_stream.engine.batch import BatchFit, ClaimList
-from qtf_stream.engine.options import BASELINES, Options
+from qtf_stream.engine.options import METHODS, STREAMING_BASELINES, Options
 from qtf_stream.engine.results.tables import no_changes, percent
 from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.model.intervals import quantiles, within
 from qtf_stream.model.numeric.arrays import Ints
+from qtf_stream.model.sums import decay
 from qtf_stream.pipeline.ordered_fit import OrderedFit
 from qtf_stream.pipeline.protocols import Processor
 from qtf_stream.state.changes import as_results
 
-Method = Callable[[Claims, Sweeps], Estimate]
+SEPARATE = ("mv", "median", "mean")  # each task's estimate is from its own claims alone
 
 
-def batch_fit(options: Options) -> Processor:
-    if options.method in BASELINES:
-        return BaselineFit(options)
+def batch_fit(options: Options, by_window: bool = False) -> Processor:
+    """`by_window` keeps a batch baseline from learning anything from later windows."""
+    if options.method not in METHODS:
+        return BaselineFit(options, by_window and options.method not in SEPARATE)
     return OrderedFit(options) if options.fits_in_pieces else BatchFit(options)
 
 
 class BaselineFit(ClaimList):
     """Keeps the claims that count, and hands them to the `fit` in the method's own file."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, by_window: bool = False) -> None:
         super().__init__(options)
-        self._method: Method = import_module(f"{__package__}.methods.{options.method}").fit
+        self._streams, self._by_window = options.method in STREAMING_BASELINES, by_window
+        folder = "streaming" if self._streams else "methods"
+        self._method = import_module(f"{__package__}.{folder}.{options.method}").fit
         self._sweeps, self._answered = Sweeps(), 0
         self._changes: Tables | None = None
 
@@ -63,8 +67,11 @@ class BaselineFit(ClaimList):
         store, active = self.store, self.store.active()
         tasks, task = np.unique(active["task"], return_inverse=True)
         workers, worker = np.unique(active["worker"], return_inverse=True)
+        if in_order := self._streams or self._by_window:
+            order = np.argsort(store.arrays.windows.rows["number"][tasks], kind="stable")
+            tasks, task = tasks[order], np.argsort(order)[task]
         claims = Claims(task, worker, active["value"])
-        found = self._method(claims, self._sweeps)
+        found = self._in_order(claims, tasks) if in_order else self._method(claims, self._sweeps)
 
         truths = store.task_columns(tasks) | self._numbers(found, tasks) | {"claims": claims.m}
         truths |= {"final": np.ones(len(tasks), bool), LEAST_WIDTH: np.zeros(len(tasks))}
@@ -81,6 +88,16 @@ class BaselineFit(ClaimList):
             "truths": _table(schema_of("truths", columns), truths),
             "abilities": _table(schema_of("abilities", columns), abilities).filter(named),
         }
+
+    def _in_order(self, claims: Claims, tasks: Ints) -> Estimate:
+        store, micros = self.store, self.store.options.micros
+        places = np.asarray(store.tasks.names(tasks).dictionary_encode().indices, np.int64)
+        keep = decay(micros.window, micros.half_life) if micros.half_life else None
+        numbers = store.arrays.windows.rows["number"][tasks]
+        history = History(claims, store.times(), places, numbers, keep)
+        if self._streams:
+            return Estimate(self._method(history))
+        return window_by_window(self._method, history, self._sweeps)
 
     def _numbers(self, found: Estimate, tasks: Ints) -> dict[str, pa.Array]:
         """The truths and their intervals: within the bounds, and exact where they are known."""

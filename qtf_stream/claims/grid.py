@@ -98,3 +98,6 @@ def _spans(calendar: str) -> tuple[Any, Any]:
 def _offset(zone: tzinfo, seconds: int) -> int:
     offset = datetime.fromtimestamp(seconds, zone).utcoffset() or timedelta()
     return offset // timedelta(microseconds=1)
+
+
+INSTANTS = Grid(1)  # on which every time stands for itself

@@ -2,6 +2,7 @@
 
 MB = 1 << 20
 
+BATCH_SIZE = 65_536  # rows are read so many at a time, by default
 LARGEST_VALUE = 1e100
 LONGEST_NAME = 10_000  # bytes; a name is in the key and the value of a Kafka message
 LONGEST_RECORD = 32 * MB  # a message, a line, a row, or an item of a file's outer array

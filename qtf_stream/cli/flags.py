@@ -9,13 +9,13 @@ import click
 
 from qtf_stream.claims.cells.conventions import COMMA, DAY_FIRST, MONTH_FIRST, POINT
 from qtf_stream.claims.errors import InputError
+from qtf_stream.claims.limits import BATCH_SIZE
 from qtf_stream.claims.records.mapping import Condition, Mapping, to_value_map
 from qtf_stream.engine.options import SPECS
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]  # by parameter name
 
-BATCH_SIZE = 65_536
 WHOLE, POSITIVE = click.IntRange(min=0), click.IntRange(min=1)
 SHARE, ABOVE_ZERO = click.FloatRange(0, 1), click.FloatRange(0, min_open=True)
 

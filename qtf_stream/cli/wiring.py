@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.claims.grid import Grid
+from qtf_stream.claims.limits import BATCH_SIZE
 from qtf_stream.claims.lookups import Lookup, for_lookup, to_lookup
 from qtf_stream.claims.reader import Reader
 from qtf_stream.claims.records.base import Records
@@ -17,7 +18,7 @@ from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.claims.side_tables import Answers, for_answers, to_answers
 from qtf_stream.cli.connectors import STDIO, folders, open_files, open_sinks, open_source
 from qtf_stream.cli.console import progress_bar, say, summarise
-from qtf_stream.cli.flags import BATCH_SIZE, Flags, to_mapping
+from qtf_stream.cli.flags import Flags, to_mapping
 from qtf_stream.engine.batch import ClaimList
 from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import LOOKUPS, Options
@@ -84,10 +85,9 @@ def run_pipeline(
         say(f"Results are in {folder}")
 
 
-def read_claims(flags: Flags) -> pa.Table:
-    """The claims that count, in memory."""
-    reader, listing = Reader(to_mapping(flags)), ClaimList(Options(repeats=flags["repeats"]))
-    context = to_context(flags)
+def read_claims(flags: Flags, listing: ClaimList) -> pa.Table:
+    """The claims that it lists, in memory."""
+    reader, context = Reader(to_mapping(flags)), to_context(flags)
     source = open_source(flags | {"out": ()}, context)
     pipeline = Pipeline(reader, listing, {}, None, Plan(), flags["batch_size"])
     with progress_bar(beside_stdout=False) as progress:

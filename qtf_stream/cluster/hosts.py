@@ -35,13 +35,7 @@ class Hosts:
     def start(self, setting: object) -> None:
         """Replace the shards by empty ones, on the workers that are there now."""
         client, self._actors, self._futures = self._client, [], []
-        deadline = time.monotonic() + self._timeout
-        while len(addresses := self._living_workers()) < max(self._local - len(self._frozen), 1):
-            if time.monotonic() > deadline or self._stop.requested:
-                raise ConnectionError(
-                    "the Dask cluster has too few workers that answer; start some, and run again"
-                )
-            time.sleep(0.1)
+        addresses = self._enough_workers()
         self.addresses = addresses
         if self._local and hasattr(os, "setpgid"):  # Ctrl-C is for the coordinator alone
             self._await([self._run_on(at, os.setpgid, 0, 0) for at in addresses])
@@ -65,6 +59,27 @@ class Hosts:
             if isinstance(reply, Exception):
                 raise reply
         return replies
+
+    def share(self, data: object) -> object:
+        """Send data to every worker once. What this returns stands for it in `submit`."""
+        self.addresses = self._enough_workers()
+        return self._client.scatter([data], self.addresses, broadcast=True, hash=False)[0]
+
+    def submit(self, function: Callable[..., object], *values: object) -> Future[Any]:
+        """Run a job that needs no shard, on any of the workers."""
+        executor = self._client.get_executor(pure=False, workers=self.addresses)
+        future: Future[Any] = executor.submit(function, *values)
+        return future
+
+    def _enough_workers(self) -> list[str]:
+        deadline = time.monotonic() + self._timeout
+        while len(addresses := self._living_workers()) < max(self._local - len(self._frozen), 1):
+            if time.monotonic() > deadline or self._stop.requested:
+                raise ConnectionError(
+                    "the Dask cluster has too few workers that answer; start some, and run again"
+                )
+            time.sleep(0.1)
+        return addresses
 
     def _wait(self, shard: int, result: Callable[[float], Any]) -> Any:
         """A reply may take any time, so long as its worker is seen to be computing."""

@@ -100,3 +100,14 @@ def parse_zone(name: str, value: Any) -> str | None:
     if value is not None:
         to_zone(str(value), f"--{name}")
     return value and str(value)
+
+
+def as_flag(name: str, value: Any) -> str:
+    """A setting, as it is written on the command line."""
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{flag}" if value else f"--no-{flag}"
+    if name == "bounds" and value:
+        value = ",".join(str(bound).removesuffix(".0") for bound in value)
+    values = value if isinstance(value, list) else [] if value is None else [value]
+    return " ".join(f"--{flag} {one}" for one in values) or f"no --{flag}"

@@ -14,6 +14,7 @@ from qtf_stream.engine.solver.crowd import Crowd
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.queues import push_each
+from qtf_stream.engine.tracking.hindsight import Hindsight
 from qtf_stream.engine.tracking.tracker import Tracker
 from qtf_stream.engine.windows import expiry
 from qtf_stream.engine.windows.lifecycle import Lifecycle
@@ -34,7 +35,8 @@ class Estimator:
         self.options, self.store = options, ClaimStore(options, peers)
         self.settled = True
         self._windows = Lifecycle(self.store)
-        self.model = (Tracker if options.tracking else Crowd)(self.store, self._windows)
+        tracker = Hindsight if options.hindsight else Tracker
+        self.model = (tracker if options.tracking else Crowd)(self.store, self._windows)
         self.configure()
 
     def configure(self) -> None:

@@ -33,6 +33,8 @@ BASELINES = (
     *("mv", "avglog", "invest", "truthfinder", "lca", "median", "gtm", "tbp"),  # the QTF paper's
     *("mean", "crh", "catd", "kdem", "sureal"),
 )
+STREAMING_BASELINES = ("last", "ewma", "icrh", "dynatd")  # these take windows in order of time
+ALL_METHODS = METHODS + BASELINES + STREAMING_BASELINES
 REPEATS = ("last", "first", "all", "mean")
 LOOKUPS = {"task_table": "task", "worker_table": "worker"}  # and the key of each
 MOST_WINDOWS_AHEAD = 100_000
@@ -59,8 +61,9 @@ class Options:
 
     method: str = choice(
         f"{', '.join(METHODS)}: -a is additive and -m multiplicative, and auto picks between the "
-        f"robust two. In batch only: {', '.join(BASELINES)}.",
-        *METHODS + BASELINES,
+        f"robust two. In batch only: {', '.join(BASELINES)}; and, with windows, "
+        f"{', '.join(STREAMING_BASELINES)}.",
+        *ALL_METHODS,
         metavar="NAME",
     )
     repeats: str = choice("Which of a worker's answers to a task counts, or their mean.", *REPEATS)
@@ -146,6 +149,12 @@ class Options:
     worker_table: "Lookup | None" = table(
         "Workers, with the column worker and any of unit, role, bias, precision, scale and claims."
     )
+    hindsight: bool = option(
+        False,
+        "On `fit` only: each window also uses the claims after it.",
+        lambda _, hindsight: bool(hindsight),
+        bool,
+    )
 
     def __post_init__(self) -> None:
         for name, spec in SPECS.items():
@@ -161,16 +170,17 @@ class Options:
         self.check_tables(self.task_table)
 
     def _check_time(self) -> None:
-        for name in ("calendar", "fill", "horizon"):
-            if getattr(self, name) and not self.window:
-                raise InputError(f"{name} needs windows; add one, such as --window 5min")
+        timed = [n for n in ("calendar", "fill", "horizon", "hindsight") if getattr(self, n)]
+        timed += [self.method] * (self.method in STREAMING_BASELINES)
+        if timed and not self.window:
+            raise InputError(f"{timed[0]} needs windows; add one, such as --window 5min")
         window, fill, horizon = self.micros.window, self.micros.fill, self.micros.horizon
-        if not (fill or horizon):
+        if not (fill or horizon or self.hindsight):
             return
         if not self.tracking:
             raise InputError(
-                f"{self.method} does not follow places over time, so it can neither fill nor "
-                "forecast; use auto, robust-a or robust-m"
+                f"{self.method} does not follow places over time, so it cannot fill, forecast or "
+                "use hindsight; use auto, robust-a or robust-m"
             )
         if horizon % window:
             raise InputError(
@@ -222,7 +232,9 @@ class Options:
 
     def for_stream(self) -> Self:
         """These options, if their method streams."""
-        if self.method in BASELINES:
+        if self.hindsight:
+            raise InputError("a stream has no hindsight; drop it, or use qtf.fit or `qtf fit`")
+        if self.method not in METHODS:
             raise InputError(
                 f"method {self.method!r} is batch only; use it with qtf.fit or `qtf fit`, "
                 f"or stream with one of {', '.join(METHODS)}"
@@ -298,7 +310,7 @@ class Options:
     @property
     def fits_in_pieces(self) -> bool:
         """Whether EM has to meet the windows in order, to see workers as they were at the time."""
-        return bool(self.window and self.half_life and not self.tracking)
+        return bool(self.window and self.half_life and not self.robust)
 
     @property
     def shared_share(self) -> float:
@@ -312,3 +324,5 @@ class Options:
 
 
 SPECS: dict[str, Spec] = {one.name: one.metadata["spec"] for one in fields(Options)}
+# Those that `evaluate` takes. It has its own list of methods, and the rest change no live estimate.
+SCORED = tuple(n for n in SPECS if n not in ("method", "hindsight", "close_after", "target_width"))

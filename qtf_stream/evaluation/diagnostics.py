@@ -15,7 +15,7 @@ TRIMMED = 0.01  # of a bin's errors are left out, or one mistyped claim would be
 
 
 def residuals(dataset: Dataset) -> pd.DataFrame:
-    """Return each claim's worker, truth, error and ratio. A ratio needs both its parts positive.
+    """Return each claim's worker, truth, error and ratio. A ratio needs a truth above 0.
 
     With no truths, a claim is held against the median of its task's other claims, which
     favours neither model.
@@ -26,7 +26,7 @@ def residuals(dataset: Dataset) -> pd.DataFrame:
     else:
         claims = claims.merge(dataset.truth)
     value, truth = claims["value"], claims["truth"]
-    ratio = (value / truth).where((value > 0) & (truth > 0)).replace([0, np.inf], np.nan)
+    ratio = (value / truth).where(truth > 0).replace([-np.inf, np.inf], np.nan)
     return claims[["worker", "truth"]].assign(error=value - truth, ratio=ratio)
 
 
@@ -62,7 +62,7 @@ def goodness_of_fit(residuals: pd.DataFrame) -> pd.DataFrame:
     """
     workers = busiest(residuals, MAX_WORKERS).values()
     errors = [rows.error.to_numpy() for rows in workers]
-    ratios = [rows.ratio.dropna().to_numpy() for rows in workers]
+    ratios = [rows.ratio[rows.ratio > 0].to_numpy() for rows in workers]
     tests = {
         "Errors are Gaussian (additive)": (errors, True),
         "Ratios are log-normal (multiplicative)": ([np.log(sample) for sample in ratios], True),

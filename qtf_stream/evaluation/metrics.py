@@ -3,9 +3,13 @@
 Losses are summed by block: a task, or where there are very many, a random group of them. A
 resample weights a block alike in every draw and for every method. Draws from one set share
 their tasks, so more draws then cannot pass for more evidence.
+
+In a backtest, a block is a span of time at a group of places. Spans and groups are resampled apart,
+and a block's weight is the product of theirs, as in Owen's pigeonhole bootstrap.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -19,6 +23,7 @@ CONFIDENCE = 0.95
 RESAMPLES = 2000
 MAX_BLOCKS = 1000
 MIN_TASKS = 10  # with fewer, a bootstrap is far too sure of itself
+MIN_LEVELS = 5  # fewer spans or places are taken as given
 TIE = 1e-9  # relative differences below this are ties
 
 
@@ -49,13 +54,17 @@ def block_losses(found: pd.DataFrame, target: Floats, block: Ints, blocks: int) 
 class Bootstrap:
     """All methods share one set of resamples. The first is the original sample of tasks."""
 
-    def __init__(self, used: Ints, seed: int) -> None:
-        """`used` lists the blocks that have a target in some draw."""
-        n = len(used)
-        self._used, self._weights, self._tail = used, np.ones((1, n)), math.nan
-        if n >= MIN_TASKS:
-            resamples = np.random.default_rng(seed).multinomial(n, np.full(n, 1 / n), RESAMPLES)
-            self._weights = np.vstack((self._weights, resamples))
+    def __init__(self, used: Ints, seed: int, factors: Sequence[Ints] = ()) -> None:
+        """`used` lists the blocks that have a target, and each factor has a label for each."""
+        self._used, self._weights, self._tail = used, np.ones((1, len(used))), math.nan
+        levels = (np.unique(labels, return_inverse=True)[1] for labels in factors or [used])
+        resampled = [level for level in levels if len(set(level)) >= MIN_LEVELS]
+        if resampled and len(used) >= MIN_TASKS:
+            rng, weights = np.random.default_rng(seed), np.ones((RESAMPLES, len(used)))
+            for level in resampled:
+                n = level.max() + 1
+                weights *= rng.multinomial(n, np.full(n, 1 / n), RESAMPLES)[:, level]
+            self._weights, n = np.vstack((self._weights, weights)), min(map(max, resampled)) + 1
             # Plain percentiles are too narrow for few tasks, by the factor between t and normal.
             self._tail = float(ndtr(math.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 - CONFIDENCE) / 2)))
 

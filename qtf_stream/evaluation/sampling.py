@@ -73,11 +73,7 @@ class Dataset:
 
         tasks = pd.Index(claims.task.unique()).tolist()
         if not (claimed := [task for task in tasks if task in truth]):
-            raise InputError(
-                f"no task has both claims and a truth. The claims have {_examples(tasks)}, and "
-                f"the truths have {_examples(sorted(truth))}. Make the ids match as text, in "
-                "which 007 is not 7"
-            )
+            raise no_overlap(tasks, sorted(truth))
         targets = pd.DataFrame({"task": claimed, "truth": [truth[task] for task in claimed]})
         targets = targets.merge(kept[["task"]].drop_duplicates())
         if targets.empty:
@@ -126,6 +122,13 @@ def _filter(claims: pd.DataFrame, sampling: Sampling) -> pd.DataFrame:
             f"lower the minimum to {received.max():,} or less"
         )
     return claims[received >= sampling.min_task_claims]
+
+
+def no_overlap(claimed: list[str], answered: list[str]) -> InputError:
+    return InputError(
+        f"no task has both claims and a truth. The claims have {_examples(claimed)}, and the "
+        f"truths have {_examples(answered)}. Make the ids match as text, in which 007 is not 7"
+    )
 
 
 def _examples(ids: list[str]) -> str:

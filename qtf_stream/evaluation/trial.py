@@ -1,8 +1,9 @@
 """One method on one set of claims: timed, and with its failure contained."""
 
 import time
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,10 @@ from qtf_stream.engine.options import Options
 from qtf_stream.evaluation.simulation.simulator import Crowd, counts
 from qtf_stream.pipeline.step import screen
 
+HAS_NEGATIVES = "it is multiplicative, and some claims are negative"
+
+Fitted = tuple[Tables, dict[str, object]]  # the results, and a summary
+
 
 class MethodError(Exception):
     """A method gave no usable answer. The message is for its row of the table."""
@@ -23,10 +28,20 @@ class MethodError(Exception):
 @dataclass(frozen=True)
 class Trial:
     tables: Tables
-    method: str  # under auto, the one that it picked
-    why: str | None
-    converged: bool
+    summary: dict[str, object]
     cpu_seconds: float
+
+    @property
+    def method(self) -> str:
+        """Under auto, the one that it picked."""
+        return str(self.summary["method"])
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.summary["converged"])
+
+    def without_tables(self) -> "Trial":
+        return replace(self, tables={})
 
     def estimates(self, tasks: "pd.Series[str]") -> pd.DataFrame:
         """Truth, lower and upper for each of these tasks."""
@@ -46,32 +61,36 @@ def to_batch(claims: pd.DataFrame) -> ClaimBatch:
 
 
 def attempt(batch: ClaimBatch, options: Options) -> Trial:
-    """Fit one method, and time it. Raises MethodError, whatever went wrong."""
+    return timed(partial(fit_once, batch, options), options, time.process_time)
+
+
+def fit_once(batch: ClaimBatch, options: Options, by_window: bool = False) -> Fitted:
+    processor = batch_fit(options, by_window)
+    if any(rows.any() for rows in screen(processor, batch).values()):
+        raise MethodError(HAS_NEGATIVES)
+    processor.update(batch)
+    processor.settle()
+    return processor.results(), processor.describe()
+
+
+def timed(fit: Callable[[], Fitted], options: Options, clock: Callable[[], float]) -> Trial:
+    """Raises MethodError, whatever went wrong."""
     try:
-        _warm_up(options.method)
-        started = time.process_time()
-        processor = batch_fit(options)
-        if any(rows.any() for rows in screen(processor, batch).values()):
-            raise MethodError("it is multiplicative, and some claims are negative")
-        processor.update(batch)
-        processor.settle()
-        tables = processor.results()
-        seconds = time.process_time() - started
+        _warm_up(options.method, options.window and "1s")
+        started = clock()
+        return Trial(*fit(), clock() - started)
     except MethodError:
         raise
     except Exception as error:
         raise MethodError(f"{type(error).__name__}: {error}") from error
-    about = processor.describe()
-    why = str(about["why"]) if about["why"] else None
-    return Trial(tables, str(about["method"]), why, bool(about["converged"]), seconds)
 
 
 @cache
-def _warm_up(method: str) -> None:
+def _warm_up(method: str, window: str | None) -> None:
     """Import the method, and compile or load its kernels, before the clock starts."""
-    processor = batch_fit(Options(method, known={"task-00": 1.0}))
-    processor.update(to_batch(counts(Crowd(tasks=20, workers=6)).claims.to_pandas()))
-    processor.settle()
+    batch = to_batch(counts(Crowd(tasks=20, workers=6)).claims.to_pandas())
+    options = Options(method, known={"task-00": 1.0}, window=window)
+    fit_once(replace(batch, time=np.zeros_like(batch.time)), options)
 
 
 def _text(column: "pd.Series[str]") -> pa.LargeStringArray:

@@ -7,6 +7,7 @@ from typing import Any
 
 from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.errors import InputError
+from qtf_stream.engine.declarations import as_flag
 from qtf_stream.engine.options import SPECS, Options
 
 
@@ -38,7 +39,7 @@ class Header:
         # An option that is newer than the state has had its default all along.
         saved = settings | Options().settings | self.settings
         changed = {
-            name for name in settings if _flag(name, saved[name]) != _flag(name, settings[name])
+            name for name in settings if as_flag(name, saved[name]) != as_flag(name, settings[name])
         }
         for name in (name for name in settings if name in changed):
             if name not in SPECS or not SPECS[name].adjustable:
@@ -53,7 +54,7 @@ def _has_plain_windows(settings: dict[str, Any]) -> bool:
 
 def _refusal(folder: Path, name: str, saved: Any, wanted: Any) -> str:
     cause = (
-        f"the state in {folder} was made with {_flag(name, saved)}, and {_flag(name, wanted)} "
+        f"the state in {folder} was made with {as_flag(name, saved)}, and {as_flag(name, wanted)} "
         "would change its meaning. Run as before, or "
     )
     if name not in SPECS:
@@ -61,18 +62,8 @@ def _refusal(folder: Path, name: str, saved: Any, wanted: Any) -> str:
             f"{cause}start a new --state folder, as `qtf rebuild` changes only model options; "
             "`qtf export --claims` gives the claims that this one holds"
         )
-    change = f"--without {name.replace('_', '-')}" if wanted is None else _flag(name, wanted)
+    change = f"--without {name.replace('_', '-')}" if wanted is None else as_flag(name, wanted)
     return (
         f"{cause}change the state first with `qtf rebuild --state {folder} {change}`, "
         "or start a new --state folder"
     )
-
-
-def _flag(name: str, value: Any) -> str:
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        return f"--{flag}" if value else f"--no-{flag}"
-    if name == "bounds" and value:
-        value = ",".join(str(bound).removesuffix(".0") for bound in value)
-    values = value if isinstance(value, list) else [] if value is None else [value]
-    return " ".join(f"--{flag} {one}" for one in values) or f"no --{flag}"

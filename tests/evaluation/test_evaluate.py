@@ -3,7 +3,6 @@
 import io
 import json
 import re
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -13,8 +12,10 @@ import pytest
 import qtf_stream as qtf
 from qtf_stream.engine.options import BASELINES, METHODS
 from qtf_stream.evaluation import diagnostics, metrics
+from qtf_stream.evaluation.report import figures
 from qtf_stream.evaluation.sampling import Dataset, Sampling
 from qtf_stream.evaluation.simulation import simulator
+from tests.evaluation.pages import Page
 from tests.support import frame, simulated
 from tests.support.processes import qtf_command
 
@@ -46,20 +47,6 @@ def draws(claims, truth=None, **sampling):
 def crowd(scenario="counts", **options):
     claims, truth = simulated(scenario, **{"tasks": 60, "workers": 12} | options)
     return claims, truth.reset_index()
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.texts = [], [], []
-        self.feed(path.read_text("utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
-
-    def handle_data(self, data):
-        self.texts.append(data.strip())
 
 
 def test_errors_match_a_worked_example():
@@ -123,15 +110,33 @@ def test_draws_of_the_same_claims_add_no_certainty():
     pd.testing.assert_frame_equal(once, often)
 
 
-def test_the_verdict_names_wins_ties_and_losses():
-    table = scores(*crowd(tasks=300), ["mv", "robust-m", "auto", "auto"])
+def test_the_verdict_says_which_to_use_and_why():
+    table = scores(*crowd(tasks=300), ["mv", "robust-m", "auto", "auto"], shared_error=0)
     assert table.vs_best.to_dict() == {"robust-m": "tied", "auto": "tied", "mv": "worse"}
-    assert table.attrs["verdict"][0].startswith("Of those listed, robust-m has the lowest MAE, 0.")
-    assert table.attrs["verdict"][1:] == [
-        "Cannot be told apart from it: auto.",
-        "Better than the median: robust-m, auto.",
-        "Worse than the median: mv.",
+    assert table.attrs["verdict"] == [
+        f"Use auto: it has the lowest MAE, {table.mae_ratio['auto']:.2f} of the median's.",
+        "It is clearly better than the median.",
     ]
+
+
+def test_the_verdict_advises_only_a_method_that_streams_and_warns_of_narrow_intervals():
+    table = scores(*crowd(tasks=300, claims_per_task=3), ["gtm", "qtf-a"])
+    advice, *rest = table.attrs["verdict"]
+    assert table.index[0] == "gtm" and advice.startswith("Use qtf-a")
+    assert rest[-1] == (
+        f"Warning: its 90% intervals held {table.coverage['qtf-a']:.0%} of the truths, "
+        "so they are too narrow."
+    )
+    assert "`qtf run` cannot use it" in scores(*crowd(), ["gtm"]).attrs["verdict"][0]
+
+
+def test_claims_of_zero_stay_in_the_box_plots():
+    claims = frame([(task, "ann", value) for task, value in enumerate([0, 0, 0, 4, 5])])
+    truth = truths(**dict(zip("01234", [2, 2, 2, 2, 0], strict=True)))
+    residuals = diagnostics.residuals(dataset_of(claims.astype({"task": str}), truth))
+    assert residuals.ratio.dropna().tolist() == [0, 0, 0, 2]
+    _, ratios = figures.worker_errors(residuals)
+    assert "1 claim on truths of 0 or less" in ratios.caption
 
 
 def test_rank_by_orders_the_rows():
@@ -288,7 +293,7 @@ def test_the_command_prints_every_method_and_writes_a_report(files):
     assert page.tags.count("svg") == 7 and not {"script", "i", "img"} & set(page.tags)
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert {"<script>&", r"$\frac$", "名前", "<i>.csv", *rows[0]} <= set(page.texts)
-    assert re.search(r".* has the lowest MAE.*", run.stdout)[0] in page.texts
+    assert re.search(r"Use auto: .*", run.stdout)[0] in page.texts
 
 
 def test_csv_and_json_hold_the_table_that_python_gives(files):

@@ -173,7 +173,7 @@ def missing_field(
     if flag == name == "worker":
         fix += ", or pass --wide if each has a column"
     if not cli:
-        fix = f"rename the right one to {name!r} (on the command line, pass --{flag})"
+        fix = f"name the right one with {flag}=, or rename it (on the command line, pass --{flag})"
     try:
         parse(name)
     except InputError as error:

@@ -7,7 +7,7 @@ import click
 
 from qtf_stream.claims.errors import InputError
 from qtf_stream.cli import flags
-from qtf_stream.engine.options import BASELINES, METHODS
+from qtf_stream.engine.options import METHODS
 
 
 @click.command()
@@ -29,7 +29,7 @@ def fit(**given: Any) -> None:
     processor = batch_fit(options := to_options(given))
     if given["cluster"] is None:
         return run_pipeline(processor, given)
-    if options.method in BASELINES:
+    if options.method not in METHODS:
         raise InputError(
             f"{options.method} cannot be sharded; drop --cluster, or use {', '.join(METHODS)}"
         )

@@ -29,15 +29,15 @@ def replay(speed: float | None, until: str | None, truth: str | None, **given: A
     from qtf_stream.claims.batch import END_OF_TIME
     from qtf_stream.cli.streaming import stream
     from qtf_stream.cli.wiring import read_answers, to_options
-    from qtf_stream.evaluation.backtest import Backtest
+    from qtf_stream.evaluation.replay_score import ReplayScore
     from qtf_stream.pipeline.feed import Plan
 
     options = to_options(given)
     answers = read_answers(truth, options.windows, given) if truth else None
-    backtest = Backtest(options, answers) if answers else None
+    score = ReplayScore(options, answers) if answers else None
     last = END_OF_TIME if until is None else _to_time(until, given["timezone"])
     plan = Plan(sort=True, replay=True, speed=speed, until=last)
-    stream(options, given | {"truth": truth}, plan, backtest)
+    stream(options, given | {"truth": truth}, plan, score)
 
 
 def _to_time(text: str, zone: str | None) -> int:

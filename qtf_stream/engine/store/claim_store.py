@@ -151,12 +151,15 @@ class ClaimStore(StoreView):
         return sum(int(array.nbytes) for arrays in named for array in arrays.values())
 
     def stages(self, ids: pa.LargeStringArray) -> Ints:
+        a, rows, stages = self.arrays, self.rows_with(ids), np.full(len(ids), ABSENT, np.int8)
+        stages[rows != 0] = a.tasks.rows["stage"][a.claims.active["task"][rows[rows != 0]]]
+        return stages
+
+    def rows_with(self, ids: pa.LargeStringArray) -> Ints:
+        """The active row of each of these claims, or of the one that superseded it; else 0."""
         claims = self.arrays.claims
         held = claims.by_id[self.ids.find(ids) + 1]
-        rows = np.where(held < 0, claims.superseded["active"][np.maximum(-held, 0)], held)
-        stages = np.full(len(ids), ABSENT, np.int8)
-        stages[held != 0] = self.arrays.tasks.rows["stage"][claims.active["task"][rows[held != 0]]]
-        return stages
+        return np.where(held < 0, claims.superseded["active"][np.maximum(-held, 0)], held)
 
     def open_claims(self) -> tuple[Ints, Ints]:
         tasks = self.arrays.tasks.rows[: self.tasks.size]
@@ -180,6 +183,10 @@ class ClaimStore(StoreView):
     def active(self) -> Table:
         """The claims that count, with the fields `task` and `worker` as slots, and `value`."""
         return self.arrays.claims.active.take(self._active_rows())
+
+    def times(self) -> Ints:
+        """Those of the claims that count, in the same order."""
+        return np.asarray(self.arrays.claims.details["time"][self._active_rows()])
 
     def held_by_worker(self) -> Ints:
         """How many of each one's claims are in memory."""

@@ -5,6 +5,7 @@ from that state whenever its claims change, so late claims and corrections leave
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -178,19 +179,23 @@ class Tracker:
         ended = changed[self._windows.times[changed] < counters.frontier]
         news[places[heard]] = news[places[ended]] = True
         slots = slots[news[places[slots]]]
-        held = a.windows.rows["number"][slots]
+        self._learn(slots, a.windows.rows["number"][slots], self._read)
+        counters.absorbed = counters.frontier
+        return np.asarray(heard)
+
+    def _learn(self, slots: Ints, held: Ints, read: Callable[[Ints], Readings]) -> None:
+        """Take windows through the model for good. `held` has their numbers, which are in order."""
+        store, a = self._store, self._arrays
         numbers = store.peers.allreduce(np.unique(held), _union)
         claims = np.maximum(a.tasks.rows["claims"][slots], 1)
         sizes = np.bincount(numbers.searchsorted(held), claims, len(numbers))
         pieces = store.peers.sum(sizes).cumsum() // PIECE
         for piece in np.split(numbers, np.flatnonzero(np.diff(pieces)) + 1) if len(numbers) else ():
-            readings = self._read(
+            readings = read(
                 slots[held.searchsorted(piece[0]) : held.searchsorted(piece[-1], "right")]
             )
             rounds.run(store, readings, piece, self._rules, learn=True)
             push_each(a.workers.unpublished, readings.workers.astype(np.int64))
-        counters.absorbed = counters.frontier
-        return np.asarray(heard)
 
     def _between(self, first: int, stop: float = math.inf) -> Ints:
         """The windows with rows whose numbers are in this range, in order of time."""

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
+from qtf_stream.claims.errors import plural
 from qtf_stream.evaluation import diagnostics
-from qtf_stream.evaluation.comparison import REFERENCE, Comparison, OnFit, compare
+from qtf_stream.evaluation.comparison import Comparison, compare
+from qtf_stream.evaluation.ranking import REFERENCE, OnFit
 from qtf_stream.evaluation.report import plots
 from qtf_stream.evaluation.trial import Trial, attempt, to_batch
 
@@ -97,11 +99,14 @@ def worker_errors(residuals: pd.DataFrame) -> Iterator[Captioned]:
         ("ratio", "Claim / truth", 1, "multiplicative"),
     ):
         samples = {worker: busiest[worker][column].dropna() for worker in order}
+        lost = sum(len(busiest[worker]) - len(sample) for worker, sample in samples.items())
         if samples := {worker: sample for worker, sample in samples.items() if len(sample)}:
             yield Captioned(
                 f"The busiest workers' {column}s",
                 f"The {model} view (the paper's figure 1). A box is a worker's middle half, and "
-                "one off the line shows bias. Outliers are not drawn.",
+                "one off the line shows bias. Outliers are not drawn."
+                + f" {plural(lost, 'claim')} on truths of 0 or less: no ratio."
+                * bool(lost),
                 plots.boxes(samples, label, neutral),
             )
 

@@ -3,23 +3,27 @@
 from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from string import Template
 
 import pandas as pd
 
 from qtf_stream.evaluation import diagnostics
-from qtf_stream.evaluation.comparison import REFERENCE, Comparison, OnFit
+from qtf_stream.evaluation.backtest.backtest import Backtest
+from qtf_stream.evaluation.comparison import Comparison
 from qtf_stream.evaluation.metrics import ERRORS
-from qtf_stream.evaluation.report import figures, plots, wording
+from qtf_stream.evaluation.ranking import REFERENCE, OnFit, Ranking
+from qtf_stream.evaluation.report import cells, figures, history, plots, verdict, wording
 from qtf_stream.evaluation.trial import MethodError, attempt, to_batch
+
+BEYOND_CLAIMS = {"fill": "Silent windows", "forecast": "Forecasts"}
 
 
 def write_report(
-    path: Path, comparison: Comparison, subject: str, on_fit: OnFit = lambda *_: None
+    path: Path, ranking: Comparison | Backtest, subject: str, on_fit: OnFit = lambda *_: None
 ) -> None:
-    dataset = comparison.dataset
+    dataset = history.as_dataset(ranking) if isinstance(ranking, Backtest) else ranking.dataset
     residuals = diagnostics.residuals(dataset)
     reference, scale = "Truth", []
     if dataset.truth is None:
@@ -28,26 +32,33 @@ def write_report(
 
     with plots.style():
         try:
-            auto = attempt(to_batch(dataset.claims), comparison.plan.options_for("auto"))
-            workers = list(figures.workers(auto))
-            scale.insert(0, f"On all the claims, auto picks {auto.method} because {auto.why}.")
+            if isinstance(ranking, Backtest):
+                auto = ranking.auto
+            else:
+                auto = attempt(to_batch(dataset.claims), ranking.plan.options_for("auto"))
+            workers, why = list(figures.workers(auto)), auto.summary["why"]
+            scale.insert(0, f"On all the claims, auto picks {auto.method} because {why}.")
         except MethodError as error:
             workers = []
             scale.insert(0, f"On all the claims, auto failed: {error}.")
-        accuracy = _figures(
-            figures.error_by_claims(comparison, on_fit), workers, figures.estimates(comparison)
-        )
+        if isinstance(ranking, Backtest):
+            accuracy = _figures(history.figures(ranking), workers)
+        else:
+            curve = figures.error_by_claims(ranking, on_fit)
+            accuracy = _figures(curve, workers, figures.estimates(ranking))
         growth = _figures(figures.error_by_truth(residuals, reference))
         boxes = _figures(figures.worker_errors(residuals))
 
-    lead, *verdict = wording.verdict(comparison)
+    lead, *rest = verdict.verdict(ranking)
+    command = isinstance(ranking, Backtest) and verdict.command(ranking)
     page = Template((files(__package__) / "report.html").read_text("utf-8")).substitute(
         subject=escape(subject),
         lead=escape(lead),
-        verdict=_each("p", verdict + wording.failures(comparison)),
-        table=_scores(comparison),
-        legend=escape(wording.legend(comparison)),
-        notes=_each("li", wording.notes(comparison)),
+        verdict=_each("p", rest + verdict.failures(ranking))
+        + _each("pre", [command] if command else []),
+        tables=_tables(ranking),
+        legend=escape(wording.legend(ranking)),
+        notes=_each("li", wording.notes(ranking)),
         accuracy=accuracy,
         scale=_each("p", scale),
         growth=growth,
@@ -61,16 +72,37 @@ def _each(tag: str, texts: Iterable[str]) -> str:
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
-def _scores(comparison: Comparison) -> str:
-    heading, *rows = wording.cells(comparison, ERRORS)
-    table, lines = comparison.table, []
-    for (method, *cells), outcome, picked in zip(
-        rows, table.vs_best.fillna(""), table.picked.fillna(""), strict=True
-    ):
-        kinds = " ".join(["leading"] * (outcome == "tied") + ["reference"] * (method == REFERENCE))
-        name = escape(method) + f" <small>{escape(picked)}</small>" * bool(picked)
-        lines.append(f'<tr class="{kinds}"><th scope="row">{name}</th>{_each("td", cells)}</tr>')
-    return f"<thead><tr>{_each('th', heading)}</tr></thead><tbody>{''.join(lines)}</tbody>"
+def _tables(ranking: Ranking) -> str:
+    table = ranking.table
+    marks = {
+        "leading": table.vs_best == "tied",
+        "reference": table.method == REFERENCE,
+        "narrow": verdict.is_too_narrow(table.coverage, ranking.level),
+    }
+    kinds = [" ".join(kind for kind in marks if marks[kind][row]) for row in table.index]
+    if "settings" in table:
+        main = _table("search", cells.search(ranking), kinds)
+    else:
+        main = _table("scores", cells.scores(ranking, ERRORS), kinds, table.picked.fillna(""))
+    others = cells.beyond_claims(ranking).items()
+    return main + "".join(
+        f"<h3>{BEYOND_CLAIMS[kind]}</h3>{_table('beyond', own)}" for kind, own in others
+    )
+
+
+def _table(
+    style: str,
+    rows: cells.Cells,
+    kinds: Iterable[str] = repeat(""),
+    asides: Iterable[str] = repeat(""),
+) -> str:
+    lines = [
+        f'<tr class="{kind}"><th scope="row">{escape(name)} {_each("small", [aside])}</th>'
+        f"{_each('td', figures)}</tr>"
+        for (name, *figures), kind, aside in zip(rows[1:], kinds, asides, strict=False)
+    ]
+    head = f"<thead><tr>{_each('th', rows[0])}</tr></thead>"
+    return f'<table class="{style}">{head}<tbody>{"".join(lines)}</tbody></table>'
 
 
 def _tests(results: pd.DataFrame) -> str:

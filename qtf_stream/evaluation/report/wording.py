@@ -1,14 +1,15 @@
-"""A comparison is put into the same words and rounded figures for the terminal and the report."""
+"""The notes under a ranking: what was scored, and what the figures leave out."""
 
-import math
-from collections.abc import Iterable
+import numpy as np
 
 from qtf_stream.claims.errors import plural
-from qtf_stream.evaluation.comparison import REFERENCE, Comparison
-from qtf_stream.evaluation.metrics import CONFIDENCE, ERRORS, MIN_TASKS
+from qtf_stream.engine.options import ALL_METHODS
+from qtf_stream.evaluation.backtest.backtest import Backtest
+from qtf_stream.evaluation.comparison import Comparison
+from qtf_stream.evaluation.metrics import CONFIDENCE, MIN_LEVELS
+from qtf_stream.evaluation.ranking import Ranking
+from qtf_stream.evaluation.report.verdict import is_too_narrow
 
-NONE = "-"
-_list = ", ".join
 HELD_OUT_CAVEAT = (
     "There are no truths, so each method is scored against claims that were held out: a fifth "
     "of each task's, and at least one. That measures agreement with the crowd, not accuracy. "
@@ -16,52 +17,47 @@ HELD_OUT_CAVEAT = (
     "cannot check intervals. The held-out claims' own noise is in every score, so the methods "
     "look closer than they are. A few known truths are a better test."
 )
+HELD_OUT_SOURCES = (
+    "There are no truths, so {how} held out in turn, and the estimates from the rest are scored "
+    "against {whose} claims. That measures agreement between sources, not accuracy. It cannot see "
+    "an error that they share, or sources that copy each other, and it cannot check intervals. The "
+    "held-out source's own bias and noise are in every score, so the methods look closer than "
+    "they are. A few hand counts are a better test."
+)
 
 
-def verdict(comparison: Comparison) -> list[str]:
-    """Say which method leads, and which differences are more than noise."""
-    scored, metric = comparison.scored, comparison.plan.rank_by
-    name = metric.upper()
-    if scored.empty:
-        return [f"No method could be scored by {name}."]
-    best = scored.iloc[0]
-    lead = f"{best.method} has the lowest {name}"
-    if REFERENCE not in comparison.plan.methods:
-        lead = f"Of those listed, {lead}"
-    if comparison.dataset.truth is None:
-        lead += " against held-out claims"
-    if best.method != REFERENCE and math.isfinite(ratio := best[f"{metric}_ratio"]):
-        lead += f", {ratio:.2f} of the median's"
-    if best.tasks < MIN_TASKS:
-        return [f"{lead}.", f"With fewer than {MIN_TASKS} tasks, no methods can be told apart."]
-
-    lines = [f"{lead}."]
-    if len(rivals := scored.iloc[1:]):
-        tied = _list(rivals.method[rivals.vs_best != "worse"])
-        clear = "It is clearly ahead of every other method here."
-        lines.append(f"Cannot be told apart from it: {tied}." if tied else clear)
-    others = scored[scored.method != REFERENCE]
-    for outcome, label in (
-        ("better", "Better than the median"),
-        ("tied", "Cannot be told apart from the median"),
-        ("worse", "Worse than the median"),
-    ):
-        methods = _list(others.method[others.vs_median == outcome])
-        if methods or (outcome == "better" and len(others)):
-            lines.append(f"{label}: {methods or 'none'}.")
+def notes(ranking: Ranking) -> list[str]:
+    table = ranking.table
+    if isinstance(ranking, Backtest):
+        lines, targets = _of_backtest(ranking), ranking.scorer.targets
+    else:
+        assert isinstance(ranking, Comparison)
+        lines, targets = _of_comparison(ranking), ranking.targets
+    target = "held-out claim" if ranking.held_out else "truth"
+    zeros = f"{table.zero_truths.iloc[0]:,} of {len(targets):,}"
+    lines.append(f"MAPE leaves out {target}s that are 0 ({zeros}).")
+    for method, picked in table[["method", "picked"]].dropna().drop_duplicates("method").to_numpy():
+        lines.append(f"{method} picked {picked.replace(', ', ', and in some draws ')}.")
+    if unconverged := ", ".join(table.method[table.unconverged > 0].unique()):
+        lines.append(f"Stopped at the limit on sweeps, and scored as they stood: {unconverged}.")
+    narrow = table[is_too_narrow(table.coverage, ranking.level)].drop_duplicates("method")
+    if listed := ", ".join(f"{row.method} ({row.coverage:.0%})" for row in narrow.itertuples()):
+        lines.append(f"Intervals that are too narrow for {100 * ranking.level:g}%: {listed}.")
     return lines
 
 
-def failures(comparison: Comparison) -> list[str]:
-    table = comparison.table
-    return [
-        f"{_list(methods)} failed: {str(error).rstrip('.')}."
-        for error, methods in table.groupby("error", sort=False)["method"]
-    ]
+def legend(ranking: Ranking) -> str:
+    units = "spans of time and places" if isinstance(ranking, Backtest) else "tasks"
+    text = (
+        f"/med is relative to the median. Its {CONFIDENCE:.0%} interval is from a paired bootstrap "
+        f"over {units}. cover is how often a {100 * ranking.level:g}% interval holds the truth."
+    )
+    if ranking.table.columns.str.endswith("_last_ratio").any():
+        text += " /last is relative to the last value, and /week to the same time last week."
+    return text
 
 
-def notes(comparison: Comparison) -> list[str]:
-    """Say what was scored, and what the figures leave out."""
+def _of_comparison(comparison: Comparison) -> list[str]:
     dataset, table, sampling = comparison.dataset, comparison.table, comparison.plan.sampling
     draws = f"Means over {sampling.draws:,} draws, each with" if sampling.draws > 1 else "Fitted"
     lines = [HELD_OUT_CAVEAT] if dataset.truth is None else []
@@ -79,57 +75,36 @@ def notes(comparison: Comparison) -> list[str]:
         lines.append(f"{plural(dataset.unclaimed_truths, 'truth')} with no claims: not scored.")
     if dataset.filtered_claims:
         lines.append(f"{plural(dataset.filtered_claims, 'claim')} left out by the minimums.")
-    target = "held-out claim" if dataset.truth is None else "truth"
-    zeros = f"{table.zero_truths.iloc[0]:,} of {len(comparison.targets):,}"
-    lines.append(f"MAPE leaves out {target}s that are 0 ({zeros}).")
-    for method, picked in zip(table.method, table.picked.fillna(""), strict=True):
-        if picked:
-            lines.append(f"{method} picked {picked.replace(', ', ', and in some draws ')}.")
-    if unconverged := _list(table.method[table.unconverged > 0]):
-        lines.append(f"Stopped at the limit on sweeps, and scored as they stood: {unconverged}.")
     return lines
 
 
-def legend(comparison: Comparison) -> str:
-    level = comparison.plan.options.level
-    return (
-        f"/med is relative to the median. Its {CONFIDENCE:.0%} interval is from a paired "
-        f"bootstrap over tasks. cover is how often a {100 * level:g}% interval holds the truth."
+def _of_backtest(backtest: Backtest) -> list[str]:
+    plan, targets, scored, lines = backtest.plan, backtest.targets, backtest.scorer.targets, []
+    if backtest.held_out:
+        groups = f"{targets.fold.nunique()} groups of sources, each spread over the places, are"
+        is_single = targets.worker.nunique() == targets.fold.nunique()
+        how, whose = ("each source is", "its") if is_single else (groups, "their")
+        lines.append(HELD_OUT_SOURCES.format(how=how, whose=whose))
+    places = scored.task.nunique()
+    lines.append(
+        f"Replayed {plural(len(backtest.auto.tables['claims']), 'claim')} in order of time; "
+        f"{plural(backtest.table.tasks.iloc[0], 'window')} at {plural(places, 'place')} scored, "
+        "each as it was when it became final."
     )
-
-
-def cells(comparison: Comparison, intervals: Iterable[str]) -> list[list[str]]:
-    """Return the table's heading and rows. The errors named in `intervals` get their interval."""
-    table = comparison.table
-    columns = [["method", *table.method]]
-    for metric in dict.fromkeys((comparison.plan.rank_by, *ERRORS)):  # a phone shows the first
-        shown = map(_percent if metric == "mape" else _error, table[metric])
-        columns += [[metric.upper(), *shown], ["/med", *map(_ratio, table[f"{metric}_ratio"])]]
-        if metric in intervals:
-            ends = zip(table[f"{metric}_ratio_low"], table[f"{metric}_ratio_high"], strict=True)
-            spans = [NONE if math.isnan(a) else f"{_ratio(a)}-{_ratio(b)}" for a, b in ends]
-            columns.append([f"{CONFIDENCE:.0%}", *spans])
-    columns += [
-        ["cover", *(_format(share, ".0%") for share in table.coverage)],
-        ["CPU s", *(_format(time, ".3f" if time < 9 else ".1f") for time in table.cpu_seconds)],
-        ["/med", *(_format(ratio, ".1f" if ratio < 99 else ".0f") for ratio in table.cpu_ratio)],
-    ]
-    return [list(row) for row in zip(*columns, strict=True)]
-
-
-def _format(number: float, spec: str) -> str:
-    return NONE if math.isnan(number) else format(number, spec).replace("e+0", "e").replace("+", "")
-
-
-def _error(number: float) -> str:
-    if number and not 1e-3 <= number < 1e6:
-        return _format(number, ".1e")
-    return _format(number, ".0f" if number >= 999 else ".4f" if number < 1 else "#.4g")
-
-
-def _ratio(ratio: float) -> str:
-    return _format(ratio, ".2f" if ratio < 9.99 else ".0f" if ratio < 9999 else ".0e")
-
-
-def _percent(share: float) -> str:
-    return _format(share, ".1%" if share < 0.999 else ".0%" if share < 999 else ".0e")
+    if backtest.split is not None:
+        lines.append(
+            "The rows are in order of their error on the earlier part, before "
+            f"{np.datetime64(backtest.split, 'us').astype('M8[s]')}Z. Every other figure is from "
+            "the later part."
+        )
+    elif silent := len(targets) - len(scored):
+        kind = "held-out claim" if backtest.held_out else "truth"
+        lines.append(f"{plural(silent, kind)} in windows with no claims: not in the main scores.")
+    lines += [f"{count:,} rejected: {reason}." for reason, count in backtest.rejected.items()]
+    if places < MIN_LEVELS:
+        lines.append("With so few places, the ratios' intervals hold for these places only.")
+    if not (plan.named or plan.is_search or len(backtest.table) == len(ALL_METHODS)):
+        lines.append("On a history of this size, the slower methods run only if they are named.")
+    if "ewma" in set(backtest.table.method) and any(c.options.half_life for c in plan.combinations):
+        lines.append("For ewma, the half-life is that of its moving average.")
+    return lines

@@ -12,7 +12,7 @@ from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.ids import IdEncoder
 
 
-class Backtest:
+class ReplayScore:
     """A row counts as it stood when its last claim had come or, with windows, when it was final.
 
     It holds the claims on every task or place that has a truth.

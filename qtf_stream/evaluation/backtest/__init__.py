@@ -1,0 +1,1 @@
+"""A backtest scores what each method would have published at the time."""
