@@ -1,5 +1,6 @@
 """Takes the claims that are posted over HTTP, and answers each post once it is committed."""
 
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -41,7 +42,7 @@ class PostRecords(ObjectRecords):
 
     def origins(self, rows: Rows) -> list[str]:
         places = ((self._posts[number].time, index) for number, index in self.locate(rows))
-        return [f"the post at {time:%Y-%m-%dT%H:%M:%S.%fZ}, index {at}" for time, at in places]
+        return [f"the post at {when:%Y-%m-%dT%H:%M:%S.%fZ}, index {at}" for when, at in places]
 
     def raw(self, rows: Rows) -> list[str]:
         items = (self._items[row] for row in rows)
@@ -72,23 +73,31 @@ class PostSource:
         return post.receipt
 
     def deliveries(self, size: int, positions: Positions) -> Deliveries:
+        answered, took = 0, 0.0
         while True:
-            if posts := self._take(size):
+            # Clients that were just answered may be about to post again. Waiting a moment for them
+            # keeps them from splitting into groups, each of which would pay for a commit.
+            posts = self._take(size, answered + self._waiting.qsize(), min(took / 4, IDLE_SECONDS))
+            started = time.monotonic()
+            if posts:
                 records = PostRecords(posts, self._is_stamped)
                 backlog = [] if self._waiting.empty() else [0]
                 yield Delivery(records, {}, backlog, on_commit=records.answer)
             else:
                 yield Delivery(None, {}, backlog=())
+            answered, took = len(posts), time.monotonic() - started
 
     def progress(self) -> None:
         return None
 
-    def _take(self, size: int) -> list[Post]:
+    def _take(self, size: int, expected: int, patience: float) -> list[Post]:
         """A post is never split, so that it is committed whole or not at all."""
         posts: list[Post] = []
+        deadline = time.monotonic() + patience
         with suppress(Empty):
             while size > 0:
-                post = self._waiting.get(block=not posts, timeout=IDLE_SECONDS)
+                wait = max(deadline - time.monotonic(), 0) * (len(posts) < expected)
+                post = self._waiting.get(timeout=wait if posts else IDLE_SECONDS)
                 if post.receipt.set_running_or_notify_cancel():
                     posts.append(post)
                     size -= len(post.items)

@@ -14,7 +14,8 @@ from qtf_stream.claims.records.paths import fold, starts_at
 from qtf_stream.claims.records.wide import UNNAMED
 
 QUOTED = r'"[^"]*"?'
-NULLS = r"NA|<NA>|N/A|NaN|NULL|null|\\N"
+WORDS = b"NA", b"<NA>", b"N/A", b"NaN", b"NULL", b"null", b"\\N"
+NULLS = "|".join(re.escape(word.decode()) for word in WORDS)
 UNQUOTED_NUMBER = rf"(?i:{NULLS}|[-+\d\s.,:/TZe]*|true|false|-?inf)"
 BARE = "\ue000"  # put before such a word, as a parser does not say which cells had quotes
 ANNOTATION = re.compile(rb"^#(?:group|datatype|default),.*", re.M)  # InfluxDB's
@@ -29,6 +30,7 @@ class Dialect:
         lines = re.sub(QUOTED, "", head).splitlines()[header.row - 1 :][:ROWS_SAMPLED]
         cells = (cell for line in lines for cell in line.split(delimiter))
         self._quotes_text = '"' in head and all(re.fullmatch(UNQUOTED_NUMBER, c) for c in cells)
+        self._has_marks = False
         self._is_annotated = bool(ANNOTATION.search(head[:10_000].encode()))
         self._heading = b"".join(f.encode() for f in self._named(header.fields, "value")[:1])
 
@@ -36,13 +38,15 @@ class Dialect:
         """Blank the annotations, and mark the bare words, in a text of whole lines."""
         if self._is_annotated:
             text = ANNOTATION.sub(b"", text)
-        if self._quotes_text and re.search(NULLS.encode(), text):
+        # One letter is found many times faster than a word, and a word than a pattern.
+        if self._quotes_text and any(word[0] in text and word in text for word in WORDS):
+            self._has_marks = True
             text = self._nulls.sub(lambda word: BARE.encode() * bool(word[1]) + word[0], text)
         return text
 
     def finish(self, cells: list[pa.Array], header: Header) -> list[pa.Array]:
         """Where all text is quoted, a bare NA names no task, worker or id."""
-        if not self._quotes_text:
+        if not self._has_marks:
             return cells
         names = self._named(header.fields, "task", "worker", "id")
         return [
