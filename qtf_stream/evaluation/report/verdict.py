@@ -103,7 +103,8 @@ def _rivals(ranking: Ranking, row: Any, best: Any) -> list[str]:
         if len(better := others[others.vs_best == "better"]):
             return [f"But there, {name_of(better.iloc[0])} did clearly better."]
         tied = int((others.vs_best == "tied").sum())
-        return [f"Of the other rows, {tied or 'none'} may be as good."]
+        close = f"Of the other rows, {tied} may be as good."
+        return [close if tied else "Every other row is clearly worse."]
     if row.vs_best != "worse" or best.method == REFERENCE:
         return []
     return [
