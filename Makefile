@@ -3,12 +3,12 @@ PORT ?= 9092
 NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 WARM_UP := from qtf_stream.engine.warmup import warm_up; warm_up()
-# Between them, these use every library that the product does, and need no browser.
+# Between them, these use every library that the product does.
 QUICK := tests/api tests/baselines tests/claims tests/cli tests/evaluation tests/pipeline/test_retention.py \
 	tests/connectors/test_files.py tests/connectors/test_messy_files.py tests/connectors/test_recipes.py \
 	tests/service/test_http.py tests/service/test_http_server.py tests/state/test_state.py \
 	tests/test_compatibility.py tests/test_recorded.py
-BENCHMARKS ?= accuracy methods baselines paper windows feeds places backtest crowds speed incremental service serving connectors cluster
+BENCHMARKS ?= accuracy methods baselines paper windows feeds places backtest crowds speed incremental service serving dashboard connectors cluster
 
 .PHONY: demo broker kernels test test-long test-lowest test-newest chaos soak lint benchmark screenshot check-wheel
 

@@ -27,8 +27,8 @@ from benchmarks.timing import QTF, claims, report
 HISTORY, FRESH = 5_000_000, 5_000_000  # claims, at 5 a task
 CLIENTS, ROUNDS = 20, 7
 RUN = ["run", "inbox", "--out", "out", "--target-width", "100"]
-TASK_ORDERS = ["task", "-truth", "truth", "-updated", "claims"]  # the dashboard's menus
-WORKER_ORDERS = ["-claims", "-precision", "precision", "-bias", "bias", "worker"]
+ORDERS = ["name", "-truth", "truth", "-recent", "claims", "-width"]  # the dashboard's menus
+WORKER_ORDERS = ["-claims", "-precision", "precision", "-bias", "bias", "name"]
 
 
 def get(connection, path):
@@ -37,32 +37,29 @@ def get(connection, path):
     return answer.status, answer.read()
 
 
-def watch(port, number, task, finished):
-    """Ask what the dashboard asks, once a second. Returns each answer's status and delay."""
-    paths = [
-        "/api/status",
-        f"/api/truths?latest=false&sort={TASK_ORDERS[number % len(TASK_ORDERS)]}&limit=10",
-        f"/api/abilities?sort={WORKER_ORDERS[number % len(WORKER_ORDERS)]}&limit=6",
-        "/api/rejects?limit=5",
-        f"/api/truths?task={task}&limit=60",
-        f"/api/explanation?task={task}",
-    ]
+def page(number, task):
+    """Half of the readers have the overview open, each in its own order, and half a task."""
+    k = number // 2 % len(ORDERS)
+    overview = f"overview?sort={ORDERS[k]}&worker_sort={WORKER_ORDERS[k]}"
+    return f"/api/dashboard/{f'task?task={task}' if number % 2 else overview}"
+
+
+def watch(port, number, path, finished):
+    """Ask what a page asks, once a second. Returns each answer's status and delay."""
     answers, due = [], time.monotonic() + number / CLIENTS
     with closing(HTTPConnection("127.0.0.1", port)) as connection:
         while not finished.wait(due - time.monotonic()):
             due += 1
-            for path in paths:
+            for one in ("/api/status", path):
                 started = time.monotonic()
-                answers.append((get(connection, path)[0], time.monotonic() - started))
+                answers.append((get(connection, one)[0], time.monotonic() - started))
     return answers
 
 
 @contextmanager
-def service(folder):
-    """Start a run on a copy of the state, and yield a connection to it once it is ready."""
-    shutil.rmtree(folder / "copy", ignore_errors=True)
-    shutil.copytree(folder / "state", folder / "copy")
-    command = [*QTF, *RUN, "--state", "copy", "--follow", "--serve", "0"]
+def service(folder, *arguments):
+    """Start a run, and yield a connection to it once it is ready."""
+    command = [*QTF, *arguments, "--follow", "--serve", "0"]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         try:
             port = int(re.search(r":(\d+)/", process.stderr.readline())[1])
@@ -84,10 +81,16 @@ def time_of(connection, rows):
 def ingest(folder, tasks):
     """Time the fresh claims while a client polls for each task. Return the seconds and answers."""
     finished, fresh = threading.Event(), folder / "inbox/fresh.parquet"
-    with service(folder) as connection, ThreadPoolExecutor(CLIENTS) as pool:
+    shutil.rmtree(folder / "copy", ignore_errors=True)
+    shutil.copytree(folder / "state", folder / "copy")
+    with (
+        service(folder, *RUN, "--state", "copy") as connection,
+        ThreadPoolExecutor(CLIENTS) as pool,
+    ):
         fresh.hardlink_to(folder / "fresh.parquet")
         started = time_of(connection, HISTORY + 1)
-        clients = [pool.submit(watch, connection.port, *one, finished) for one in enumerate(tasks)]
+        pages = enumerate(page(*one) for one in enumerate(tasks))
+        clients = [pool.submit(watch, connection.port, *one, finished) for one in pages]
         try:
             seconds = time_of(connection, HISTORY + FRESH) - started
         finally:

@@ -24,6 +24,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+if pd.__version__.startswith("2."):  # so that the tests' own tables have the type of text of ours
+    pd.options.future.infer_string = True
 
 
 @pytest.fixture(scope="session", autouse=True)

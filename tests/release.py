@@ -21,7 +21,7 @@ import qtf_stream as qtf
 from qtf_stream.cli.main import qtf as commands
 from qtf_stream.evaluation.simulation.city import city
 from qtf_stream.evaluation.simulation.simulator import Crowd
-from qtf_stream.service.http.routes import ROUTES
+from qtf_stream.service.http.routes import OWN, ROUTES
 from qtf_stream.state import snapshot
 from qtf_stream.state.format import VERSION
 from tests.broker import Broker
@@ -71,6 +71,8 @@ def _flags():
 
 def _routes():
     for method_and_path, route in ROUTES.items():
+        if method_and_path.startswith(OWN):
+            continue
         yield method_and_path
         yield from (f"{method_and_path}?{name}" for name in route.parameters)
 

@@ -12,13 +12,10 @@ WIDTH = 1280
 
 
 def photograph(page):
-    expect(page.locator("#detail .target")).to_have_count(60)
+    expect(page.locator("#map figure > svg .place")).to_have_count(12)
     page.wait_for_timeout(15_000)  # until the throughput no longer counts the history
-    page.locator("#tasks a.row").filter(has_not_text="silent").first.click()
-    expect(page.locator("#detail tbody tr").nth(6)).to_be_visible()  # a well-filled window
-    page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")  # which holds still
-    page.wait_for_timeout(500)
-    clip = {"x": 0, "y": 0, "width": WIDTH, "height": page.locator("#rejects").bounding_box()["y"]}
+    totals = page.locator("#totals").bounding_box()
+    clip = {"x": 0, "y": 0, "width": WIDTH, "height": totals["y"] + totals["height"] + 16}
     picture = Image.open(BytesIO(page.screenshot(clip=clip)))
     picture.quantize(kmeans=3).save(ROOT / "docs/dashboard.png", optimize=True)
 

@@ -92,8 +92,8 @@ def _records(table: Any, name: str, needed: list[str], columns: Columns = USUAL)
         table = table.rename_columns(columns.usual_names(table.column_names))
         return TableRecords(table, name, range(len(table)))
     raise TypeError(
-        f"{name} is a {type(table).__name__}; pass a pandas DataFrame, a Polars DataFrame or an "
-        f"Arrow table with the columns {', '.join(needed[:-1])} and {needed[-1]}"
+        f"{name} is a {type(table).__name__}; pass a pandas DataFrame or an Arrow table, or a "
+        f"Polars DataFrame, with the columns {', '.join(needed[:-1])} and {needed[-1]}"
         + ", as from its .collect()"
         * hasattr(table, "collect")
     )

@@ -45,6 +45,13 @@ def schema_of(name: str, columns: Container[str]) -> pa.Schema:
     return pa.schema(fields)
 
 
+def explained_schema(windowed: bool) -> pa.Schema:
+    """Of claims, each with its part in its task's truth and any flag that its worker had then."""
+    key = {"task": TEXT} | ({"window_start": TIME} if windowed else {})
+    claim = {"worker": TEXT, "value": _NUMBER, "time": TIME, "corrected": _NUMBER}
+    return pa.schema(key | claim | {"weight": _NUMBER, "flag": TEXT, "truth": _NUMBER})
+
+
 def with_added(truths: pa.Table, columns: Container[str]) -> pa.Table:
     """Rows that may have been made under other options, with just these of the ADDED_COLUMNS."""
     wanted, held = (
@@ -124,5 +131,5 @@ Refusals: TypeAlias = dict[str, NDArray[np.bool_]]  # for each reason, the rows 
 
 # Rows to publish, by table: truths, abilities, claims or rejects.
 Tables: TypeAlias = dict[str, pa.Table]
-EXPLAINED = "explained"  # a further table, for the service: the claims behind the new final rows
+EXPLAINED = "explained"  # a further table, for the history: the claims behind the new final rows
 EXPIRED = "expired"  # and another: each `task` that has been silent for too long to keep

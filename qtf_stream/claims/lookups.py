@@ -65,6 +65,7 @@ class Lookup:
     def __init__(self, rows: dict[str, Cells], origins: dict[str, str] | None = None) -> None:
         self.rows, self._origins = rows, origins or {}
         self._columns: dict[str, NDArray[Any]] = {}
+        self._texts: dict[str, pa.LargeStringArray] = {}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Lookup) and self.rows == other.rows
@@ -79,6 +80,14 @@ class Lookup:
             cells = (row.get(name, blank) for row in self.rows.values())
             self._columns[name] = np.array([*cells, blank])
         return self._columns[name]
+
+    def texts(self, name: str) -> pa.LargeStringArray:
+        """As `column`, for text, in which a blank is null."""
+        if name not in self._texts:
+            self._texts[name] = pa.array(
+                [*(row.get(name) for row in self.rows.values()), None], TEXT
+            )
+        return self._texts[name]
 
     def warn_of_near_misses(self, unlisted: pa.LargeStringArray) -> None:
         """A worker who is listed under another spelling would silently lose its unit."""

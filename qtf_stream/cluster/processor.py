@@ -57,6 +57,10 @@ class Cluster:
 
         return self.store.atomically(work)
 
+    def explain_worker(self, worker: str) -> pa.Table:
+        each, _ = self.store.atomically(lambda: self._calls.all("explain_worker", worker))
+        return pa.concat_tables(each)
+
     def candidates(self, worker: str, count: int) -> pa.Table:
         """So many from each shard."""
         each, _ = self.store.atomically(lambda: self._calls.all("candidates", worker, count))

@@ -34,6 +34,7 @@ class Shard(RestorableEstimator):
     def __init__(self, estimator: Estimator, on_sweep: OnSweep) -> None:
         super().__init__(estimator)
         self.describe, self.explain = estimator.describe, estimator.explain
+        self.explain_worker = estimator.explain_worker
         self.candidates, self.open_claims = estimator.candidates, estimator.store.open_claims
         self.stages, self.has_silent = estimator.store.stages, estimator.has_silent
         self._on_sweep = on_sweep

@@ -181,6 +181,9 @@ class Estimator:
         """The claims in memory that count on a task, each as corrected and with its weight."""
         return explain.explain(self.store, explain.slots_of(self.store, task), self.model.fitted)
 
+    def explain_worker(self, worker: str) -> pa.Table:
+        return explain.explain_worker(self.store, worker, self.model.fitted)
+
     def describe(self) -> dict[str, object]:
         """Its part of a run's summary."""
         own = {"method": self.method, "settled": self.settled}

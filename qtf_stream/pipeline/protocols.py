@@ -1,6 +1,6 @@
 """What the pipeline asks of the things that it connects."""
 
-from collections.abc import Callable, Collection, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -16,6 +16,7 @@ from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.view import StoreView
 from qtf_stream.pipeline.stopping import Stop
+from qtf_stream.state.history.history import History
 from qtf_stream.state.run_metadata import Header
 
 Positions: TypeAlias = dict[str, Any]  # JSON, under keys that each source makes up; None deletes
@@ -132,6 +133,8 @@ class Explainer(Processor, Protocol):
 
     def explain(self, task: str) -> pa.Table: ...
 
+    def explain_worker(self, worker: str) -> pa.Table: ...
+
     def candidates(self, worker: str, count: int) -> pa.Table: ...
 
     def revise_known(self, answers: Answers) -> Tables: ...
@@ -145,14 +148,21 @@ class Explainer(Processor, Protocol):
     def expire(self, horizon: int) -> Tables: ...
 
 
+class Earlier(NamedTuple):
+    results: Tables
+    horizon: int  # windows that end by it have expired
+    history: History  # which the run goes on adding to
+    revisions: Iterable[tuple[int, pa.Table]]  # rows of truths, and the revision that they were in
+
+
 class Watcher(Protocol):
     """Shows a run while it goes on, as the HTTP service does. No call may wait for a reader."""
 
-    def begin(self, header: Header, results: Tables, horizon: int) -> None:
-        """Take what was published before this run. Windows that end by the horizon have expired."""
+    def begin(self, header: Header, earlier: Earlier) -> None:
+        """Take what was published before this run."""
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
-        """Take a committed batch and its changes, which may include EXPLAINED and EXPIRED."""
+        """Take a committed batch and its changes, which may include EXPIRED."""
 
     def after_step(self, seconds: float, watermark: int | None, horizon: int) -> None:
         """A step has ended, after this long. The engine is as last committed, and may be read."""

@@ -20,12 +20,13 @@ from qtf_stream.engine.estimator import Estimator
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.tables import merge, no_changes
 from qtf_stream.engine.store.claim_store import ClaimStore
-from qtf_stream.model.numeric.arrays import Ints
+from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.pipeline.step import process, screen
 from qtf_stream.state import format as fmt
 from qtf_stream.state import tracked
 from qtf_stream.state.changes import as_changes, deletions
 from qtf_stream.state.database import pack
+from qtf_stream.state.history.history import History
 from qtf_stream.state.journal import Journal
 from qtf_stream.state.restore import RestorableEstimator
 
@@ -52,6 +53,7 @@ class Rebuild:
         self._journal, self._old, self._new = journal, journal.options(), options.for_stream()
         self._estimator, self._report = Estimator(options), Report()
         self._estimator.evicts = False  # so that the log keeps these claims for another rebuild
+        self._estimator.explains_finals = True
         self._start = self._first_start()
         self._logged = pa.array([], TEXT)  # the tasks that the log has claims on
         self._replaced: list[pa.Table] = []  # the final rows that have been recomputed
@@ -72,7 +74,9 @@ class Rebuild:
         report.finals, report.still_open = len(finals), len(results["truths"])
         results["truths"] = pa.concat_tables([finals, results["truths"]])
         with journal.db.transaction():
+            (history := History(journal.db)).drop_finals(self._are_stale)
             self._save(finals, results, rejects)
+            history.keep_finals(journal.header.revision, changes, self._estimator.store)
         journal.db.shrink()
         return report
 
@@ -170,17 +174,22 @@ class Rebuild:
         journal.spill.keep(header.revision, {"truths": finals}, store.frontier)
         journal.db.append(fmt.REJECTS, header.revision, pack(rejects), store.clock)
 
+    def _are_stale(self, finals: pa.Table) -> Bools:
+        """Which of these final rows, or their claims, have been recomputed."""
+        if (logged_since := self._journal.header.logged_since) is None:
+            return np.ones(len(finals), bool)
+        if not self._old.window:
+            return np.asarray(pc.is_in(finals["task"], self._logged))
+        # A partial window replaces only the row that has its key, and those that it can see.
+        starts, start = (
+            _times(finals, "window_start"),
+            END_OF_TIME if self._start is None else self._start,
+        )
+        return np.asarray((starts == start) | (starts >= max(start, logged_since)))
+
     def _keep(self, finals: pa.Table) -> pa.Table:
         """Those of these final rows that have not been recomputed."""
-        old, new, report = self._old, self._new, self._report
-        if self._journal.header.logged_since is None:
-            stale = np.ones(len(finals), bool)
-        elif not old.window:
-            stale = np.asarray(pc.is_in(finals["task"], self._logged))
-        else:  # a partial window replaces only the row that has its key, and those that it can see
-            starts = _times(finals, "window_start")
-            start = END_OF_TIME if self._start is None else self._start
-            stale = (starts == start) | (starts >= max(start, self._journal.header.logged_since))
+        old, new, report, stale = self._old, self._new, self._report, self._are_stale(finals)
         columns = [name for name in finals.column_names if name != fmt.CLOSED_AT]
         self._replaced.append(with_added(finals.filter(stale).select(columns), old.columns))
         kept = finals.filter(~stale)

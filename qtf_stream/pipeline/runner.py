@@ -3,8 +3,8 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -20,7 +20,9 @@ from qtf_stream.pipeline.feed import Feed, MicroBatch, Plan
 from qtf_stream.pipeline.protocols import Positions, Processor, Progress, Sink, Source
 from qtf_stream.pipeline.step import process, without_closed
 from qtf_stream.pipeline.stopping import Stop, StoppedError
+from qtf_stream.state.changes import as_changes
 from qtf_stream.state.format import UNSORTED
+from qtf_stream.state.history.history import History
 from qtf_stream.state.journal import Journal
 from qtf_stream.state.run_metadata import Header
 from qtf_stream.state.spill import SpillStore
@@ -52,6 +54,10 @@ class Pipeline:
         self._targets = Targets(processor.store.options)
         self._header = journal.header if journal else Header()
         self._spill = journal.spill if journal else SpillStore()
+        self._history = None
+        if watcher or (journal and not journal.temporary):
+            self._history = History(self._spill.db, keeps_rejects=not journal)
+            cast(protocols.Explainer, processor).explains_finals = True
         self._feed = Feed(reader, processor, self._spill, plan, size)
         self._earlier = Counter(self._header.counts), Counter(self._header.reasons)
         self._replayed = processor.store.outcomes()
@@ -70,8 +76,8 @@ class Pipeline:
             stop.check()
             progress.settling(sweeps)
 
-        if self._watcher:
-            self._watcher.begin(self._header, self._results(), self._spill.horizon)
+        if self._watcher and self._history:
+            self._begin(self._watcher, self._history)
         self._resend()
         feed, usable = self._feed, True
         positions = dict(self._journal.positions) if self._journal else {}
@@ -100,6 +106,14 @@ class Pipeline:
         self._observed = self._observer.describe() if self._observer else {}
         self._flush(last=True)
         return self._summary()
+
+    def _begin(self, watcher: protocols.Watcher, history: History) -> None:
+        header, results = self._header, self._results()
+        # A state that was saved from Python, or by format 1, may have flags that were never noted.
+        flags = as_changes({"abilities": results["abilities"]})
+        history.keep(header.revision, flags, self._processor.store)
+        revisions = self._journal.revisions() if self._journal else ()
+        watcher.begin(header, protocols.Earlier(results, self._spill.horizon, history, revisions))
 
     def _last_watermark(self) -> int | None:
         if self._plan.finalize and self._feed.exhausted:
@@ -140,8 +154,9 @@ class Pipeline:
         say_once("Dropping whatever has been silent for longer than --retain.", logging.INFO)
         changes = engine.expire(since)
         header.revision, header.horizon = header.revision + 1, horizon
-        if self._journal:
-            self._journal.rewrite({n: changes[n].filter(changes[n]["deleted"]) for n in KEYS})
+        with self._with_history(changes):
+            if self._journal:
+                self._journal.rewrite({n: changes[n].filter(changes[n]["deleted"]) for n in KEYS})
         self._publish(ClaimBatch.empty(), changes)
 
     def _commit(
@@ -159,17 +174,30 @@ class Pipeline:
         header.counts = {name: self._earlier[0][name] + n for name, n in self._committed.items()}
         header.reasons = dict((self._earlier[1] + self._reader.rejected).most_common())
         # 2. Save its claims, changes and positions in one transaction.
-        if self._journal:
-            self._journal.commit(saved, positions)
-        else:
-            self._spill.keep(header.revision, saved, frontier)
+        with self._with_history(changes):
+            if self._journal:
+                self._journal.commit(saved, positions)
+            else:
+                self._spill.keep(header.revision, saved, frontier)
         # 3. Publish. A later flush notes which revision each sink has.
         self._publish(batch, changes)
 
+    @contextmanager
+    def _with_history(self, changes: Tables) -> Iterator[None]:
+        """Save their history, in one transaction with whatever is saved inside this."""
+        with self._history.db.transaction() if self._history else nullcontext():
+            yield
+            if self._history:
+                self._history.keep(self._header.revision, changes, self._processor.store)
+
     def _publish(self, batch: ClaimBatch, changes: Tables) -> None:
         header = self._header
-        changes = {name: table for name, table in changes.items() if table and name != UNSORTED}
-        served = {name: changes.pop(name) for name in changes.keys() & {EXPLAINED, EXPIRED}}
+        changes = {
+            name: table
+            for name, table in changes.items()
+            if table and name not in (UNSORTED, EXPLAINED)
+        }
+        served = {name: changes.pop(name) for name in changes.keys() & {EXPIRED}}
         changes = self._targets.apply(changes)
         if self._observer:
             self._observer.see(batch, changes)
@@ -192,6 +220,10 @@ class Pipeline:
         for sink in self._sinks.values():
             sink.flush(self._results, summary, last)
         pause = (time.monotonic() - started) / FLUSH_SHARE
+        if self._history:
+            self._history.maintain(
+                header.revision, self._spill.horizon, self._processor.store.clock
+            )
         if self._journal:
             self._journal.maintain(self._sinks, horizon)
         self._spill.maintain(header.revision)

@@ -3,11 +3,12 @@
 import json
 import sqlite3
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from crc32c import crc32c
@@ -22,6 +23,16 @@ PART_COST = 100  # reading a part at all costs about as much as this many rows
 Part = tuple[int, memoryview]  # a number of rows, and those rows as compressed Arrow
 
 
+class Listed(NamedTuple):
+    """A part that has not been read."""
+
+    key: int
+    name: str
+    revision: int
+    rows: int
+    time: int | None
+
+
 def pack(table: pa.Table) -> Iterator[Part]:
     for start in range(0, len(table), PART_ROWS):
         rows, buffer = table.slice(start, PART_ROWS), pa.BufferOutputStream()
@@ -33,13 +44,16 @@ def pack(table: pa.Table) -> Iterator[Part]:
 
 
 class Database:
-    """One connection, which holds the lock until it is closed or its process dies."""
+    """One connection, which holds the file's lock until it is closed or its process dies.
+
+    Other threads may read. They wait on `lock` while a transaction is open.
+    """
 
     version: int  # of its format
 
     def __init__(self, folder: Path | None, create: bool) -> None:
         """With no folder it is a temporary file, which is gone when the process is."""
-        self.folder = folder or Path(tempfile.gettempdir())
+        self.folder, self.lock = folder or Path(tempfile.gettempdir()), threading.RLock()
         if folder and create:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -116,6 +130,34 @@ class Database:
 
     def by_time(self, name: str) -> Iterator[pa.Table]:
         return (self._read(key)[2] for key in self._keys("name = ? ORDER BY time, id", name))
+
+    def listing(self, name: str, since: int | None = None, most: int = -1) -> list[Listed]:
+        """The last so many parts as written or, given a time, those since then in its order."""
+        query = "SELECT id, name, revision, rows, time FROM parts WHERE name = ? "
+        query += (
+            "ORDER BY revision DESC, id DESC LIMIT ?"
+            if since is None
+            else "AND time >= ? ORDER BY time DESC, id DESC"
+        )
+        with self._explained():
+            found = self._sql.execute(query, (name, most if since is None else since)).fetchall()
+        return [Listed(*row) for row in reversed(found)]
+
+    def fetch(self, part: Listed) -> pa.Table | None:
+        """Its rows, or None if it has been deleted since it was listed."""
+        with self._explained():
+            query = "SELECT checksum, arrow FROM parts WHERE id = ? AND name = ? AND revision = ?"
+            found = self._sql.execute(query, part[:3]).fetchall()
+        return self._unpack(part.name, part.revision, *found[0]) if found else None
+
+    def names_under(self, prefix: str) -> list[str]:
+        with self._explained():
+            query = "SELECT DISTINCT name FROM parts WHERE name GLOB ?"
+            return [name for (name,) in self._sql.execute(query, [f"{prefix}*"])]
+
+    def expire_under(self, prefix: str, horizon: int) -> None:
+        query = "DELETE FROM parts WHERE name >= ? AND name < ? AND time <= ?"
+        self._sql.execute(query, (prefix, f"{prefix}~", horizon))
 
     def any_before(self, name: str, time: int) -> bool:
         return bool(self._keys("name = ? AND time < ? LIMIT 1", name, time))
@@ -213,9 +255,12 @@ class Database:
         with self._explained():
             query = "SELECT name, revision, checksum, arrow FROM parts WHERE id = ?"
             name, revision, checksum, data = self._sql.execute(query, [key]).fetchone()
+        return name, revision, self._unpack(name, revision, checksum, data)
+
+    def _unpack(self, name: str, revision: int, checksum: int, data: bytes) -> pa.Table:
         if crc32c(data) != checksum:
             raise self._damaged(f"the {name} of revision {revision} fail their checksum")
-        return name, revision, pa.ipc.open_stream(data).read_all()
+        return pa.ipc.open_stream(data).read_all()
 
     def _prepare(self) -> None:
         self._sql.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -244,7 +289,8 @@ class Database:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            yield
+            with self.lock:
+                yield
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
             if code.startswith("SQLITE_BUSY"):

@@ -17,6 +17,7 @@ from qtf_stream.claims.records.mapping import Mapping, listed
 from qtf_stream.claims.records.reshape import column_of, shape
 from qtf_stream.claims.records.transform import FAILED, ORIGINAL
 from qtf_stream.state.format import CLAIMS, REJECTS, UNSORTED
+from qtf_stream.state.history.history import History
 from qtf_stream.state.journal import Journal
 
 WITHHELD = "withheld, as this record also held claims by a worker who was forgotten"
@@ -40,7 +41,8 @@ def forget(journal: Journal, worker: str) -> Erased:
     with db.transaction():
         rejects = db.rewrite(REJECTS, RejectEraser(worker, journal.header.settings).edit)
         waiting = db.rewrite(UNSORTED, lambda rows: rows.filter(pc.field("worker") != worker))
-        if not (named or rejects or waiting):
+        past = History(db).forget(worker)
+        if not (named or rejects or waiting or past):
             raise InputError(f"the state has no worker called {worker!r}; check the spelling")
         if (table := engine.options.worker_table) and worker in table.rows:
             others = {name: row for name, row in table.rows.items() if name != worker}
@@ -48,7 +50,7 @@ def forget(journal: Journal, worker: str) -> Erased:
         journal.header.unscrubbed = True
         journal.republish_all(engine.results())
     journal.scrub()
-    return Erased(claims + waiting, rejects, len(changes["truths"]))
+    return Erased(max(claims, past) + waiting, rejects, len(changes["truths"]))
 
 
 class RejectEraser:

@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from qtf_stream.claims.batch import ClaimBatch
+from qtf_stream.claims.batch import TEXT, ClaimBatch
 
 VERSION = 2
 FILE = "state.sqlite"
@@ -47,6 +47,13 @@ ABSORBED, SCALE = "absorbed", "multiplicative"  # in place of HYPERPARAMETERS, i
 # The names of parts. The others are "truths" and "abilities".
 CLAIMS, REJECTS, FINALS, UNSORTED = "claims", "rejects", "finals", "unsorted"
 WORKERS, PLACES = "past_workers", "past_places"
+# The history. Its rows have CLOSED_AT in microseconds. Older ones are under NAME/KEY/BUCKET,
+# where the bucket is the CRC-32C of the cell in the column KEY, modulo BUCKETS.
+PLACE_ROWS, FINAL_CLAIMS, FLAGS, BUCKETS = "place_rows", "final_claims", "flags", 256
+FLAG_INTERVALS = pa.schema(
+    dict.fromkeys(("worker", "task", "flag", "copy_of"), TEXT)
+    | dict.fromkeys(("raised", "cleared"), pa.int64())
+)
 # The tracker's model. Their columns are the fields of the records in `model/feeds/records.py`, with
 # a dot between the names of nested ones, and `worker` and `place` where those apply.
 SOURCES, PAIRS, PROFILES, POOLED = "feed_sources", "feed_pairs", "feed_places", "feed_pooled"

@@ -170,6 +170,10 @@ class Journal:
         """The last published rows, apart from the final ones. They need no engine."""
         return as_results(self.last_rows())
 
+    def revisions(self) -> Iterator[tuple[int, pa.Table]]:
+        """The rows of truths in the log, each part with the revision that published it."""
+        return ((revision, rows) for _, revision, rows in self.db.parts(["truths"], 0))
+
     def start_snapshot(self) -> None:
         """Write one in the background. The engine may only be read until `maintain` returns."""
         self._snapshotting = self._helper.submit(self._snapshot)
@@ -206,12 +210,15 @@ class Journal:
     ) -> None:
         """Make this the state of an engine that was run elsewhere."""
         stale = [fmt.POSITIONS, fmt.SPILL, fmt.FINALS, fmt.UNSORTED]
-        stale += [fmt.REJECTS] * (header.epoch != self.header.epoch)
+        if header.epoch != self.header.epoch:
+            past = (fmt.REJECTS, fmt.PLACE_ROWS, fmt.FINAL_CLAIMS, fmt.FLAGS)
+            stale += [name for prefix in past for name in self.db.names_under(prefix)]
         before = self.last_rows(estimator.store.frontier) if header.delivered else None
         header.revision = max(header.revision, self.header.revision) + 1
         self.header, self.positions = header, positions
         with self.db.transaction():
-            self.db.drop(stale)
+            for name in stale:
+                self.db.drop([name])
             self.db.drop_names()
             self.spill.copy(spill, header.revision)
             self.adopt(estimator)

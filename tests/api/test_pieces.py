@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import qtf_stream as qtf
-from qtf_stream.api import frames
+from qtf_stream.api import loading
 from qtf_stream.evaluation.simulation.city import city
 from qtf_stream.evaluation.simulation.simulator import Crowd
 
@@ -37,7 +37,7 @@ def test_a_table_taken_in_pieces_gives_the_same(monkeypatch, options, kind):
     claims = kind(untidy().reset_index(drop=True))
     with warnings.catch_warnings(record=True, action="always") as said:
         whole = qtf.fit(claims, **options)
-        monkeypatch.setattr(frames, "PIECE", 100)
+        monkeypatch.setattr(loading, "PIECE", 100)
         pieced = qtf.fit(claims, **options)
     assert len(said) == 2 and str(said[0].message) == str(said[1].message)
     for name in ("truths", "abilities", "rejects"):
@@ -45,6 +45,6 @@ def test_a_table_taken_in_pieces_gives_the_same(monkeypatch, options, kind):
 
 
 def test_a_spelling_is_still_judged_by_its_whole_column(monkeypatch):
-    monkeypatch.setattr(frames, "PIECE", 2)
+    monkeypatch.setattr(loading, "PIECE", 2)
     claims = pd.DataFrame({"task": list("abc"), "worker": "w", "value": ["1,250", "7", "2,5"]})
     assert qtf.fit(claims, "median").truths.truth.tolist() == [1.25, 7, 2.5]

@@ -2,9 +2,11 @@
 
 import hashlib
 import shutil
+import signal
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from kafka import KafkaAdminClient
@@ -92,6 +94,14 @@ class Broker:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    @contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def admin(self, **settings):
         return KafkaAdminClient(bootstrap_servers=self.address, **settings)

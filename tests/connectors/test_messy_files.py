@@ -132,7 +132,7 @@ GOOD = {"task": "t", "worker": "w", "value": [1]}
     [
         (lambda: {"note": "x" * limits.LONGEST_RECORD}, "over 32 MB"),
         (lambda: {"note": json.loads("[" * 100 + "]" * 100)}, "nested over 100 levels"),
-        (lambda: {"value": "[" * 5000}, "nested over 100 levels"),
+        (lambda: {"value": "[" * 10**6}, "nested over 100 levels"),
         (lambda: {"value": [1] * 1_000_001}, "expands to over 1,000,000 rows"),
         (lambda: {"task": "x" * 10**6, "value": [1] * 10**5}, "or 256 MB"),
         (lambda: {"id": "x" * 10_001}, "id is over 10,000 bytes"),
@@ -165,7 +165,7 @@ FLOOD = 130 << 20
         (lambda: zipped({"[Content_Types].xml": "<"}), "cannot be read as xlsx"),
         (lambda: CSV + "x" * (limits.LONGEST_RECORD + 1), "row 5 is over 32 MB"),
         (lambda: '[\n{"a": "' + "x" * limits.LONGEST_RECORD, "line 2: a record is over 32 MB"),
-        (lambda: "[" * 5000, "nested over 100 levels"),
+        (lambda: "[" * 10**6, "nested over 100 levels"),
         (lambda: "task,worker,value" + ",x" * 50_000, "over 50,000 columns"),
     ],
 )

@@ -8,6 +8,7 @@ import qtf_stream as qtf
 from benchmarks.feeds import delays, flags_by_window
 from benchmarks.town import FAULTS, town
 from tests.support import by_key
+from tests.support.car_parks import FROZEN, car_parks
 from tests.support.feeds import LIVE, START, WINDOW, cycles, feed, reports
 from tests.support.sensors import errors, panel, wave
 
@@ -97,3 +98,12 @@ def test_without_windows_a_flag_dates_from_the_claims_that_raised_it():
     )
     untimed = qtf.fit(claims.drop(columns="time")).abilities
     assert untimed.flag.count() == 1 and untimed.flagged_since.isna().all()
+
+
+def test_a_source_that_froze_far_off_is_not_flagged_again_once_it_has_recovered(tmp_path):
+    claims = car_parks(tmp_path).query("task == 'place-2'")
+    engine, flags = qtf.Engine(window="5min"), []
+    for _, batch in claims.groupby(claims.time.rank(method="dense") // 4):
+        engine.update(batch)
+        flags.append(engine.abilities().set_index("worker").flag["roving"])
+    assert "stuck" in flags and pd.isna(flags[FROZEN.stop // 4 + 1 :]).all()

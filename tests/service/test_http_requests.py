@@ -37,11 +37,11 @@ def test_a_bad_parameter_is_a_400_that_names_the_first_mistake(tmp_path):
         "/api/rejects?limit=1.0": f"limit is '1.0'; {LIMIT_ADVICE}",
         "/api/rejects?limit=": f"limit is ''; {LIMIT_ADVICE}",
         "/api/rejects?limit=1&limit=1": "limit is given twice; give it once",
-        "/api/rejects?size=1&limit=0": "unknown parameter 'size'; use limit, offset",
+        "/api/rejects?size=1&limit=0": "unknown parameter 'size'; use reason, limit, offset",
         "/api/rejects?limit=0&size=1": f"limit is '0'; {LIMIT_ADVICE}",
         "/api/truths?latest=1": "latest is '1'; give true or false",
         "/api/truths?since=1715677200": f"since is '1715677200'; {TIME_ADVICE}",
-        "/api/claims": "task is missing; add ?task=NAME",
+        "/api/claims": "task is missing; add ?task=NAME or ?worker=NAME",
         "/api/events?a=b": "unknown parameter 'a'; this route takes none",
     }.items():
         assert fetch(client, target) == (400, {"error": error})
@@ -62,8 +62,8 @@ def test_a_compact_date_is_a_date_and_not_a_number_of_seconds(tmp_path):
 def test_every_route_answers_head_with_the_headers_of_get(tmp_path):
     client = two_days(tmp_path)
     for path in ("/", *DESCRIPTION["paths"]):
-        target = f"{path}?task=a" if path in ("/api/claims", "/api/explanation") else path
-        target += "?worker=a" * (path == "/api/next")
+        target = f"{path}?task=a" if path.endswith(("claims", "explanation", "task")) else path
+        target += "?worker=a" * path.endswith(("next", "worker"))
         with client.open(target) as get, client.open(target, method="HEAD") as head:
             assert (get.status, head.status) == (200, 200)
             assert head.headers.keys() == get.headers.keys()

@@ -10,7 +10,7 @@ import pytest
 from openapi_spec_validator import validate
 
 from qtf_stream.service.http.app import create_app
-from qtf_stream.service.http.routes import ROUTES
+from qtf_stream.service.http.routes import OWN, ROUTES
 from qtf_stream.service.monitoring.monitor import Monitor
 from tests.support import ROOT, frame, simulated
 from tests.support.processes import assign, at_call, qtf_command
@@ -27,6 +27,8 @@ def test_the_description_is_valid_and_has_every_route():
     assert list(dict.fromkeys(route.path for route in routes)) == list(DESCRIPTION["paths"])
     manual = (ROOT / "docs/reference/http.md").read_text()
     for path, item in DESCRIPTION["paths"].items():
+        if f"GET {path}".startswith(OWN):
+            continue
         for name in (path, *(parameter["name"] for parameter in item["get"]["parameters"])):
             assert f"`{name}`" in manual
 

@@ -6,12 +6,19 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from qtf_stream.claims.batch import NO_TIME, REJECTS, WINDOW_COLUMNS, schema_of
+from qtf_stream.claims.batch import NO_TIME, TEXT, WINDOW_COLUMNS, schema_of
+from qtf_stream.engine.options import Options
+from qtf_stream.pipeline.protocols import Earlier
 from qtf_stream.service.http.parameters import parse_query
 from qtf_stream.service.http.routes import ROUTES
 from qtf_stream.service.queries import cache as cache_module
-from qtf_stream.service.queries import events, executor, paging, views
-from qtf_stream.service.queries.cache import ResultCache, TableBuffer
+from qtf_stream.service.queries import events, executor, paging
+from qtf_stream.service.queries.cache import ResultCache
+from qtf_stream.service.queries.natural import natural_keys
+from qtf_stream.service.queries.views import tables as views
+from qtf_stream.state.database import Database
+from qtf_stream.state.history.history import History
+from qtf_stream.state.run_metadata import Header
 
 SECOND = 1_000_000
 
@@ -19,7 +26,9 @@ SECOND = 1_000_000
 def empty_cache():
     schemas = {name: schema_of(name, WINDOW_COLUMNS) for name in ("truths", "abilities")}
     tables = {name: s.empty_table().drop_columns("deleted") for name, s in schemas.items()}
-    return ResultCache(1, 0, tables)
+    return ResultCache(
+        Header(1), Earlier(tables, NO_TIME, History(Database(None, True)), ()), Options(window="1s")
+    )
 
 
 def publish(cache, tasks, windows, truth=0.0, final=True, deleted=False, time=1):
@@ -29,7 +38,7 @@ def publish(cache, tasks, windows, truth=0.0, final=True, deleted=False, time=1)
     columns = {"task": tasks.tolist(), "window_start": starts, "window_end": starts + SECOND}
     columns |= numbers | {name: [value] * len(tasks) for name, value in same.items()}
     truths = pa.table(columns, schema=schema_of("truths", WINDOW_COLUMNS))
-    cache.apply(cache.revision + 1, time, {"truths": truths}, [])
+    cache.apply(cache.revision + 1, None, time, {"truths": truths})
 
 
 def query(**given):
@@ -86,23 +95,11 @@ def test_history_is_bounded_and_each_place_keeps_its_newest(monkeypatch):
     assert newest == {"a": "04:59Z", "b": "04:59Z", "c": "04:59Z", "quiet": "00:00Z"}
 
 
-def test_a_buffer_keeps_the_newest_rows_that_fit():
-    buffer, count = TableBuffer(8000), 0
-    for size in [1] * 1500 + [5000, 3, 700]:
-        buffer.add(pa.table({"n": np.arange(count, count := count + size)}))
-        assert sum(chunk.get_total_buffer_size() for chunk in buffer.chunks) <= 8200
-        assert len(buffer.chunks) < 25
-    kept = pa.concat_tables(buffer.chunks)["n"].to_pylist()
-    assert len(kept) >= 700 and kept == list(range(count - len(kept), count))
-
-
-def test_a_flood_of_long_rejects_is_cut_down():
-    cache = empty_cache()
-    cells = [[str(k) for k in range(3000)], ["why"] * 3000, ["é" * 5000] * 3000]
-    cache.apply(1, 1, {"rejects": pa.table(cells, schema=REJECTS)}, [])
-    answer = views.rejects(cache, {"offset": 0, "limit": 1})
-    assert answer["total"] <= 1000
-    assert [(row["origin"], len(row["record"])) for row in answer["rows"]] == [("2999", 1000)]
+def test_names_are_in_natural_order():
+    names = ["", "7", "10", "A", "b", "place-1b", "Place-02", "place-9", "place-10", "place-a", "é"]
+    names += [f"é{10**k}" for k in (0, 20, 100)]
+    keys = natural_keys(pa.array(["unused", *names[::-1]], TEXT)[1:]).to_pylist()
+    assert [name for _, name in sorted(zip(keys, names[::-1], strict=True))] == names
 
 
 def test_a_listener_who_falls_behind_is_told_to_refetch():

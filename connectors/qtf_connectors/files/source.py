@@ -14,6 +14,7 @@ from typing import Any
 from qtf_connectors.files.bounded import BoundedFile
 from qtf_connectors.files.ledger import Ledger, display
 from qtf_connectors.files.listing import Listing
+from qtf_connectors.files.probe import PathProbe
 from qtf_connectors.formats.detect import read_records
 from qtf_connectors.formats.options import ReadOptions
 from qtf_stream.claims.errors import InputError, log, say_once
@@ -46,6 +47,7 @@ class FileSource:
         self._mapping = mapping or Mapping()
         listing = Listing(places, excluded, may_be_empty=context.follow)
         self._files = listing.files
+        context.probes.extend(map(PathProbe, places if context.follow else ()))
         if skipped := listing.skipped:
             log.info(
                 "Passing over files of other formats: %d, such as %s.", len(skipped), skipped[0]

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtf_stream.claims.batch import NO_TIME, TEXT, TIME
+from qtf_stream.claims.batch import NO_TIME, TEXT, TIME, explained_schema
 from qtf_stream.engine.results.estimates import calibrated, from_claims
+from qtf_stream.engine.results.tables import FLAG_NAMES
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.queues import pending
 from qtf_stream.engine.store.schema import NONE, TERM, Calibration, Graph, Priors, Settings
@@ -15,9 +16,12 @@ from qtf_stream.model import robust
 from qtf_stream.model.crowds.copying import Claims
 from qtf_stream.model.crowds.hedge import model_share
 from qtf_stream.model.crowds.voices import MUTED, is_heard
+from qtf_stream.model.intervals import within
 from qtf_stream.model.numeric.arrays import Floats, Ints, Row, Slots, Table
 from qtf_stream.model.numeric.jit import helper, kernel
 from qtf_stream.model.scales import from_scale
+
+MOST_OF_A_WORKER = 20_000  # claims
 
 
 def slots_of(store: ClaimStore, task: str) -> Ints:
@@ -47,17 +51,27 @@ def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
         terms["corrected"], held = claims["value"], Claims(starts, by, store.scaled(rows))
         parts = a.graph, a.calibration, a.settings, a.priors
         _explain(*parts, slots.astype(np.int64), held, np.zeros(1), terms)
-    columns = store.task_columns(claims["task"])
-    columns.pop("window_end", None)
+        terms["flag"] = a.workers.rows["flag"][by]
+    limits = within(*store.options.limits, store.capacities(claims["task"]))
     named = pa.array(claims["worker"], mask=store.is_anonymous(claims["worker"]))
-    unknown = np.full(len(terms), not fitted)
-    columns |= {
+    unknown = None if fitted else np.ones(len(terms), bool)
+    columns = store.task_columns(claims["task"]) | {
         "worker": store.workers.names(named),
         "value": pa.array(claims["value"]),
         "time": pa.array(times, TIME, mask=times == NO_TIME),
-        **{name: pa.array(terms[name], mask=unknown) for name in ("corrected", "weight")},
+        "corrected": pa.array(np.clip(terms["corrected"], *limits), mask=unknown),
+        "weight": pa.array(terms["weight"], mask=unknown),
+        "flag": FLAG_NAMES.take(terms["flag"]),
+        "truth": pa.array(a.published.truths["truth"][claims["task"]]),
     }
-    return pa.table(columns)
+    return pa.table(columns).select(explained_schema(bool(store.options.window)).names)
+
+
+def explain_worker(store: ClaimStore, worker: str, fitted: bool) -> pa.Table:
+    """As `explain`, for the last claims that a worker has in memory."""
+    (slot,) = store.workers.find(pa.array([worker], TEXT))
+    tasks = store.arrays.claims.active["task"][store.rows_by(int(slot))[-MOST_OF_A_WORKER:]]
+    return explain(store, np.unique(tasks), fitted).filter(pc.field("worker") == worker)
 
 
 @kernel

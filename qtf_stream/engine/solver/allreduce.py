@@ -158,7 +158,7 @@ def _set_proxies(workers: Workers, proxies: Ints, others: Floats, s0: float) -> 
     rows["counted"][proxies] = rows["remote_claims"][proxies] = others[:, COUNTED]
     rows["h"][proxies] = bias + workers.groups["shift"][rows["group"][proxies]]
     least = 1e-12 * s0  # these are differences, which rounding can take below zero
-    rows["lam"][proxies] = np.maximum(lam, least / s0**2)
+    rows["lam"][proxies] = np.maximum(lam, least / s0**2 if s0 else 0.0)  # tracking has no s0
     rows["vh"][proxies] = np.maximum(scatter - bias * bias, least)
 
 

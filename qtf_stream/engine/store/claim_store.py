@@ -200,8 +200,9 @@ class ClaimStore(StoreView):
 
     def rows_by(self, worker: int) -> Ints:
         """The active rows of a worker's claims."""
-        rows = self._active_rows()
-        return np.asarray(rows[self.arrays.claims.active["worker"][rows] == worker])
+        active = self.arrays.claims.active
+        rows = 1 + np.flatnonzero(active["worker"][1 : self.counters.active] == worker)
+        return np.asarray(rows[~np.isnan(active["value"][rows])])
 
     def scaled(self, rows: Ints) -> Floats:
         """These claims' values, on the model's scale."""

@@ -27,7 +27,7 @@ CLAIM = record(
     next_in_worker="i4",
 )
 DETAIL = record(time="i8", id="i4", superseded="i4")  # kept apart, as solving never reads it
-TERM = record(corrected="f8", weight="f8")  # how a tracked claim entered its truth
+TERM = record(corrected="f8", weight="f8", flag="i1")  # how a tracked claim entered its truth
 SUPERSEDED = record(
     value="f8",  # NaN once retracted, or active again
     time="i8",

@@ -55,8 +55,8 @@ class Readings:
         wanted = (counts > 0) & np.isnan(windows["answer"])
         windows["answer"][wanted] = totals[wanted] / counts[wanted]
         windows["checks"] = np.bincount(of[~reference], None, len(windows)) > 0
+        a.claims.terms[self._claims[reference]] = 0
         a.claims.terms["corrected"][self._claims[reference]] = self._values[reference]
-        a.claims.terms["weight"][self._claims[reference]] = 0.0
         kept = ~(reference & windows["checks"][of])
         self._claims, self._values, self._window_of = (
             self._claims[kept],
@@ -82,6 +82,7 @@ class Readings:
         )
         a.claims.terms["corrected"][self._claims] = corrected
         a.claims.terms["weight"][self._claims] = weights
+        a.claims.terms["flag"][self._claims] = self.rows["flag"][of]
 
 
 def _windows(store: ClaimStore, slots: Ints, answers: Floats) -> Table:

@@ -71,6 +71,7 @@ def check_faults(pairs: Table, readings: Table, work: Work, number: int, unit: f
     _check_courses(pairs, readings, work, number, unit)
     for reading in readings:
         reading.sound &= pairs[reading.pair].flag not in (INVERTED, DRIFTING)
+        reading.flag = pairs[reading.pair].flag or reading.flag
 
 
 @inline
@@ -185,6 +186,7 @@ def _check_drift(pair: Row, centre: float, usual: float, unit: float, accused: b
         limit = max(2 * usual, own)
         add(pair.drift, clip(error / limit, 2.0), 1.0, fading(SHORT))
         drift, kept = shrunk(pair.drift, 0.0, 1.0), clip(error, limit)
+        error = clip(error, FAR * limit)  # or a few wild readings would become its habit
         outward = drift * (pair.value - centre) > 0
         if pair.flag == DRIFTING:
             pair.flag = DRIFTING if abs(drift) > 0.5 else SOUND

@@ -10,7 +10,7 @@
 from qtf_stream.model.beliefs import believed_error
 from qtf_stream.model.feeds import anchor, faults, fusion, noise, sources
 from qtf_stream.model.feeds.records import Scale, Shared, Work
-from qtf_stream.model.health import INVERTED, STUCK
+from qtf_stream.model.health import INVERTED, SOUND, STUCK
 from qtf_stream.model.hyperparameters import GROSS, MAD_TO_SD
 from qtf_stream.model.numeric.arrays import Floats, Row, Table
 from qtf_stream.model.numeric.jit import helper, inline
@@ -193,10 +193,8 @@ def _introduce(place: Row, pairs: Table, readings: Table, shared: Shared, scale:
             reading.h = running.clip(sources.bias_of(pair, reading, shared, scale), most)
         reading.fresh = not pair.visit or reading.value != pair.value
         reading.regular = pair.presence > REGULAR * always
-        reading.sound = reading.regular or sources.flag_of(source, shared.pooled) not in (
-            STUCK,
-            INVERTED,
-        )
+        reading.flag = SOUND if reading.regular else sources.flag_of(source, shared.pooled)
+        reading.sound = reading.flag not in (STUCK, INVERTED)
         reading.lam = 1 / (sources.noise_of(pair, reading) * scale.unit**2)
 
 

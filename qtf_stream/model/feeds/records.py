@@ -156,6 +156,7 @@ READING = record(  # a source's value in a window
     regular="?",  # its source reports in most of the place's windows, or else is a *visitor*
     fresh="?",  # it is not a repeat of its source's last
     sound="?",  # it counts
+    flag="i1",  # its source's, here and now
     believed="f8",  # the part of its value that is bias, by its starting belief
     belief=BELIEF,
     noise="f8",  # its source's at all places: a variance, in units

@@ -34,7 +34,7 @@ def find_moves(blocks: Iterable[pa.Table], rows: int, lasts: Ints, ways: Ints) -
         with db.transaction():
             for block in (block for block in blocks if "id" in block.column_names):
                 ids = block["id"].combine_chunks()
-                parts = np.where(is_empty(ids), -1, digest(ids) % count)
+                parts = np.where(is_empty(ids), -1, digest(ids).astype(np.int64) % count)
                 for part in np.setdiff1d(parts, [-1]):
                     own = block.select(["id", ORDER, ARRIVAL]).filter(parts == part)
                     db.append(str(part), 1, pack(own), None)

@@ -1,64 +1,73 @@
-// Polls the status once a second and refreshes each panel. A new panel is listed in `panels`.
+// Polls the status once a second, and shows the page that the address names.
+//
+// A page has `request()`, which gives its route and query, and `draw(answer, status)`. It is drawn
+// from that one answer, so its panels cannot disagree.
 
-import { getStatus } from "./lib/api.js";
+import { address, bindForms } from "./lib/address.js";
+import { get, getStatus } from "./lib/api.js";
 import { byId } from "./lib/dom.js";
+import * as overview from "./pages/overview.js";
+import * as rejects from "./pages/rejects.js";
+import * as task from "./pages/task.js";
+import * as worker from "./pages/worker.js";
 import { showConnection, showFailure } from "./panels/connection.js";
-import { refreshDetail } from "./panels/detail.js";
-import { refreshRejects } from "./panels/rejects.js";
-import { refreshTasks } from "./panels/tasks.js";
-import { showTotals } from "./panels/totals.js";
-import { refreshWorkers } from "./panels/workers.js";
 
 const PERIOD = 1000; // ms
+const PAGES = { overview, rejects, task, worker };
 let status;
+let shown; // what the page on the screen is about
 
-/** Calls that come while `work` is running make it run once more afterwards. */
-function oneAtATime(work) {
-  let running = false;
-  let wanted = false;
-  return async () => {
-    wanted = true;
-    while (wanted && !running) {
-      [wanted, running] = [false, true];
-      await work().finally(() => (running = false));
-    }
-  };
+function chosen() {
+  const { page, worker, task } = address();
+  if (worker) return ["worker", worker];
+  return task ? ["task", task] : [page === "rejects" ? page : "overview"];
 }
 
-// Each panel goes at its own pace. One whose request fails keeps its rows, dimmed, and tries again.
-const panels = Object.entries({
-  tasks: refreshTasks,
-  detail: refreshDetail,
-  workers: refreshWorkers,
-  rejects: refreshRejects,
-}).map(([id, refresh]) =>
-  oneAtATime(async () => {
+async function drawPage() {
+  const [[name, subject], hash] = [chosen(), location.hash];
+  const answer = await get(...PAGES[name].request());
+  if (hash !== location.hash) return;
+  for (const id in PAGES) byId(id).hidden = id !== name;
+  PAGES[name].draw(answer, status);
+  if (shown && shown !== `${name} ${subject}`) {
+    byId(name).focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+  shown = `${name} ${subject}`;
+  document.title = subject ? `${subject} · qtf-stream` : "qtf-stream";
+}
+
+let [running, wanted, failure] = [false, false, null];
+
+/** Calls that come while the page is being fetched make it run once more afterwards. */
+async function refresh() {
+  wanted = status?.revision != null;
+  while (wanted && !running) {
+    [wanted, running] = [false, true];
     try {
-      await refresh(status);
-      byId(id).classList.remove("stale");
+      await drawPage();
+      failure = null;
     } catch (error) {
       if (error.status === undefined) throw error;
-      byId(id).classList.add("stale");
+      failure = error;
+    } finally {
+      running = false;
     }
-  }),
-);
-
-function refreshPanels() {
-  if (status?.revision != null) for (const refresh of panels) refresh();
+    if (failure?.status !== 0) showConnection(status, failure);
+  }
 }
 
 async function poll() {
   if (!document.hidden && byId("login").hidden) {
     const fresh = await getStatus().catch(showFailure);
     if (fresh) {
-      status = fresh;
-      showConnection(status);
-      showTotals(status);
-      refreshPanels();
+      showConnection((status = fresh), failure);
+      refresh();
     }
   }
   setTimeout(poll, PERIOD);
 }
 
-for (const event of ["refresh", "hashchange", "resize"]) addEventListener(event, refreshPanels);
+bindForms();
+for (const event of ["hashchange", "resize"]) addEventListener(event, refresh);
 poll();

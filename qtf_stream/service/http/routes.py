@@ -3,6 +3,7 @@
 from functools import partial
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import ContentStream, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -20,10 +21,10 @@ from qtf_stream.service.http.parameters import (
     one_of,
 )
 from qtf_stream.service.http.schemas import ref
-from qtf_stream.service.queries import views
 from qtf_stream.service.queries.encoding import Query, to_json
 from qtf_stream.service.queries.executor import View, unavailable
 from qtf_stream.service.queries.rows import LABELS
+from qtf_stream.service.queries.views import claims, flags, overview, pages, rejects, tables
 
 MAX_ROWS = 10_000
 MAX_EVENT_STREAMS = 100
@@ -50,12 +51,19 @@ async def _rows(view: View, app: AppState, request: Request, query: Query) -> Re
 
 
 async def _claims(view: View, app: AppState, request: Request, query: Query) -> Response:
+    if query["task"] is None and query.get("worker") is None:
+        raise HTTPException(400, "task is missing; add ?task=NAME or ?worker=NAME")
     return Response(await app.executor.query_with_claims(view, query), media_type=JSON)
+
+
+async def _page(view: View, app: AppState, request: Request, query: Query) -> Response:
+    body = await app.executor.query_with_claims(view, query, needs_engine=False)
+    return Response(body, media_type=JSON)
 
 
 async def _places(app: AppState, request: Request, query: Query) -> Response:
     cache = app.executor.cache
-    body = views.places(app.monitor.options, query)
+    body = tables.places(app.monitor.options, query)
     return Response(
         to_json({"epoch": cache.epoch, "revision": cache.revision} | body), media_type=JSON
     )
@@ -63,7 +71,7 @@ async def _places(app: AppState, request: Request, query: Query) -> Response:
 
 async def _next(app: AppState, request: Request, query: Query) -> Response:
     read = partial(app.monitor.next_tasks, query["worker"], query["limit"])
-    result = await app.executor.ask_engine(read, views.chosen, query)
+    result = await app.executor.ask_engine(read, tables.chosen, query)
     return Response(result.body, media_type=JSON)
 
 
@@ -107,10 +115,16 @@ def _paging(limit: int, sort: str | None = None) -> dict[str, Parameter]:
 
 _SEARCH = Parameter(STRING, "Only names that hold this text, in either case.")
 _TASK = Parameter(STRING, "The task or place.", required=True)
+_FLAG = Parameter(one_of(*LABELS["flag"], "any"), "Only workers with this flag.")
+_RANGE = {
+    "at": Parameter(TIME, "The time to show. By default, the newest."),
+    "span": Parameter(integer(1, 31 * 86_400), "The seconds to show around it."),
+}
+OWN = "GET /api/dashboard/"  # these routes are the dashboard's own, and may change with it
 
 ROUTES: dict[str, Route] = {
     "GET /api/truths": Route(
-        partial(_rows, views.truths),
+        partial(_rows, tables.truths),
         "The last published row of each task and window.",
         ref("Truths"),
         {
@@ -127,28 +141,39 @@ ROUTES: dict[str, Route] = {
         },
     ),
     "GET /api/abilities": Route(
-        partial(_rows, views.abilities),
+        partial(_rows, tables.abilities),
         "The last published row of each worker.",
         ref("Abilities"),
         {
             "worker": Parameter(STRING, "Only this worker."),
             "search": _SEARCH,
-            "flag": Parameter(one_of(*LABELS["flag"], "any"), "Only workers with this flag."),
+            "flag": _FLAG,
             **_paging(100, "worker"),
         },
     ),
     "GET /api/rejects": Route(
-        partial(_rows, views.rejects),
-        "This process's recent rejects, newest first.",
+        partial(_rows, rejects.rejects),
+        "The rejects, newest first.",
         ref("Rejects"),
-        _paging(100),
+        {"reason": Parameter(STRING, "Only those with this very reason."), **_paging(100)},
+    ),
+    "GET /api/flags": Route(
+        partial(_rows, flags.flags),
+        "When each flag was raised and cleared, and on which tasks; newest first.",
+        ref("Flags"),
+        {
+            "worker": Parameter(STRING, "Only this worker's."),
+            "task": Parameter(STRING, "Only those on this task."),
+            **_paging(100),
+        },
     ),
     "GET /api/claims": Route(
-        partial(_claims, views.claims),
-        "The claims that count on a task, in all of its windows.",
+        partial(_claims, claims.claims),
+        "The claims that count on a task or by a worker, in all windows.",
         ref("Claims"),
         {
-            "task": _TASK,
+            "task": Parameter(STRING, "The task or place. Give this, a worker, or both."),
+            "worker": Parameter(STRING, "The worker."),
             "since": Parameter(TIME, "Only claims made at or after this time."),
             "until": Parameter(TIME, "Only claims made before this time."),
             **_paging(1000, "-time"),
@@ -162,7 +187,7 @@ ROUTES: dict[str, Route] = {
         body={"type": ["object", "array"], "items": {"type": "object"}},
     ),
     "GET /api/explanation": Route(
-        partial(_claims, views.explanation),
+        partial(_claims, claims.explanation),
         "One row, and the claims behind it.",
         ref("Explanation"),
         {
@@ -186,6 +211,37 @@ ROUTES: dict[str, Route] = {
         "The table of tasks: names, capacities and positions.",
         ref("Places"),
         _paging(1000),
+    ),
+    f"{OWN}overview": Route(
+        partial(_rows, overview.overview),
+        "The dashboard's first page. It may change in any release.",
+        ref("Description"),
+        {
+            "search": _SEARCH,
+            "show": Parameter(one_of(*overview.SHOWN), "Only such tasks."),
+            "pin": Parameter(STRING, "A task to list in any case."),
+            **_paging(10, "name"),
+            "worker_search": _SEARCH,
+            "worker_flag": _FLAG,
+            "worker_pin": Parameter(STRING, "A worker to list in any case."),
+            **{f"worker_{name}": _paging(10, "name")[name] for name in ("sort", "offset")},
+        },
+    ),
+    f"{OWN}task": Route(
+        partial(_page, pages.task),
+        "The dashboard's page for a task. It may change in any release.",
+        ref("Description"),
+        {"task": _TASK, **_RANGE},
+    ),
+    f"{OWN}worker": Route(
+        partial(_page, pages.worker),
+        "The dashboard's page for a worker. It may change in any release.",
+        ref("Description"),
+        {
+            "worker": Parameter(NAME, "The worker.", required=True),
+            "task": Parameter(STRING, "Only its claims on this task."),
+            **_RANGE,
+        },
     ),
     "GET /api/status": Route(_status, "How the run is doing.", ref("Status"), errors=(400,)),
     "GET /api/events": Route(

@@ -60,9 +60,9 @@ def _columns(schema: pa.Schema) -> dict[str, Schema]:
     }
 
 
-def _page(row: str) -> Schema:
+def _page(row: str, **more: Schema) -> Schema:
     total = _doc(INTEGER, "How many match, on all pages.")
-    return _object(_VERSION | {"total": total, "rows": _array(ref(row))})
+    return _object(_VERSION | {"total": total, "rows": _array(ref(row))} | more)
 
 
 _VERSION = {
@@ -96,6 +96,8 @@ SCHEMAS = {
             "time": _or_null(DATE_TIME),
             "corrected": _or_null(NUMBER, "The value without its worker's bias."),
             "weight": _or_null(NUMBER, "Its share of the estimate. Earlier windows have the rest."),
+            "flag": _doc(_ABILITY["flag"], "Its worker's, when it was weighed."),
+            "truth": _doc(NUMBER, "Its task's, in that window."),
         }
     ),
     "Place": _object(
@@ -105,7 +107,18 @@ SCHEMAS = {
     "Places": _page("Place"),
     "Truths": _page("Truth"),
     "Abilities": _page("Ability"),
-    "Rejects": _page("Reject"),
+    "Rejects": _page("Reject", reasons=_doc(_COUNTS, "The commonest, whatever the filter.")),
+    "Flag": _object(
+        {
+            "worker": STRING,
+            "flag": {"enum": list(LABELS["flag"])},
+            "raised": _doc(DATE_TIME, "In event time or, if claims have none, by the clock."),
+            "cleared": _or_null(DATE_TIME, "Null while the worker has it."),
+            "copy_of": _ABILITY["copy_of"],
+            "tasks": _doc(_array(STRING), "With windows, the places whose final claims bore it."),
+        }
+    ),
+    "Flags": _page("Flag"),
     "Receipt": _object(
         {
             "accepted": _doc(INTEGER, "The valid claims, whether or not they were sent before."),
@@ -116,7 +129,7 @@ SCHEMAS = {
     "Explanation": _object(
         _VERSION
         | {"row": ref("Truth")}
-        | {"total": _doc(INTEGER, "The claims still held. An old window may have none.")}
+        | {"total": _doc(INTEGER, "The claims that are kept. An old row may have none.")}
         | {"claims": _array(ref("Claim"))}
     ),
     "Event": _doc(STRING, "The data of `changes` is a Changes, and that of `refetch` a Refetch."),

@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 from prometheus_client import Histogram
 
-from qtf_stream.claims.batch import EXPIRED, EXPLAINED, NO_TIME, ClaimBatch, Tables
+from qtf_stream.claims.batch import EXPIRED, NO_TIME, ClaimBatch, Tables
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.options import Options
 from qtf_stream.engine.results.tables import coverage
 from qtf_stream.pipeline.assignment import Assigner
-from qtf_stream.pipeline.protocols import Explainer, RunContext
+from qtf_stream.pipeline.protocols import Earlier, Explainer, RunContext
 from qtf_stream.pipeline.runner import OUTCOMES
 from qtf_stream.service.monitoring.broker import BrokerMonitor
 from qtf_stream.service.queries.cache import ResultCache
@@ -40,7 +40,9 @@ class Monitor:
 
     _engine: Explainer  # `follow` sets these two
     _context: RunContext
-    _horizon: int  # `begin` sets this; windows that end by it have expired
+    _times: tuple[
+        int, int
+    ]  # `begin` sets the horizon and the present window, as the cache has them
 
     def __init__(self, state: Path | None, simulated: bool) -> None:
         self._assigner = Assigner()
@@ -70,26 +72,23 @@ class Monitor:
         """Attach to the engine once it is loaded. This comes before `begin`."""
         self._engine, self._context, self.options = engine, context, engine.store.options
         self.phase = "connecting, and compiling or loading the kernels"
-        engine.explains_finals = True
 
-    def begin(self, header: Header, results: Tables, horizon: int) -> None:
+    def begin(self, header: Header, earlier: Earlier) -> None:
         self.phase = "indexing the results"
         timeout = self._context.timeout
         self._brokers = [BrokerMonitor(probe, timeout) for probe in self._context.probes]
-        cache = ResultCache(header.epoch, header.revision, results)
-        cache.expire(horizon)
+        cache = ResultCache(header, earlier, self._engine.store.options)
         self._read_header(header)
-        self.summary, self._horizon = self._engine.describe(), horizon
+        self.summary, self._times = self._engine.describe(), (earlier.horizon, NO_TIME)
         self.executor = QueryExecutor(cache)
         self.phase = "making up some history" if self.simulated else ""
 
     def committed(self, header: Header, batch: ClaimBatch, changes: Tables) -> None:
         assert self.executor
         changes = dict(changes)
-        explained = [changes.pop(EXPLAINED)] if EXPLAINED in changes else []
         if EXPIRED in changes:
             self.executor.update(partial(self.executor.cache.drop, changes.pop(EXPIRED)["task"]))
-        commit = header.revision, now(), changes, explained
+        commit = header.revision, header.frontier, now(), changes
         self.executor.update(partial(self.executor.cache.apply, *commit))
         self._read_header(header)
         self._summary_is_stale = self._step_committed = True
@@ -111,9 +110,11 @@ class Monitor:
             self.commit_seconds.observe(seconds)
         if self.options and self.options.closes and (watermark or NO_TIME) > NO_TIME // 2:
             self.watermark = watermark
-        if horizon != self._horizon:
-            self._horizon = horizon
-            self.executor.update(partial(self.executor.cache.expire, horizon))
+        grid = self._engine.store.options.windows
+        present = int(grid.floor(self.watermark)) if grid and self.watermark else NO_TIME
+        if (horizon, present) != self._times:
+            self._times = horizon, present
+            self.executor.update(partial(self.executor.cache.advance, horizon, present))
         self.queued = self._engine.queued
         if self._summary_is_stale and self._summary_budget.available:
             with self._summary_budget.charge():

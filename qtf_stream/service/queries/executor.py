@@ -124,13 +124,28 @@ class QueryExecutor:
             result = await asyncio.wrap_future(self._thread.submit(self._compute, view, query))
             return self._store(key, result)
 
-    async def query_with_claims(self, view: View, query: Query) -> bytes:
-        """Run a view that also needs a task's claims from the engine, and return its JSON."""
-        key = view, *query.values()
+    async def query_with_claims(self, view: View, query: Query, needs_engine: bool = True) -> bytes:
+        """Run a view that also takes the claims of a worker or a task from the engine.
+
+        Unless it `needs_engine`, it is given None for them if the engine is busy for long.
+        """
+        key, worker = (view, *query.values()), query.get("worker")
         if body := self._cached(key):
             return body
-        result = await self.ask_engine(lambda engine: engine.explain(query["task"]), view, query)
-        return self._store(key, result)
+
+        def read(engine: Explainer) -> pa.Table:
+            return (
+                engine.explain(query["task"]) if worker is None else engine.explain_worker(worker)
+            )
+
+        try:
+            return self._store(key, await self.ask_engine(read, view, query))
+        except HTTPException as error:
+            if needs_engine or error.status_code != 503:
+                raise
+        return (
+            await asyncio.wrap_future(self._thread.submit(self._compute, view, query, None))
+        ).body
 
     async def ask_engine(self, read: Read, view: View, query: Query) -> Result:
         """Run a view on rows that are read from the engine. Nothing is reused."""

@@ -29,14 +29,18 @@ class Order(NamedTuple):
 
 
 def page_of_rows(rows: KeyedTable, slots: Ints, query: Query) -> JsonRows:
+    return rows.take(page_of_slots(rows, slots, query))
+
+
+def page_of_slots(rows: KeyedTable, slots: Ints, query: Query) -> Ints:
     """Return one page. Nulls come last; one name's rows go by time, and other ties by slot."""
     order, offset = Order.parse(query["sort"], list(rows.types)), query["offset"]
     if (end := min(offset + query["limit"], len(slots))) <= offset:
-        return []
+        return slots[:0]
     if len(slots) > 2 * SAMPLE_STRIDE * end:
         (bound,) = _ranked(rows, slots[::SAMPLE_STRIDE], order, end - 1, end)
         slots = slots[_not_after(rows, order, bound)[slots]]
-    return rows.take(_ranked(rows, slots, order, offset, end))
+    return _ranked(rows, slots, order, offset, end)
 
 
 def page_of_table(table: pa.Table, query: Query) -> JsonRows:
@@ -51,13 +55,13 @@ def _ranked(rows: KeyedTable, slots: Ints, order: Order, start: int, end: int) -
     if len(slots) == 1:
         return slots
     if order.column != rows.name:
-        keys = _ascending(rows[order.column][slots], order.descending)
-        return slots[_by_number(keys, start, end)]
+        keys = ascending(rows[order.column][slots], order.descending)
+        return slots[by_number(keys, start, end)]
     names = rows.names.take(rows["name_id"][slots])
     ties = rows["window_start"][slots] if rows.windowed else slots
     if order.descending:
-        return slots[_by_name(names, -ties, len(slots) - end, len(slots) - start)[::-1]]
-    return slots[_by_name(names, ties, start, end)]
+        return slots[by_name(names, -ties, len(slots) - end, len(slots) - start)[::-1]]
+    return slots[by_name(names, ties, start, end)]
 
 
 def _not_after(rows: KeyedTable, order: Order, slot: int) -> Bools:
@@ -77,14 +81,14 @@ def _is_null(cells: NDArray[Any]) -> Bools:
     return np.asarray(np.isnan(cells) if cells.dtype.kind == "f" else cells == NO_TIME)
 
 
-def _ascending(cells: NDArray[Any], descending: bool) -> Floats:
+def ascending(cells: NDArray[Any], descending: bool) -> Floats:
     """Return keys that sort the cells as wanted. Floats hold times exactly until the year 2255."""
     keys: Floats = cells.astype(float) * (-1 if descending else 1)
     keys[_is_null(cells)] = np.inf
     return keys
 
 
-def _by_number(keys: Floats, start: int, end: int) -> Ints:
+def by_number(keys: Floats, start: int, end: int) -> Ints:
     """Return `argsort(keys)[start:end]`, sorting only the keys that can fall in that range."""
     head = np.partition(keys, end - 1)[:end]
     low, high = np.partition(head, start)[start], head[-1]
@@ -93,8 +97,8 @@ def _by_number(keys: Floats, start: int, end: int) -> Ints:
     return band[np.argsort(keys[band], kind="stable")[start - before : end - before]]
 
 
-def _by_name(names: pa.Array, ties: Ints, start: int, end: int) -> Ints:
-    """Do as `_by_number` does for text, with equal names in the order of `ties`."""
+def by_name(names: pa.Array, ties: Ints, start: int, end: int) -> Ints:
+    """Do as `by_number` does for text, with equal names in the order of `ties`."""
     low, high = (
         names[pc.partition_nth_indices(names, pivot=rank)[rank].as_py()]
         for rank in (start, end - 1)

@@ -19,6 +19,7 @@ from qtf_stream.service.queries.encoding import JsonRows, to_iso, transpose
 LABELS = {"scale": SCALES, "flag": tuple(sorted(filter(None, FLAGS)))}
 OTHER_WORKER = "copy_of"  # this one holds an index into the names that it has had
 COUNT_OR_NULL = "needed"  # and this one is a float, for its nulls
+REVISION = "last_revision"  # a column that is not published
 DTYPES = {TEXT: np.float32, TIME: np.int64}
 
 
@@ -33,11 +34,12 @@ class KeyedTable:
     def __init__(self, schema: pa.Schema) -> None:
         """Make an empty table. The schema's first column holds the names."""
         self.types = {field.name: field.type for field in schema} | {"updated": TIME}
+        self.schema = schema
         self.name, self.windowed = schema.names[0], "window_start" in schema.names
         self._keys, self._others = IdEncoder(), IdEncoder()
         self._names = IdEncoder() if self.windowed else self._keys
         dtypes = {name: DTYPES.get(t) or t.to_pandas_dtype() for name, t in self.types.items()}
-        dtypes |= {"live": bool, "name_id": np.int32}
+        dtypes |= {"live": bool, "name_id": np.int32, REVISION: np.int64}
         dtypes |= {COUNT_OR_NULL: float} if COUNT_OR_NULL in dtypes else {}
         self._columns = {name: np.zeros(0, dtypes[name]) for name in dtypes if name != self.name}
 
@@ -48,8 +50,8 @@ class KeyedTable:
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self._columns[column][: len(self)]
 
-    def upsert(self, changes: pa.Table, updated: int) -> None:
-        """Insert or overwrite the changed rows, as published at the time `updated`."""
+    def upsert(self, changes: pa.Table, updated: int) -> Ints:
+        """Insert or overwrite rows, as published at the time `updated`. Return their slots."""
         names = changes[self.name].combine_chunks()
         cells = {
             c: self._to_cells(c, changes[c]) for c in changes.column_names if c in self._columns
@@ -57,11 +59,16 @@ class KeyedTable:
         slots = self._keys.encode(names, cells["window_start"].copy() if self.windowed else None)
         cells["name_id"] = self._names.encode(names) if self.windowed else slots
         deleted = "deleted" in changes.column_names and np.asarray(changes["deleted"])
-        for name, values in (cells | {"live": np.logical_not(deleted), "updated": updated}).items():
+        self._put(slots, cells | {"live": np.logical_not(deleted), "updated": updated})
+        return slots
+
+    def _put(self, slots: Ints, cells: dict[str, Any]) -> None:
+        for name, values in ({REVISION: None} | cells).items():
             if len(column := self._columns[name]) < len(self):
                 spare = np.zeros(len(self) * 3 // 2 - len(column), column.dtype)
                 self._columns[name] = np.concatenate((column, spare))
-            self._columns[name][slots] = values
+            if values is not None:
+                self._columns[name][slots] = values
 
     def keep(self, kept: Bools) -> None:
         """Drop the other rows, and the names that are left with none."""
@@ -82,12 +89,18 @@ class KeyedTable:
         slots = self._keys.find(rows[self.name].combine_chunks(), starts)
         return slots[slots >= 0]
 
-    def newest(self, among: Bools) -> Bools:
-        """Mark each name's last window among these rows."""
-        name_ids, starts = self["name_id"], self["window_start"]
-        last = np.full(self._names.size, np.iinfo(np.int64).min)
-        np.maximum.at(last, name_ids[among], starts[among])
-        return np.asarray(among & (starts == last[name_ids]))
+    def last_of(self, slots: Ints) -> Ints:
+        """Return each name's last window among these slots."""
+        name_ids, starts = self["name_id"][slots], self["window_start"][slots]
+        np.maximum.at(last := np.full(self._names.size, NO_TIME), name_ids, starts)
+        return np.asarray(slots[starts == last[name_ids]])
+
+    def copy_rows(self, other: "KeyedTable", slots: Ints) -> None:
+        """Insert or overwrite these rows of another table of truths with windows."""
+        starts = other["window_start"][slots]
+        names = other.names.take(other["name_id"][slots])
+        cells = {name: other[name][slots] for name in self._columns}
+        self._put(self._keys.encode(names, starts), cells | {"name_id": self._names.encode(names)})
 
     def count(self, column: str) -> dict[str, int]:
         """Count the rows with each label. Any thread may call this, and see a commit half done."""
@@ -101,7 +114,7 @@ class KeyedTable:
         """Return the names by id. They share the encoder's memory, so do not keep them."""
         return self._names.all_names()
 
-    def with_names(self, chosen: pa.BooleanArray) -> Bools:
+    def with_names(self, chosen: pa.BooleanArray | Bools) -> Bools:
         """Turn a mask over the names into a mask over the rows."""
         return np.asarray(chosen)[self["name_id"] if self.windowed else slice(None)]
 

@@ -1,100 +1,100 @@
-// Draws a place's history: its raw claims, and the estimate with its interval.
+// Draws a place's history: its raw claims, the estimate with its interval, and the forecast.
 
+import { linkWith } from "../lib/address.js";
 import { svg } from "../lib/dom.js";
-import { clock, day, estimate, interval, number } from "../lib/format.js";
-import { linkTo } from "../lib/selection.js";
-import { extent, linear, multiples, roundStep } from "./scales.js";
+import { count, estimate, interval, percent, period } from "../lib/format.js";
+import { claimDot, frame, legend, PLOT_HEIGHT, startTime } from "./frame.js";
+import { bar, dot } from "./marks.js";
+import { extent } from "./scales.js";
 
-const [HEIGHT, TOP, BOTTOM, RIGHT, LETTER] = [240, 8, 24, 6, 7]; // px
-const MAX_GAP = 6; // windows with no claims that the line still crosses
-const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
-const TIME_STEPS = [
-  ...[1000, MINUTE].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((n) => n * unit)),
-  ...[1, 2, 3, 6, 12].map((n) => n * HOUR),
-];
+const MAX_GAP = 6; // rows that may be missing where the line still crosses
 
-export const startOf = (row) => Date.parse(row.window_start);
-export const endOf = (row) => Date.parse(row.window_end);
+const startOf = (row) => Date.parse(row.window_start);
+const endOf = (row) => Date.parse(row.window_end);
+const middleOf = (row) => (startOf(row) + endOf(row)) / 2;
 
-/** Draw the `rows`, which are oldest first, and shade the `chosen` one. */
-export function chart(rows, claims, chosen, width) {
-  const bounds = rows.flatMap((row) => [row.lower, row.upper]);
-  const values = extent(bounds, claims.map((claim) => claim.value), 1.5);
-  const step = roundStep(values, 6);
-  const levels = multiples(values, step).map((value) => [value, number(value, 2 * step)]);
-  const left = LETTER * Math.max(...levels.map(([, label]) => label.length)) + 10;
-  const times = [startOf(rows[0]), endOf(rows.at(-1))];
-  const x = linear(times, [left, width - RIGHT]);
-  const y = linear(values, [HEIGHT - BOTTOM - 6, TOP]);
-  const column = (row) => ({
-    x: x(startOf(row)),
-    width: x(endOf(row)) - x(startOf(row)),
-    height: HEIGHT - BOTTOM,
-  });
-  const label = `${rows.length} windows, from ${estimate(rows[0])} to ${estimate(rows.at(-1))}`;
-  return svg(
-    "svg",
-    { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": label },
-    levels.map(([value, text]) => [
-      svg("line", { class: "grid", x1: left, x2: width - RIGHT, y1: y(value), y2: y(value) }),
-      svg("text", { class: "level", x: left - 8, y: y(value) }, text),
-    ]),
-    timeLabels(times, width)
-      .filter(([time, text]) => x(time) + (LETTER * text.length) / 2 < width)
-      .map(([time, text]) => svg("text", { class: "time", x: x(time), y: HEIGHT - 5 }, text)),
-    rows.includes(chosen) && svg("rect", { class: "chosen", ...column(chosen) }),
-    claims.map(({ time, value }) => {
-      const kind = value < values[0] || value > values[1] ? "claim wild" : "claim";
-      return svg("circle", { class: kind, cx: x(Date.parse(time)), cy: y(value), r: 2.25 });
-    }),
-    runs(rows).map((run) => {
-      const [line, upper, lower] = ["truth", "upper", "lower"].map((f) => trace(run, f, x, y));
-      return [
-        svg("polygon", { class: "band", points: [...upper, ...lower.reverse()].join(" ") }),
-        svg("polyline", { class: "line", points: line.join(" ") }),
-      ];
-    }),
-    // These are for the pointer. The keyboard has the buttons below the chart.
-    rows.map((row) =>
-      svg(
-        "a",
-        { href: linkTo(row.task, row.window_start), tabindex: -1, "data-key": row.window_start },
-        svg("title", {}, `${period(row)}: ${estimate(row)} (${interval(row)})`),
-        svg("rect", { class: "target", ...column(row) }),
-      ),
-    ),
+export function history(answer, { level }, width) {
+  const {
+    row: chosen,
+    rows: { rows, total },
+    dots,
+  } = answer;
+  const ahead = chosen.forecast != null && {
+    time: middleOf(chosen) + 1000 * answer.horizon,
+    truth: chosen.forecast,
+    lower: chosen.forecast_lower,
+    upper: chosen.forecast_upper,
+  };
+  const bounds = [...rows, ahead || chosen].flatMap((row) => [row.lower, row.upper]);
+  const values = extent(
+    bounds,
+    dots.rows.map((claim) => claim.value),
+    1.5,
   );
+  const times = [
+    startTime(answer.since, rows[0].window_start),
+    Math.max(Date.parse(answer.until), ahead?.time ?? 0),
+  ];
+  const label = `${count(total)} windows, from ${estimate(rows[0])} to ${estimate(rows.at(-1))}`;
+  const chart = frame({ times, values, width, label }, (x, y) => {
+    const column = (from, to) => ({
+      x: x(from),
+      width: Math.max(x(to) - x(from), 1),
+      height: PLOT_HEIGHT,
+    });
+    const trace = (points, field) =>
+      points.map((p) => `${x(p.time).toFixed(1)},${y(p[field]).toFixed(1)}`);
+    const curve = (kind, points) => [
+      svg("polygon", {
+        class: `band ${kind}`,
+        points: [...trace(points, "upper"), ...trace(points, "lower").reverse()].join(" "),
+      }),
+      svg("polyline", { class: `line ${kind}`, points: trace(points, "truth").join(" ") }),
+    ];
+    return [
+      svg("rect", { class: "chosen", ...column(startOf(chosen), endOf(chosen)) }),
+      dots.rows.map((claim) => claimDot(claim, x(Date.parse(claim.time)), y, values)),
+      runs(rows, total / rows.length).map(({ kind, points }) => curve(kind, points)),
+      ahead && curve("forecast", [{ ...chosen, time: middleOf(chosen) }, ahead]),
+      // These are for the pointer. The keyboard has the picker, and the buttons below the chart.
+      rows.map((row, k) =>
+        svg(
+          "rect",
+          {
+            class: "target",
+            "data-href": linkWith({ window: row.window_start }),
+            ...column(startOf(row), rows[k + 1] ? startOf(rows[k + 1]) : endOf(row)),
+          },
+          svg("title", {}, `${period(row)}: ${estimate(row)} (${interval(row)})`),
+        ),
+      ),
+    ];
+  });
+  const some = dots.total > dots.rows.length ? " (a sample)" : "";
+  return [
+    chart,
+    legend(
+      [dot("claim", "50%"), `What workers said${some}`],
+      dots.rows.some((claim) => claim.flag) && [dot("claim flagged", "50%"), "While flagged"],
+      [bar("line", 0, "100%"), "Estimated truth"],
+      [bar("range", "25%", "75%"), `${percent(level)} interval`],
+      rows.some((row) => !row.claims) && [bar("line filled", 0, "100%"), "Filled"],
+      ahead && [bar("line forecast", 0, "100%"), "Forecast"],
+    ),
+  ];
 }
 
-export function period(row) {
-  const length = endOf(row) - startOf(row);
-  const range = `${clock(startOf(row), length)}–${clock(endOf(row), length)}`;
-  const date = day(startOf(row));
-  return length >= DAY || date === day(Date.now()) ? range : `${date}, ${range}`;
-}
-
-function timeLabels([from, to], width) {
-  const most = width / 80;
-  const step =
-    TIME_STEPS.find((step) => (to - from) / step <= most) ??
-    DAY * Math.ceil(roundStep([from / DAY, to / DAY], most));
-  const zone = new Date(to).getTimezoneOffset() * MINUTE; // so that local times are round
-  return multiples([from - zone, to - zone], step).map((t) => [t + zone, clock(t + zone, step)]);
-}
-
-function runs(rows) {
+/** Cut the rows into stretches that are all heard or all filled. Each stands for `every` windows. */
+function runs(rows, every) {
   const found = [];
-  rows.forEach((row, i) => {
-    const gap = i ? startOf(row) - endOf(rows[i - 1]) : Infinity;
-    if (gap > MAX_GAP * (endOf(row) - startOf(row))) found.push([]);
-    found.at(-1).push(row);
+  rows.forEach((row, k) => {
+    const [kind, last] = [row.claims ? "heard" : "filled", found.at(-1)];
+    const joins =
+      k && startOf(row) - endOf(rows[k - 1]) <= MAX_GAP * every * (endOf(row) - startOf(row));
+    if (joins) last.points.pop();
+    const first = joins ? last.points.at(-1) : { ...row, time: startOf(row) }; // so a lone one shows
+    if (!joins || kind !== last.kind) found.push({ kind, points: [first] });
+    found.at(-1).points.push({ ...row, time: middleOf(row) }, { ...row, time: endOf(row) });
   });
   return found;
-}
-
-/** Return points at each window's middle and at the run's edges, so that a lone window shows. */
-function trace(run, field, x, y) {
-  const point = (time, row) => `${x(time).toFixed(1)},${y(row[field]).toFixed(1)}`;
-  const middles = run.map((row) => point((startOf(row) + endOf(row)) / 2, row));
-  return [point(startOf(run[0]), run[0]), ...middles, point(endOf(run.at(-1)), run.at(-1))];
 }

@@ -11,8 +11,10 @@ export function extent(core, others = [], reach = 0) {
   return from < to ? [from, to] : [from - width, to + width];
 }
 
-export const linear = ([low, high], [from, to]) => (value) =>
-  from + (to - from) * clamp((value - low) / (high - low), 0, 1);
+export const linear =
+  ([low, high], [from, to]) =>
+  (value) =>
+    from + (to - from) * clamp((value - low) / (high - low), 0, 1);
 
 /** Map values to percentages, for drawings that stretch with their box. */
 export const across = (range) => (value) => `${linear(range, [3, 97])(value).toFixed(1)}%`;

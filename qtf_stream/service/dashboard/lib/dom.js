@@ -28,12 +28,10 @@ export function show(parent, ...children) {
     const at = unused.findIndex((old) => identity(old) === identity(fresh));
     return at < 0 ? fresh : update(unused.splice(at, 1)[0], fresh);
   });
-  // Moving a node drops its focus, so the others move around that one. A row that has left its
-  // list stays until the keyboard does.
+  // Moving a node drops its focus, so the others move around that one.
   const focused = [...parent.children].find((child) => child.contains(document.activeElement));
-  for (const old of unused) {
-    if (!(old === focused && old.querySelector(":focus-visible"))) old.remove();
-  }
+  if (unused.includes(focused)) parent.closest("[tabindex]")?.focus({ preventScroll: true });
+  for (const old of unused) old.remove();
   let next = parent.firstChild;
   for (const node of wanted) {
     if (node === next || node === focused) next = node.nextSibling;
@@ -47,9 +45,15 @@ function update(old, fresh) {
   if (old.isEqualNode(fresh)) return old;
   if (old instanceof Text) return Object.assign(old, { data: fresh.data });
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name); // the reader sets that
   }
   for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
   show(old, ...fresh.childNodes);
   return old;
 }
+
+// The marks of a drawing that lead somewhere. Each has a real link or control too, for the keyboard.
+addEventListener("click", ({ target }) => {
+  const mark = target.closest("[data-href]");
+  if (mark) location.hash = mark.dataset.href;
+});

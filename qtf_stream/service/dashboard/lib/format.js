@@ -42,19 +42,38 @@ export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);
 
 export function duration(seconds) {
-  const units = [["days", 86400], ["h", 3600], ["min", 60]];
+  const units = [
+    ["days", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ];
   const [unit, length] = units.find(([, length]) => seconds >= 2 * length) ?? ["s", 1];
   return `${count(Math.floor(Math.max(seconds, 0) / length))} ${unit}`;
 }
 
 export const ago = (seconds) => (seconds < 2 ? "just now" : `${duration(seconds)} ago`);
 
-export const day = (time) =>
-  new Date(time).toLocaleDateString("en-GB", { day: "numeric", month: "short", year: "numeric" });
+const date = (time, year) =>
+  new Date(time).toLocaleDateString("en-GB", { day: "numeric", month: "short", year });
+export const shortDay = (time) => date(time);
+export const day = (time) => date(time, "numeric");
 
-/** Format a local time precisely enough to tell apart times that differ by `step` ms. */
-export function clock(time, step) {
-  if (step >= 86_400_000) return day(time);
-  const timeStyle = step % 60_000 ? "medium" : "short";
-  return new Date(time).toLocaleTimeString("en-GB", { timeStyle });
+export const clock = (time, withSeconds) =>
+  new Date(time).toLocaleTimeString("en-GB", { timeStyle: withSeconds ? "medium" : "short" });
+
+/** A local time, with its date unless that is today's. */
+export const moment = (time, withSeconds) =>
+  `${day(time) === day(Date.now()) ? "" : `${day(time)}, `}${clock(time, withSeconds)}`;
+
+export function period({ window_start: start, window_end: end }) {
+  const length = Date.parse(end) - Date.parse(start);
+  if (length > 86_400_000 - 7_200_000) return `${day(start)}–${day(end)}`; // a day may be short
+  return `${moment(start, length % 60_000)}–${clock(end, length % 60_000)}`;
+}
+
+/** As a field for a local date and time holds it. */
+export function toLocalInput(text) {
+  const time = new Date(text);
+  if (Number.isNaN(+time)) return "";
+  return new Date(time - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
 }

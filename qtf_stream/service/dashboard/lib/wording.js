@@ -1,18 +1,19 @@
 // Describes a worker's bias, precision and flag in plain words.
 
-import { clock, day, number, percent } from "./format.js";
+import { moment, number, percent } from "./format.js";
 
 const FLAGS = {
   stuck: "gives the same answer every time",
   inverted: "says low for high, and high for low",
   drifting: "has wandered away from the other sources",
   copy: "repeats another source's values",
-  noisy: "far noisier than the rest of the crowd",
+  noisy: "is far noisier than the rest of the crowd",
 };
 
-export function describeFlag({ flag, flagged_since: since, copy_of: twin }) {
-  const what = twin == null ? FLAGS[flag] : `repeats the values of ${twin}`;
-  return since == null ? what : `${what}, since ${day(Date.parse(since))} ${clock(Date.parse(since))}`;
+/** `link` makes the element for another worker's name. */
+export function describeFlag({ flag, flagged_since: since, copy_of: twin }, link) {
+  const what = twin == null ? FLAGS[flag] : ["repeats the values of ", link(twin)];
+  return [what, since && `, since ${moment(since)}`];
 }
 
 export const noiseOf = (worker) => worker.precision ** -0.5;

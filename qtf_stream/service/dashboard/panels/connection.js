@@ -2,20 +2,35 @@
 
 import { setToken, token } from "../lib/api.js";
 import { byId, show } from "../lib/dom.js";
+import { count } from "../lib/format.js";
 
 const main = document.querySelector("main");
 
-export function showConnection(status) {
-  for (const sign of document.querySelectorAll(".simulated")) sign.hidden = !status.simulated;
+const LAG_SECONDS = 10; // of claims that wait in Kafka, before the page says so,
+const LEAST_LAG = 1000; // if they are at least so many
+
+/** `failure` is that of the page's own last request, if it failed. */
+export function showConnection({ simulated, ready, why_not_ready: why, lag, ...status }, failure) {
+  if (!byId("login").hidden) return;
+  byId("simulated").hidden = !simulated;
   main.hidden = status.revision == null;
-  main.classList.remove("stale");
-  if (status.ready) return setState("good", "Live");
-  setState("warn", "Not ready", `The service is not ready: ${status.why_not_ready.join("; ")}.`);
+  main.classList.toggle("outdated", Boolean(failure));
+  if (!ready) return setState("warn", "Not ready", `The service is not ready: ${why.join("; ")}.`);
+  if (failure)
+    return setState("bad", "Not shown", `This page cannot be shown: ${failure.message}.`);
+  if (lag > Math.max(LEAST_LAG, LAG_SECONDS * status.claims_per_second)) {
+    return setState(
+      "warn",
+      "Behind",
+      `${count(lag)} messages in Kafka are unread, so these values are behind.`,
+    );
+  }
+  setState("good", "Live");
 }
 
 export function showFailure(error) {
   if (error.status === 401) return askForToken();
-  main.classList.add("stale");
+  main.classList.add("outdated");
   const cause = error.status ? `The service answered ${error.status}.` : "The connection is lost.";
   setState("bad", "Offline", `${cause} What you see is out of date. Trying again…`);
 }

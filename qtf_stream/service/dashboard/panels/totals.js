@@ -1,11 +1,10 @@
-// Shows the run's totals along the top of the page.
+// Shows the run's totals along the foot of the overview.
 
 import { byId, html, show } from "../lib/dom.js";
 import { ago, count, duration, number, percent, plural } from "../lib/format.js";
 
 export function showTotals(status) {
   const { counts, tasks, claims_per_second: rate, seconds_since_last_claim: silence } = status;
-  const flagged = Object.values(status.flagged).reduce((sum, n) => sum + n, 0);
   const latest = silence == null ? "none in this run" : `latest ${ago(silence)}`;
   const rejected = (100 * counts.rejected) / (counts.read || 1);
   show(
@@ -13,7 +12,6 @@ export function showTotals(status) {
     figure("Claims in", count(counts.read), latest),
     figure("Throughput", number(rate, rate / 2), "claims a second"),
     figure("Values out", count(tasks ?? 0), tasks ? `by ${status.method}` : "none yet"),
-    figure("Workers", count(status.workers ?? 0), `${flagged ? count(flagged) : "none"} flagged`),
     figure("Intervals", ...checks(status)),
     figure("Rejected", count(counts.rejected), `${number(rejected, rejected)}% of claims`),
     figure("Lag", ...lag(status)),

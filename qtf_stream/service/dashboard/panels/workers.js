@@ -2,19 +2,18 @@
 
 import { bar, dot, rule, strip } from "../charts/marks.js";
 import { across } from "../charts/scales.js";
+import { address } from "../lib/address.js";
 import { byId, html, span } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
-import { Listing } from "../lib/listing.js";
 import { describeFlag, describeWorker, noiseOf } from "../lib/wording.js";
+import { flagTag, showList, workerLink } from "./parts.js";
 
-const listing = new Listing(byId("workers"), "abilities", 10);
-
-export async function refreshWorkers() {
-  const rows = await listing.load();
+export function showWorkers({ rows, total }) {
   const reach = Math.max(...rows.filter(drawn).map((row) => Math.abs(row.bias) + noiseOf(row)));
-  const x = across([-reach, reach]);
-  const items = rows.map((row) => item(row, x));
-  listing.show(items, "Workers appear here once claims name them.");
+  const items = rows.map((row) => item(row, across([-reach, reach])));
+  const isFiltered = address().worker_search || address().worker_flag;
+  const whenNone = isFiltered ? "Nothing matches." : "Workers appear here once claims name them.";
+  showList(byId("workers"), items, whenNone, { total, limit: 10, name: "worker_offset" });
 }
 
 // A flagged worker's bias and noise do not describe it.
@@ -25,9 +24,9 @@ function item(row, x) {
   return html(
     "li",
     { class: "row", "data-key": worker },
-    span("name", html("bdi", {}, worker), flag && span("tag bad", flag)),
+    span("name", workerLink(worker), flagTag(flag)),
     span("value note", plural(row.claims, "claim")),
-    span("about", flag ? describeFlag(row) : describeWorker(row)),
+    span("about", flag ? describeFlag(row, workerLink) : describeWorker(row)),
     drawn(row) &&
       strip(
         rule("centre", "50%"),

@@ -1,77 +1,14 @@
-"""These tests drive the dashboard in a real browser, against a real run."""
+"""Live updates, the connection, access and plain words."""
 
-import itertools
-import json
 import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import PATIENCE, chromium, serve
+from tests.service.dashboard.using import names, polls, tab_to
+from tests.support.browser import serve
 from tests.support.processes import at_call
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """Open a page that fails its test if it logs an error or contacts another origin."""
-    page = browser.new_page(viewport={"width": 1200, "height": 900}, timezone_id="UTC")
-    page.set_default_timeout(PATIENCE)
-    page.asked, page.excused, errors = [], [], []
-    page.on("request", lambda request: page.asked.append(urlsplit(request.url)))
-    page.on("console", lambda line: errors.append(line.text))
-    page.on("pageerror", lambda error: errors.append(error.stack))
-    yield page
-    origin = urlsplit(page.url).netloc
-    page.close()
-    excused = [*page.excused, "status of 503"]  # a slow engine is busy, and the page asks again
-    assert [error for error in errors if not any(text in error for text in excused)] == []
-    assert {url.netloc for url in page.asked} == {origin}
-
-
-@pytest.fixture
-def send(tmp_path):
-    """Return a function that drops claims, as (task, worker, value[, time]), for `follow`."""
-    (inbox := tmp_path / "inbox").mkdir()
-    numbers = itertools.count()
-
-    def send(*claims):
-        rows = (dict(zip(("task", "worker", "value", "time"), c, strict=False)) for c in claims)
-        (draft := tmp_path / "draft").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-        draft.rename(inbox / f"{next(numbers)}.jsonl")
-
-    return send
-
-
-@pytest.fixture
-def follow(tmp_path, send):
-    command = "run", "inbox", "--follow", "--method", "robust-a", "--state", "state", "--out", "out"
-    return lambda *flags, **options: serve(*command, *flags, cwd=tmp_path, **options)
-
-
-def names(page, panel):
-    return page.locator(f"#{panel} li bdi")
-
-
-def tab_to(page, target, key="Tab"):
-    for _ in range(40):
-        page.keyboard.press(key)
-        if target.evaluate("element => element === document.activeElement"):
-            return
-    pytest.fail(f"{key} never reaches {target}")
-
-
-def polls(page):
-    """Wait for a whole round of refreshing."""
-    for _ in range(2):
-        page.wait_for_event("response", lambda answer: "api/status" in answer.url)
 
 
 def test_a_new_claim_changes_the_page_which_outlives_a_restart(page, follow, send):
@@ -88,7 +25,6 @@ def test_a_new_claim_changes_the_page_which_outlives_a_restart(page, follow, sen
     send(*(("north", f"w{i}", 50 + i % 3 - 1) for i in range(30)))
     expect(row.locator(".value")).to_have_text(re.compile(r"^(49\.\d+|50\.[0-4]\d*)$"))
     expect(row.locator(".tag")).to_have_text("done")
-    expect(page.locator("#detail")).to_contain_text("the 10 weightiest of 31")
     page.locator("#tasks").get_by_label("Show").select_option("Needs more")
     expect(row).to_have_text("Nothing matches.")
 
@@ -107,18 +43,21 @@ def test_markup_in_the_data_is_shown_as_text(page, follow, send):
     send(("!first", "ann", 1), (task, worker, 5), (task, "bob", "<script>alert(3)</script>"))
     page.goto(follow().url)
     expect(names(page, "tasks")).to_have_text(["!first", task])
-    page.get_by_role("link", name=task).click()
-    for _ in range(2):  # the second time, the choice comes from the URL
-        expect(page.locator("#detail bdi")).to_have_text([task, worker])
-        expect(page.locator("#workers")).to_contain_text(worker)
-        expect(page.locator("#rejects code")).to_contain_text("<script>alert(3)</script>")
-        assert page.locator("main script, main img").count() == 0
-        page.reload()
-    page.goto(f"{page.url}<b>")
-    expect(page.locator("#detail")).to_contain_text(f"There is no value for {task}<b>")
+    for link, shown, text in (
+        (task, "#task bdi", [task, worker]),
+        (worker, "#worker bdi", [worker, task, task]),
+        ("Rejects", "#rejects code", re.compile(re.escape("<script>alert(3)</script>"))),
+    ):
+        page.get_by_role("link", name=link).click()
+        for _ in range(2):  # the second time, the choice comes from the URL
+            expect(page.locator(shown)).to_have_text(text)
+            assert page.locator("main script, main img").count() == 0
+            page.reload()
+    page.goto(page.url.replace("page=rejects", "task=<b>"))
+    expect(page.locator("#task")).to_contain_text("There is no value for <b>")
 
 
-def test_the_keyboard_is_enough_and_updates_leave_it_alone(page, follow, send):
+def test_the_keyboard_is_enough_and_its_row_stays_up_to_date(page, follow, send):
     send(*((f"t{i:02}", "ann", i) for i in range(25)))
     page.goto(follow().url)
     tasks = page.locator("#tasks")
@@ -130,12 +69,10 @@ def test_the_keyboard_is_enough_and_updates_leave_it_alone(page, follow, send):
     tab_to(page, tasks.get_by_role("searchbox"), "Shift+Tab")
     page.keyboard.type("t1")
     expect(tasks).to_contain_text("of 10")
-    page.keyboard.press("Tab")
+    tab_to(page, tasks.get_by_label("Order"))
     page.keyboard.press("ArrowDown")
     expect(names(page, "tasks").first).to_have_text("t19")
     tab_to(page, link := tasks.get_by_role("link", name="t17"))
-    page.keyboard.press("Enter")
-    expect(page.locator("#detail h2")).to_have_text("t17")
 
     for value, place in ((99, 0), (-99, 9)):
         send(("t17", "ann", value))
@@ -143,43 +80,14 @@ def test_the_keyboard_is_enough_and_updates_leave_it_alone(page, follow, send):
         expect(link).to_be_focused()
     send(("t1-new", "ann", 500))  # which pushes the focused row off the page
     expect(tasks).to_contain_text("t1-new")
+    send(("t17", "ann", -7000))
+    expect(link.locator(".value")).to_contain_text("7,000")
     expect(link).to_be_focused()
-    expect(page.locator("#detail h2")).to_have_text("t17")
-    page.keyboard.press("Shift+Tab")
-    expect(link).to_have_count(0)
-
-
-def test_a_place_s_history_on_a_phone(page, follow, send):
-    place, start = "a-long-name-" * 20, datetime(2025, 3, 1, tzinfo=UTC)
-    send(
-        *(
-            (place, f"{place}{w}", 123_456_789 + 1000 * i + 70 * w * (i % 3), time.isoformat())
-            for i in range(100)
-            for w in range(2)
-            for time in [start + timedelta(minutes=5 * i + w)]
-        ),
-        (place, "ann", place, start.isoformat()),
-    )
-    page.set_viewport_size({"width": 360, "height": 640})
-    page.goto(follow("--window", "5min", "--target-width", "1").url)
-    detail = page.locator("#detail")
-    expect(detail.locator("[role=img] .claim")).to_have_count(120)
-    expect(detail).to_contain_text("1 Mar 2025, 08:15\u201308:20")
-    expect(page.locator("#tasks li")).to_contain_text("days ago")
-    expect(page.locator("#rejects code")).to_be_visible()
-    expect(names(page, "workers")).to_have_count(2)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page.locator("#tasks a").click()
-    expect(detail.locator("h2")).to_be_in_viewport()
-
-    detail.locator(".target").first.click()
-    expect(detail.locator(".headline")).to_contain_text("03:20\u201303:25, final")
-    detail.get_by_role("link", name="Earlier").press("Enter")
-    expect(detail.locator(".headline")).to_contain_text("03:15\u201303:20, final")
-    expect(detail.locator("td:nth-child(2)")).to_have_text(["123,495,789"] * 2)
-    expect(detail.get_by_role("link", name="Earlier")).to_be_focused()
-    detail.get_by_role("link", name="Now").click()
-    expect(detail.locator(".headline")).to_contain_text("08:15\u201308:20")
+    page.keyboard.press("Enter")
+    expect(page.locator("#task h2")).to_have_text("t17")
+    tab_to(page, page.locator("#task").get_by_role("link", name="ann"))
+    page.keyboard.press("Enter")
+    expect(page.locator("#worker h2")).to_have_text("ann")
 
 
 def test_it_asks_for_the_token_once(page, follow, send):
@@ -201,7 +109,7 @@ def test_a_quiet_service_is_asked_only_its_status_and_a_hidden_page_asks_nothing
 ):
     send(("north", "ann", 40))
     page.goto(follow().url)
-    expect(page.locator("#detail td bdi")).to_have_text("ann")
+    expect(names(page, "tasks")).to_have_text("north")
 
     def paths_in_a_round():
         before = len(page.asked)
@@ -277,6 +185,6 @@ def test_a_flag_says_since_when_and_the_intervals_say_how_they_did(page, follow,
         *(("lot", w, 20 + 5 * k + errors[w][k % 2], t) for k, t in enumerate(times) for w in errors)
     )
     expect(page.locator("#workers")).to_contain_text(
-        "repeats the values of a, since 1 Jan 2025 01:10"
+        "repeats the values of a, since 1 Jan 2025, 01:10"
     )
     expect(page.locator("#totals")).to_contain_text("100% heldof 1 known answer")

@@ -1,0 +1,1 @@
+"""What the service shows of the past: final rows by place, their claims, and flags."""

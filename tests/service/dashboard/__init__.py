@@ -1,0 +1,1 @@
+"""These tests drive the dashboard in a real browser, against a real run."""
