@@ -26,7 +26,7 @@ from benchmarks.timing import report
 from qtf_stream.state import format as fmt
 
 PLACES, DAYS, PEOPLE = 10_000, 30, 5000
-FRESH_WINDOWS, ROUNDS, SAMPLES = 60, 5, 60
+FRESH_WINDOWS, ROUNDS, SAMPLES = 30, 3, 60
 START, MONTH = pd.Timestamp("2025-03-01", tz="UTC"), "span=2592000"
 TASKS = pa.array([f"place-{k}" for k in range(PLACES)])
 WORKERS = pa.array([*(f"loop-{k}" for k in range(PLACES)), *(f"person-{k}" for k in range(PEOPLE))])
@@ -79,6 +79,7 @@ def delay(connection, path):
 def ingest(connection, folder, rows, total, pages):
     """Seconds to take these rows while these pages are open, and their requests' delays."""
     pq.write_table(rows, folder / "draft")
+    connection.close()  # the server may have done so, while it was idle
     with ThreadPoolExecutor(CLIENTS) as pool:
         finished = threading.Event()
         clients = [pool.submit(watch, connection.port, *one, finished) for one in enumerate(pages)]

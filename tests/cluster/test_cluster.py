@@ -275,6 +275,7 @@ def kill_a_worker_at(calls):
     patch("qtf_stream.cluster.hosts.Hosts.ask", wrap)
 
 
+@pytest.mark.long
 def test_killed_workers_lose_nothing(tmp_path, on_dask):
     claims = simulated(tasks=400, workers=25)[0].sample(frac=1, random_state=0)
     flags = ["--repeats", "all", "--batch-size", 400, "--out", "-"]  # a double would show

@@ -54,7 +54,7 @@ def test_repeats_go_by_time_and_then_arrival(repeats, times, expected):
 def test_the_claims_held_are_those_of_a_plain_ledger(repeats, workers, seed):
     """With 60 workers, tasks outgrow their lists and go to the hash table."""
     rng = np.random.default_rng(seed)
-    engine, ledger = qtf.Engine(repeats=repeats), Ledger(repeats)
+    engine, ledger = qtf.Engine(repeats=repeats, id="id"), Ledger(repeats)
     for _ in range(12):
         ids = [f"c{k}" for k in rng.integers(0, 6 * workers, rng.integers(1, 4 * workers))]
         if rng.random() < 0.3:

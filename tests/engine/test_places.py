@@ -159,6 +159,7 @@ def test_options_that_cannot_work_are_refused(options, message):
         qtf.Engine(**options)
 
 
+@pytest.mark.filterwarnings("ignore:the column `id`")  # some of its retractions have none
 @pytest.mark.parametrize("seed", range(5))
 def test_repeats_count_as_their_mean_through_corrections_and_restarts(seed, tmp_path):
     rng, engine, held = np.random.default_rng(seed), qtf.Engine("robust-a", repeats="mean"), {}

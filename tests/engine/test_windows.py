@@ -100,7 +100,7 @@ def test_corrections_reach_open_windows_and_not_final_ones(monkeypatch, left_mem
 
 
 def test_with_a_half_life_a_correction_still_reaches_a_claim_in_its_own_batch():
-    engine = qtf.Engine(**LIVE, half_life="10min")
+    engine = qtf.Engine(**LIVE, half_life="10min", id="id")
     engine.update(rows(at("09:00", id="held")))
     engine.update(rows(at("09:01", id="a"), at("09:30"), at("09:50", id="a")))
     assert engine.truths().claims.tolist() == [1, 1, 1]
@@ -132,7 +132,7 @@ CLAIM = st.tuples(
     st.sampled_from([1, 1000]),
 )
 def test_final_rows_never_change_and_the_changes_add_up(steps, method, half_life, mature):
-    engine, clock, published = qtf.Engine(method, **LIVE, half_life=half_life), START, {}
+    engine, clock, published = qtf.Engine(method, **LIVE, half_life=half_life, id="id"), START, {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lifecycle, "MATURE_CLAIMS", mature)
         for step in [*steps, "finalize"]:

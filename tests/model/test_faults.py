@@ -7,8 +7,8 @@ import pytest
 import qtf_stream as qtf
 from benchmarks.feeds import delays, flags_by_window
 from benchmarks.town import FAULTS, town
+from tests.service.car_parks import FROZEN, car_parks
 from tests.support import by_key
-from tests.support.car_parks import FROZEN, car_parks
 from tests.support.feeds import LIVE, START, WINDOW, cycles, feed, reports
 from tests.support.sensors import errors, panel, wave
 

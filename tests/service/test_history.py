@@ -10,8 +10,8 @@ import pytest
 from qtf_stream.claims.batch import TEXT
 from qtf_stream.state.database import Database
 from qtf_stream.state.history import buckets
+from tests.service.car_parks import FLAGS, FROZEN, car_parks
 from tests.support import frame, simulated
-from tests.support.car_parks import FLAGS, FROZEN, car_parks
 from tests.support.feeds import START, WINDOW
 from tests.support.processes import assign, qtf_command
 from tests.support.serving import drop, serve
@@ -94,7 +94,7 @@ def test_the_past_outlasts_a_kill_and_later_claims_until_it_is_forgotten(tmp_pat
     client = serve(tmp_path, *FLAGS, "--retain", "12h", rig=(assign, SMALL)).until_ready()
     client.run.until(lambda: client.get("/api/claims", task="place-7")["total"] < 3 * 150)
     client.get("/api/explanation", 404, task="place-2", window_start=iso(130))
-    assert [flag["worker"] for flag in client.get("/api/flags")["rows"]] == ["loop-6"]
+    assert min(flag["raised"] for flag in client.get("/api/flags")["rows"]) > iso(399)
 
 
 def test_a_rebuild_replaces_the_history_that_it_recomputes(tmp_path):

@@ -73,7 +73,7 @@ def as_dataset(backtest: Backtest) -> Dataset:
     windows = claims.groupby(key).ngroup()
     if not backtest.held_out:
         truths = backtest.targets.groupby(["task", "window"]).truth.mean().rename_axis(key)
-        truth = claims.join(truths, on=key).assign(task=windows)[["task", "truth"]]
+        truth = claims[key].join(truths, on=key).assign(task=windows)[["task", "truth"]]
         truth = truth.dropna().drop_duplicates()
     return Dataset(
         claims[["worker", "value"]].assign(task=windows), truth, pd.Index(claims.task[:0]), 0, 0

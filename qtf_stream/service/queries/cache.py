@@ -74,8 +74,9 @@ class ResultCache:
         rows = self.tables["truths"]
         slots = np.concatenate((self._recent, np.arange(self._scanned, len(rows))))
         finals = slots[rows["final"][slots] & rows["live"][slots]]
-        lasts = rows.last_of(finals), rows.last_of(finals[rows["claims"][finals] > 0])
-        self._recent = np.union1d(slots[~rows["final"][slots]], np.concatenate(lasts))
+        last, heard = rows.last_of(finals), rows.last_of(finals[rows["claims"][finals] > 0])
+        lasts = last[rows["claims"][last] == 0], heard
+        self._recent = np.sort(np.concatenate((slots[~rows["final"][slots]], *lasts)))
         self._scanned = len(rows)
         return np.asarray(self._recent[rows["live"][self._recent]])
 

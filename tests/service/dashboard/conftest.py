@@ -4,9 +4,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.service.car_parks import FLAGS, car_parks
 from tests.support import serving
 from tests.support.browser import PATIENCE, chromium, serve
-from tests.support.car_parks import FLAGS, car_parks
 from tests.support.processes import RUNNING
 
 

@@ -8,9 +8,9 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from tests.service.car_parks import LONG
 from tests.service.dashboard.using import download, names, tab_to
 from tests.support.browser import firefox
-from tests.support.car_parks import LONG
 
 FROZEN_WINDOW = "task=place-2&window=2025-01-01T10:50:00Z"
 PAGES = {
