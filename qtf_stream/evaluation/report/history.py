@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from qtf_stream.evaluation.backtest import runs
-from qtf_stream.evaluation.backtest.backtest import Backtest, Entry
+from qtf_stream.evaluation.backtest.backtest import Backtest
+from qtf_stream.evaluation.backtest.jobs import Entry
 from qtf_stream.evaluation.backtest.runs import Found
 from qtf_stream.evaluation.backtest.targets import in_micros
 from qtf_stream.evaluation.ranking import REFERENCE

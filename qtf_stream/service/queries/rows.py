@@ -78,10 +78,15 @@ class KeyedTable:
         self._keys, self._columns = self._keys.keep(kept), columns
         self._names = self._names.keep(in_use) if self.windowed else self._keys
 
+    def id_of(self, name: str) -> int:
+        """Return a name's index among the names, or -1."""
+        return int(self._names.find(pa.array([name], TEXT))[0])
+
     def slots_of(self, name: str) -> Ints:
-        """Return the slots of one name's rows."""
-        found = self._names.find(pa.array([name], TEXT))
-        return np.flatnonzero(self["name_id"] == found[0]) if self.windowed else found[found >= 0]
+        """Return the slots of one name's live rows."""
+        found = np.array([self.id_of(name)])
+        slots = np.flatnonzero(self["name_id"] == found) if self.windowed else found[found >= 0]
+        return slots[self["live"][slots]]
 
     def find(self, rows: pa.Table) -> Ints:
         """Return the slots of these rows' keys, leaving out any that is not here."""

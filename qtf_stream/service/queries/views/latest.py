@@ -22,7 +22,8 @@ SILENT_WINDOWS = 3  # whole ones with no claim, after which a place has gone sil
 class Latest:
     """Its arrays have a cell for each place or, without windows, for each task."""
 
-    def __init__(self, cache: ResultCache) -> None:
+    def __init__(self, cache: ResultCache, task: str | None = None) -> None:
+        """Given a task, it has that one alone, or none."""
         rows = self._rows = cache.tables["truths"]
         self.table, high = cache.options.task_table or Lookup({}), cache.options.limits[1]
         self._bound = high if rows.windowed and 0 < high < np.inf else np.nan
@@ -31,11 +32,13 @@ class Latest:
         )
         self.is_windowed = rows.windowed
         if not rows.windowed:
-            self.slots = np.flatnonzero(rows["live"])
+            self.slots = np.flatnonzero(rows["live"]) if task is None else rows.slots_of(task)
             self.state, self.silent = np.zeros((2, len(self.slots)), np.int8)
             self.heard, self.present = np.broadcast_to(NO_TIME, len(self.slots)), NO_TIME
             return
         grid, recent = cache.options.grid, cache.recent()
+        if task is not None:
+            recent = recent[rows["name_id"][recent] == rows.id_of(task)]
         self.slots, heard = rows.last_of(recent), np.full(len(rows.names), -1)
         with_claims = rows.last_of(recent[rows["claims"][recent] > 0])
         heard[rows["name_id"][with_claims]] = with_claims

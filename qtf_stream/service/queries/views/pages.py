@@ -24,9 +24,8 @@ MOST_PLACES, MOST_FLAGS, NEWEST_CLAIMS = 50, 20, 10  # on a worker's page
 
 def task(cache: ResultCache, query: Query, held: pa.Table | None) -> Body:
     """`held` is None if the engine was too busy to ask."""
-    name, latest = query["task"], Latest(cache)
-    at = latest.tasks.index(name).as_py()
-    now = latest.take(np.array([at]))[0] if at >= 0 else None
+    latest = Latest(cache, name := query["task"])
+    now = next(iter(latest.take(np.arange(len(latest.slots)))), None)
     body: Body = {"name": _names(cache, [name])[name], "now": now, "row": now}
     body["capacity"] = latest.table.rows.get(name, {}).get("capacity")
     if cache.options.window:
@@ -56,7 +55,7 @@ def worker(cache: ResultCache, query: Query, held: pa.Table | None) -> Body:
     named = [row["task"] for row in busiest + newest] + [query["task"] or ""]
     named += [task for row in history["rows"] for task in row["tasks"][:MOST_PLACES]]
     return body | {
-        "row": next(iter(workers.take(slots[workers["live"][slots]])), None),
+        "row": next(iter(workers.take(slots)), None),
         "flags": history,
         "places": {"total": len(places), "rows": busiest},
         "dots": _dots(own, "truth", "flag"),

@@ -125,11 +125,8 @@ def _retained(cache: ResultCache, query: Query) -> Ints:
 
 def _matching(rows: KeyedTable, query: Query) -> Ints:
     """Find the slots of the live rows whose names the query asks for."""
-    if (name := query[rows.name]) is None:
-        slots = np.flatnonzero(rows["live"])
-    else:
-        slots = rows.slots_of(name)
-        slots = slots[rows["live"][slots]]
+    name = query[rows.name]
+    slots = np.flatnonzero(rows["live"]) if name is None else rows.slots_of(name)
     if text := query.get("search"):
         slots = slots[rows.with_names(contain(rows.names, text))[slots]]
     return slots
