@@ -54,6 +54,7 @@ COLUMNS: dict[str, dict[str, Range | list[str] | None]] = {
         "claims": Range(0, LARGEST_VALUE, "a number, 0 or more"),
     },
 }
+NUMBERS = [n for own in COLUMNS.values() for n in own if isinstance(own[n], Range)]
 # The rest of a table of abilities, so that an earlier run's is a valid table of workers.
 PASSED_OVER = {"task": (), "worker": ("flag", "flagged_since", "copy_of", "revision", "epoch")}
 NO_HEADING = (UNNAMED, "Unnamed: ", "__index_level_")  # as a sheet and pandas name such a column
@@ -194,10 +195,14 @@ def _numbers(
 ) -> list[float]:
     """Each column shows its own decimal mark, as positions are often pasted in from elsewhere."""
 
-    def convention() -> str | None:
+    def votes(name: str) -> Counter[str]:
         parts = (part.lookup([name]) for part in whole)
-        votes = sum((mark_votes(part) for part in parts if part is not None), Counter[str]())
-        shown = conventions.decimal_mark(votes, records.has_semicolons)
+        return sum((mark_votes(part) for part in parts if part is not None), Counter[str]())
+
+    def convention() -> str | None:
+        shown = conventions.decimal_mark(votes(name), records.has_semicolons)
+        if shown == conventions.UNSHOWN and any(votes(one)[conventions.COMMA] for one in NUMBERS):
+            shown = None  # beside 52,48, the point in 1.250 cannot be taken for granted
         return shown or (mapping and mapping.decimal) or shown
 
     numbers, _, doubtful = read_numbers(column, convention)

@@ -1,6 +1,7 @@
 """Reads tables of known answers, which have a task and its truth on each row."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -14,17 +15,20 @@ from qtf_stream.claims.cells.conventions import GetConvention
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
 from qtf_stream.claims.cells.times import read_times
-from qtf_stream.claims.errors import InputError, without_flags
+from qtf_stream.claims.errors import InputError, say_once, without_flags
 from qtf_stream.claims.grid import Grid
 from qtf_stream.claims.inference import ambiguity_error, convention_of
 from qtf_stream.claims.limits import LARGEST_VALUE
 from qtf_stream.claims.records.base import Records
-from qtf_stream.claims.records.mapping import Mapping, listed
+from qtf_stream.claims.records.mapping import Mapping, find_field, listed
+from qtf_stream.claims.records.paths import fold
 from qtf_stream.claims.records.reshape import column_of
 
 Answers: TypeAlias = dict[Any, float]  # by task, or by (task, the start of a window)
 
 SHARED_FLAGS = ("timezone", "decimal", "date_order", "encoding", "time_format")
+WINDOW_START = ("window_start", "window start", "window-start", "windowstart")
+TIME_WORDS = "time|date|day|start|window|when"
 
 
 def for_answers(flags: dict[str, Any], timed: bool) -> Mapping:
@@ -60,8 +64,8 @@ def _read(records: Records, mapping: Mapping, cli: bool) -> Iterable[tuple[str, 
             f"{records.source} needs the columns task and truth "
             f"(found: {listed(records.fields)}); rename the right ones"
         )
-    if mapping.time is None and records.lookup(["window_start"]) is not None:
-        mapping = replace(mapping, time="window_start")
+    if mapping.time is None:
+        mapping = replace(mapping, time=_time_field(records))
 
     def convention(role: str, column: pa.Array, flag: str | None) -> GetConvention:
         # The flags were given for the claims, so they yield to what this table shows.
@@ -85,6 +89,8 @@ def _read(records: Records, mapping: Mapping, cli: bool) -> Iterable[tuple[str, 
         raise bad_row(
             records, int(suspicion.rows.argmax()), "the time could be a date or an epoch time"
         )
+    else:
+        suspicion.warn(records.source)
     for role, column, rows in (("value", raw_truth, doubtful), ("time", raw_time, time.doubtful)):
         if message := ambiguity_error(role, column, rows, records):
             raise InputError(message if cli else without_flags(message))
@@ -98,6 +104,19 @@ def _read(records: Records, mapping: Mapping, cli: bool) -> Iterable[tuple[str, 
         if rows.any():
             raise bad_row(records, int(rows.argmax()), fault)
     return zip(task.to_pylist(), truth.tolist(), time.micros.tolist(), strict=True)
+
+
+def _time_field(records: Records) -> str | None:
+    """With none, each truth is that of all its place's windows, which may not be meant."""
+    if found := find_field(WINDOW_START, records.fields, records.source):
+        return found
+    others = [field for field in records.fields if fold(field) not in ("task", "truth")]
+    if records.lookup(["time"]) is None and any(re.search(TIME_WORDS, fold(f)) for f in others):
+        say_once(
+            f"{records.source} has no column window_start or time, so each truth counts for all "
+            f"windows. If one of {listed(others)} has their times, rename it."
+        )
+    return None
 
 
 def bad_row(records: Records, row: int, fault: str) -> InputError:

@@ -15,7 +15,6 @@ from qtf_stream.claims.cells.conventions import GetConvention
 from qtf_stream.claims.cells.dates import to_zone
 from qtf_stream.claims.cells.numbers import read_numbers
 from qtf_stream.claims.cells.times import Times, read_times
-from qtf_stream.claims.errors import say_once
 from qtf_stream.claims.inference import AMBIGUITIES, ambiguity_error, convention_of
 from qtf_stream.claims.limits import LARGEST_VALUE, LONGEST_NAME
 from qtf_stream.claims.records.base import Records
@@ -123,9 +122,7 @@ def _may_be_dates(column: pa.Array, times: Times, records: Records) -> Mask:
     found = epochs.suspect(column, times.micros)
     if scope:
         scope.counts_from_zero = found.counts_from_zero
-    if found.warning:
-        cause = f"The times in {records.source} are read as seconds since 1970"
-        say_once(f"{cause}. If they are {found.warning}.")
+    found.warn(records.source)
     return none if found.rows is None else found.rows
 
 

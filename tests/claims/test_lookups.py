@@ -179,3 +179,22 @@ def test_an_ignored_workers_claims_are_filtered_out():
 def test_the_papers_methods_take_no_belief():
     with pytest.raises(qtf.InputError, match="row 0: qtf-a takes no reference and no starting"):
         qtf.fit(now([("lot", "a", 1)]), "qtf-a", worker_table=workers(worker="a", bias=1))
+
+
+def test_a_point_beside_another_column_s_decimal_commas_is_not_guessed():
+    table = pd.DataFrame({"task": ["a"], "capacity": "1.250", "latitude": "52,48"})
+    with pytest.raises(qtf.InputError, match=r"1\.250"):
+        qtf.Engine(task_table=table)
+
+
+def test_the_times_of_known_answers_are_never_lost_in_silence(caplog):
+    claims = frame([("lot", "ann", 5, f"2025-01-01T09:{m}:00Z") for m in (10, 20)], "time")
+
+    def truths(**column):
+        known = pd.DataFrame({"task": ["lot"], "truth": 7} | column)
+        engine = qtf.Engine(known=known, **LIVE)
+        return (engine.update(claims).truths.truth == 7).tolist()
+
+    assert truths(**{"Window Start": "2025-01-01 09:10"}) == [True, False] and not caplog.text
+    assert truths(Date="2025-01-01 09:10") == [True, True] and "rename it" in caplog.text
+    assert truths(time=45_658.38) == [False, False] and "spreadsheet's day numbers" in caplog.text

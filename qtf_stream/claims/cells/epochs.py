@@ -11,6 +11,7 @@ from qtf_stream.claims.batch import NO_TIME
 from qtf_stream.claims.cells import arrays
 from qtf_stream.claims.cells.arrays import Mask
 from qtf_stream.claims.cells.times import DAY, HOUR, MONTH, YEAR, Micros
+from qtf_stream.claims.errors import say_once
 
 A_DAY, A_YEAR = 86_400, 366 * 86_400  # in seconds
 FIRST_DAY, FIRST_YEAR = 7305, 1900  # as counts, lower ones are no dates; day 7305 is in 1990
@@ -27,6 +28,12 @@ class Suspicion(NamedTuple):
     rows: Mask | None = None  # those that the user has to settle
     warning: str | None = None  # if there is less to go by
     counts_from_zero: bool = False  # so these are the seconds of something else, such as a video
+
+    def warn(self, source: str) -> None:
+        if self.warning:
+            say_once(
+                f"The times in {source} are read as seconds since 1970. If they are {self.warning}."
+            )
 
 
 def suspect(column: pa.Array, micros: Micros) -> Suspicion:

@@ -86,7 +86,7 @@ class KeyedTable:
         """Return the slots of one name's live rows."""
         found = np.array([self.id_of(name)])
         slots = np.flatnonzero(self["name_id"] == found) if self.windowed else found[found >= 0]
-        return slots[self["live"][slots]]
+        return np.asarray(slots[self["live"][slots]])
 
     def find(self, rows: pa.Table) -> Ints:
         """Return the slots of these rows' keys, leaving out any that is not here."""
