@@ -93,7 +93,9 @@ def fit(
     # Nothing was published before, so the changes are the results.
     truths, abilities = (to_frame(tables[name].drop_columns("deleted")) for name in KEYS)
     about = {name: summary[name] for name in ("method", "why", "converged", "iterations")}
-    kept = claims.copy(deep=False) if isinstance(claims, pd.DataFrame) else claims
+    # The caller may edit the frame later. From version 3, pandas then copies it by itself.
+    deep = pd.__version__.startswith("2.")
+    kept = claims.copy(deep) if isinstance(claims, pd.DataFrame) else claims
     rejects = to_frame(tables["rejects"])
     return Result(truths, abilities, rejects, **about, _given=(kept, settings, columns))
 

@@ -88,7 +88,8 @@ def _records(table: Any, name: str, needed: list[str], columns: Columns = USUAL)
             frame = frame.rename(columns=str).rename(columns=usual)
         return FrameRecords(frame, name, range(len(frame)))
     if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pd.Series):
-        table = pa.table(table)
+        if not isinstance(table, pa.Table):  # pyarrow 21 can crash as it exports string views
+            table = pa.table(table)
         table = table.rename_columns(columns.usual_names(table.column_names))
         return TableRecords(table, name, range(len(table)))
     raise TypeError(

@@ -88,8 +88,8 @@ class Dataset:
             claims, targets = self.claims.take(rng.permutation(len(self.claims))), self.truth
             if sampling.tasks is not None:
                 picks = rng.permutation(len(self.scorable))[: sampling.tasks]
-                chosen = pd.DataFrame(index=[*self.scorable[picks], *self.known])
-                claims = claims.join(chosen, on="task", how="inner")
+                chosen = pd.Index([*self.scorable[picks], *self.known])
+                claims = claims[chosen.get_indexer(pd.Index(claims.task)) >= 0]
                 targets = None if targets is None else targets.iloc[np.sort(picks)]
             if targets is None:
                 claims, targets = hold_out(claims)

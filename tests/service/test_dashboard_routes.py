@@ -48,7 +48,8 @@ LINKS = [
     "flags",
     [
         "--target-width 10% --close-after 1s",
-        "--window 1d --calendar Europe/London --fill 2d --horizon 1d --retain 3d --state state --grace 1s",
+        "--window 1d --calendar Europe/London --fill 2d --horizon 1d --retain 3d --state state "
+        "--grace 1s",
         "--window 5min --method qtf-m --bounds 0,inf --target-width 5 --repeats all --grace 1s",
     ],
 )

@@ -95,7 +95,7 @@ def backtest(
     if plan.is_search:
         table["settings"] = pd.array([entry.combination.settings for entry in entries], TEXT)
         table[f"earlier_{plan.rank_by}"] = np.take(errors, order)
-    table = table.join(_beyond_claims(entries, later, plan))
+    table = table.assign(**_beyond_claims(entries, later, plan))
     about = plan.rank_by, plan.options.level, truth is None
     return Backtest(table, *about, plan, log, auto, entries, median, scorer, wanted, split)
 
