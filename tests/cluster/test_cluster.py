@@ -124,6 +124,7 @@ def test_a_ring_and_the_lessons_of_known_answers(tmp_path, on_dask):
     assert (read(tmp_path / "many", "abilities").precision / plain).max() > 1.3
 
 
+@pytest.mark.long
 def test_closed_tasks_move_between_a_cluster_and_one_process(tmp_path, on_dask):
     claims = dated(with_ring(*counters(0, tasks=2400, workers=20))[0].replace("w0", ""))
     run = ["run", "in", "--close-after", "5min", "--batch-size", 800]
@@ -295,7 +296,8 @@ def test_a_worker_killed_between_rounds_changes_no_window(tmp_path, on_dask):
     assert run.stderr.count("A Dask worker was lost") == 1
 
 
-@pytest.mark.parametrize("method", ["update", pytest.param("stages", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("method", ["update", "stages"])
 def test_a_worker_killed_late_in_a_batch_has_every_piece_applied_again(tmp_path, on_dask, method):
     """With a half-life, qtf-a cuts this one batch into ten pieces, each screened in its turn."""
     dense = city(Crowd(8, 15, 10), 30)  # on sparser claims, qtf-a takes thousands of sweeps

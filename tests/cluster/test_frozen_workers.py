@@ -62,7 +62,8 @@ def start(folder, how, patience=PATIENCE):
 
 @pytest.mark.parametrize(
     ("how", "losses"),
-    [("freeze", 1), pytest.param("jam", 1, marks=pytest.mark.long), ("kill", 1), ("slow", 0)],
+    [("freeze", 1), ("kill", 1)]
+    + [pytest.param(*case, marks=pytest.mark.long) for case in [("jam", 1), ("slow", 0)]],
 )
 def test_the_run_goes_on_and_counts_each_claim_once(tmp_path, how, losses):
     run = start(tmp_path, how).wait(timeout=200)
@@ -70,6 +71,7 @@ def test_the_run_goes_on_and_counts_each_claim_once(tmp_path, how, losses):
     assert pd.read_parquet(tmp_path / "out/truths.parquet").claims.tolist() == [5] * 60
 
 
+@pytest.mark.long
 def test_a_stop_is_heeded_while_a_worker_is_frozen(tmp_path):
     run = start(tmp_path, "freeze", patience=3600)
     run.until("upset", timeout=120)

@@ -30,7 +30,7 @@ def flagged(abilities, flag):
     [
         (5, False, 0.945, 1.02, (0.85, 1)),
         (None, False, 0.96, 1.03, (0.85, 1)),
-        (5, True, 0.86, 1.02, (0.87, 0.93)),
+        pytest.param(5, True, 0.86, 1.02, (0.87, 0.93), marks=pytest.mark.long),
         pytest.param(None, True, 0.77, 1.07, (0.87, 0.95), marks=pytest.mark.long),
     ],
 )

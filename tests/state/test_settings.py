@@ -70,7 +70,7 @@ def assert_a_consumer_has(sent, rows):
     assert list(held.truth) == pytest.approx(list(rows.truth))
 
 
-@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize("sharded", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_adjustable_settings_apply_from_then_on(folder, sharded, request):
     cluster = request.getfixturevalue("two_shards") if sharded else []
     sent = [run(folder, *FLAGS, claims=CLAIMS[:300], rig=EVICT)]
