@@ -63,6 +63,10 @@ class Grid:
         """The starts of the windows that these times are in."""
         return self.starts(self.numbers(times))
 
+    def end_of(self, times: Any) -> Any:
+        """The ends of the windows that these times are in."""
+        return self.starts(self.numbers(times) + 1)
+
     def clock(self, numbers: Any) -> Any:
         """What the local clock reads half way through these windows."""
         starts = self.starts(numbers)

@@ -85,7 +85,7 @@ class Rebuild:
         header, grid = self._journal.header, self._new.grid
         if header.logged_since is None or not (self._old.window and self._new.window):
             return None
-        whole = int(grid.starts(grid.numbers(header.logged_since - 1) + 1))
+        whole = int(grid.end_of(header.logged_since - 1))
         if whole <= (header.frontier or whole):
             return whole
         self._report.partial = int(grid.floor(header.logged_since))  # it is still open

@@ -19,7 +19,7 @@ def scores(ranking: Ranking, intervals: Iterable[str]) -> Cells:
     table = ranking.table
     columns = [["method", *table.method]]
     for metric in dict.fromkeys((ranking.rank_by, *ERRORS)):  # a phone shows the first
-        shown = map(_percent if metric == "mape" else _error, table[metric])
+        shown = _errors(metric, table[metric])
         columns += [[metric.upper(), *shown], ["/med", *map(_ratio, table[f"{metric}_ratio"])]]
         columns += [_spans(table, f"{metric}_ratio")] * (metric in intervals)
     columns += [
@@ -33,9 +33,8 @@ def scores(ranking: Ranking, intervals: Iterable[str]) -> Cells:
 def search(ranking: Ranking) -> Cells:
     """The settings that were tried, on the earlier part of the history and then on the later."""
     table, metric = ranking.table, ranking.rank_by
-    show = _percent if metric == "mape" else _error
-    columns = [["method", *names(table)], ["earlier", *map(show, table[f"earlier_{metric}"])]]
-    columns += [[metric.upper(), *map(show, table[metric])]]
+    columns = [["method", *names(table)], ["earlier", *_errors(metric, table[f"earlier_{metric}"])]]
+    columns += [[metric.upper(), *_errors(metric, table[metric])]]
     columns += [["/med", *map(_ratio, table[f"{metric}_ratio"])], _spans(table, f"{metric}_ratio")]
     return _rows([*columns, _cover(table.coverage)])
 
@@ -69,6 +68,10 @@ def _spans(table: pd.DataFrame, ratio: str) -> list[str]:
     ends = zip(table[f"{ratio}_low"], table[f"{ratio}_high"], strict=True)
     spans = (NONE if math.isnan(a) else f"{_ratio(a)}-{_ratio(b)}" for a, b in ends)
     return [f"{CONFIDENCE:.0%}", *spans]
+
+
+def _errors(metric: str, numbers: Iterable[float]) -> Iterable[str]:
+    return map(_percent if metric == "mape" else _error, numbers)
 
 
 def _cover(shares: Iterable[float]) -> list[str]:

@@ -94,7 +94,7 @@ def as_they_happened(options: Options) -> Cut:
     def cut(order: Ints, done: int) -> int:
         if micros.window:
             lags = np.array([0, micros.grace])
-            edge = (grid.starts(grid.numbers(order[0] - lags) + 1) + lags).min()
+            edge = (grid.end_of(order[0] - lags) + lags).min()
             return int(np.searchsorted(order, edge))
         last = order[min(int(GROWTH * done), len(order) - 1)]
         if micros.close_after:

@@ -42,7 +42,7 @@ class History:
         def dated(rows: pa.Table) -> pa.Table:
             ends = np.full(len(rows), store.frontier or 0)
             if grid:
-                ends = grid.starts(grid.numbers(np.asarray(rows["window_start"].cast("int64"))) + 1)
+                ends = grid.end_of(np.asarray(rows["window_start"].cast("int64")))
             return rows.append_column(fmt.CLOSED_AT, pa.array(ends))
 
         if grid and (truths := changes.get("truths")):

@@ -48,9 +48,7 @@ def gather(
 ) -> pa.Table:
     """The claims of a task or a worker that were made from one time and before another."""
     grid, schema = cache.options.windows, explained_schema(bool(cache.options.window))
-    last = (
-        END_OF_TIME if grid is None or until is None else int(grid.starts(grid.numbers(until) + 1))
-    )
+    last = END_OF_TIME if grid is None or until is None else int(grid.end_of(until))
     finals, count = [schema.empty_table()], 0
     for rows in cache.history.claims.read(
         key, name, *cache.closed_between(since if grid else None, last)

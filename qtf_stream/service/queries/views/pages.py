@@ -70,9 +70,9 @@ def _range(cache: ResultCache, query: Query, newest: int, least: int = 0) -> tup
     grid = cache.options.grid
     wanted = max(USUAL_WINDOWS * grid.length, least)
     span = SECOND * (query["span"] or 0) or next((s for s in SPANS if s >= wanted), SPANS[-1])
-    until = int(grid.starts(grid.numbers(newest) + 1))
+    until = int(grid.end_of(newest))
     if query["at"] is not None and query["at"] < until:
-        until = min(int(grid.starts(grid.numbers(query["at"] + span // 2) + 1)), until)
+        until = min(int(grid.end_of(query["at"] + span // 2)), until)
     since = int(grid.floor(until - span))
     edges = dict(zip(("since", "until"), to_iso([since, until]), strict=True))
     return since, until, edges | {"span": span // SECOND}

@@ -67,7 +67,7 @@ def history_of(cache: ResultCache, task: str, since: int | None, until: int | No
     """A place's rows that start in a range, from the cache and, before those, from the history."""
     held, grid = cache.tables["truths"], cache.options.grid
     slots, rows = _retained(cache, {"task": task}), KeyedTable(held.schema)
-    last = END_OF_TIME if until is None else int(grid.starts(grid.numbers(until) + 1))
+    last = END_OF_TIME if until is None else int(grid.end_of(until))
     parts = cache.history.rows.read("task", task, *cache.closed_between(since, last))
     if older := list(filter(None, parts)):
         table = pa.concat_tables(older[::-1], promote_options="default").drop_columns(CLOSED_AT)
