@@ -214,8 +214,11 @@ def test_failing_methods_do_not_lose_the_others(monkeypatch):
     from qtf_stream.baselines.base import Estimate
     from qtf_stream.baselines.methods import crh, mean
 
+    def infinite(claims, _):  # on any number of tasks, as a method's first use is a warm-up
+        return Estimate(np.append(np.ones(len(claims.m) - 1), np.inf))
+
     monkeypatch.setattr(crh, "fit", lambda *_: 1 / 0)
-    monkeypatch.setattr(mean, "fit", lambda *_: Estimate(np.array([np.inf, 1.0])))
+    monkeypatch.setattr(mean, "fit", infinite)
     claims = claims_of(a=[-1, 2, 3], b=[4, 5, 6])
     table = scores(claims, truths(a=1, b=5), ["crh", "mean", "qtf-m", "median"])
     assert table.index[0] == "median" and table.mae["median"] == 0.5
