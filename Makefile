@@ -2,13 +2,13 @@ PYTHON ?= python3
 PORT ?= 9092
 NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
-WARM_UP := from qtf_stream.engine.warmup import warm_up; warm_up()
+WARM_UP := -m qtf_stream.engine.warmup
 # Between them, these use every library that the product does.
 QUICK := tests/api tests/baselines tests/claims tests/cli tests/evaluation tests/pipeline/test_retention.py \
 	tests/connectors/test_files.py tests/connectors/test_messy_files.py tests/connectors/test_recipes.py \
 	tests/service/test_http.py tests/service/test_http_server.py tests/state/test_state.py \
 	tests/test_compatibility.py tests/test_recorded.py
-BENCHMARKS ?= accuracy methods baselines paper windows feeds places backtest crowds speed incremental service serving dashboard connectors cluster
+BENCHMARKS ?= accuracy methods baselines paper windows feeds places backtest crowds speed bulk incremental durability streams serving dashboard connectors cluster
 
 .PHONY: demo broker kernels test test-long test-lowest test-newest chaos soak lint benchmark screenshot check-wheel
 
@@ -19,7 +19,7 @@ broker: .venv/runtime
 	exec $(BIN)/python -m tests.broker $(PORT)
 
 kernels: .venv/dev
-	$(BIN)/python -c "$(WARM_UP)"
+	$(BIN)/python $(WARM_UP)
 
 # Many tests wait on a broker or another process, so even two cores keep three busy.
 test: kernels
@@ -41,7 +41,7 @@ $(BIN)/uv pip compile --quiet --python .venv/$(1) --resolution $(3) --extra clus
 	pyproject.toml > .venv/$(1)/held.txt
 $(BIN)/uv pip install --quiet --python .venv/$(1) --constraint .venv/$(1)/held.txt --editable '.[test]'
 export NUMBA_CACHE_DIR=$(CURDIR)/.venv/$(1)/kernels; \
-.venv/$(1)/bin/python -c "$(WARM_UP)" && .venv/$(1)/bin/pytest --numprocesses 3 --dist worksteal $(QUICK)
+.venv/$(1)/bin/python $(WARM_UP) && .venv/$(1)/bin/pytest --numprocesses 3 --dist worksteal $(QUICK)
 endef
 
 # In a namespace of its own, it can mount a small disk without being root.
@@ -58,7 +58,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 
 # One that misses a target fails the whole, but the rest still run.
-benchmark: kernels
+benchmark: kernels .venv/quix
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $${missed:-0}
 
 screenshot: kernels
@@ -80,6 +80,11 @@ check-wheel: .venv/dev
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# A benchmark's peer, kept apart as it needs an older confluent-kafka.
+.venv/quix: | $(BIN)/pip
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --disable-pip-version-check 'quixstreams~=3.28.1'
 
 .venv/runtime: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

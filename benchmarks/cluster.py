@@ -1,6 +1,6 @@
-"""`qtf run` on four Dask workers, against one process. Prints Markdown tables.
+"""`qtf run` on Dask workers, against one process. Prints Markdown tables.
 
-    python -m benchmarks.cluster
+    python -m benchmarks.cluster [crowd] [windows]
 
 Exits 1 if a target is missed.
 """
@@ -22,10 +22,12 @@ import pyarrow.parquet as pq
 from distributed import Client
 
 import qtf_stream as qtf
+from benchmarks.bulk import write_city
 from benchmarks.timing import QTF, claims, report
 from qtf_stream.cluster.connecting import local_cluster
 
 SHARDS, SIZE, BATCH = 4, 10_000_000, 500_000
+PLACE_WINDOWS = 2_000_000
 FEW, SMALL_BATCH = 100_000, 1000
 
 
@@ -133,7 +135,7 @@ def checks(folder, client, on_dask, start_up):
     )
 
 
-def main():
+def crowd():
     with (
         tempfile.TemporaryDirectory() as scratch,
         local_cluster(SHARDS) as address,
@@ -145,8 +147,38 @@ def main():
         run(folder, FEW, "warm", *on_dask)  # the workers load their kernels
         start_up = run(folder, FEW, "whole", *on_dask)
         costs(folder, client, on_dask)
-        return int(not checks(folder, client, on_dask, start_up))
+        return checks(folder, client, on_dask, start_up)
+
+
+def windows():
+    """Two shards. The cities have as many claims each, so the times differ by the windows' cost."""
+    print(
+        "| Places | Windows | One process | Two shards | Their coordinator's CPU | Their own CPU |"
+    )
+    print("|--:|--:|--:|--:|--:|--:|")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        local_cluster(2) as address,
+        Client(address) as client,
+    ):
+        folder, flags = Path(scratch), ["--window", "5min", "--repeats", "last"]
+        write_city(folder, 1000, 10)
+        run(folder, "claims", "warm", *flags, "--cluster", address)
+        for places in (1000, 10_000, 100_000):
+            write_city(folder, places, PLACE_WINDOWS // places)
+            one = run(folder, "claims", f"one-{places}", *flags)
+            before = sum(client.run(time.process_time).values())
+            two = run(folder, "claims", f"two-{places}", *flags, "--cluster", address)
+            cpu = sum(client.run(time.process_time).values()) - before
+            times = (f"{seconds:.1f} s" for seconds in (one.seconds, two.seconds, two.cpu, cpu))
+            print(f"| {places:,} | {PLACE_WINDOWS // places:,} | {' | '.join(times)} |", flush=True)
+    return True
+
+
+def main(names):
+    parts = [part for part in (crowd, windows) if part.__name__ in names or not names]
+    return int(not all([part() for part in parts]))  # noqa: C419
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -94,7 +94,7 @@ def main() -> int:
                     flush=True,
                 )
             if (method, crowd) == ("robust-m", "1,000 workers"):
-                missed = saving < 500 or growth > 1.5 or case.bytes_per_claim > 100
+                missed = saving < 500 or growth > 1.2 or case.bytes_per_claim > 100
     return int(missed)
 
 

@@ -1,6 +1,6 @@
 """`fit`, `run` and start-up against a median and other peers. Prints Markdown tables.
 
-    python -m benchmarks.speed [fit] [profile] [shuffled] [sureal] [run] [start]
+    python -m benchmarks.speed [fit] [profile] [shuffled] [sureal] [run] [start] [first]
 
 Exits 1 if a target is missed.
 """
@@ -24,11 +24,13 @@ import pyarrow.parquet as pq
 
 import qtf_stream as qtf
 from benchmarks.plain import robust_m
-from benchmarks.timing import QTF, ROUNDS, claims, race, report
+from benchmarks.timing import QTF, ROUNDS, claims, cost_of, race, report
+from qtf_stream.evaluation.simulation.city import CROWD, city
+from tests.support.processes import compilers_of
 
-SIZE, SUREAL_SIZE = 10_000_000, 10_000
+SIZE, SUREAL_SIZE, FIRST_SIZE = 10_000_000, 10_000, 4000
 STAGES = {
-    "validating, encoding ids and storing claims": "qtf_stream.api.frames._load",
+    "encoding ids and storing claims": "qtf_stream.engine.estimator.Estimator.load",
     "laying them out by task": "qtf_stream.engine.solver.sweep.Sweeper.__init__",
     "the sweeps": "qtf_stream.engine.solver.iterate.Solver.converge",
     "intervals and tables": "qtf_stream.engine.results.tables.changed_rows",
@@ -55,7 +57,7 @@ def untimed(size):
     return claims(size).drop_columns("time")
 
 
-def against_medians(frame, title, **others):
+def against_medians(frame, title, most, **others):
     polars = pl.from_pandas(frame)
     took = race(
         ours=lambda: qtf.fit(frame, "robust-m"),
@@ -63,13 +65,13 @@ def against_medians(frame, title, **others):
         polars=lambda: polars.group_by("task").agg(pl.col("value").median()),
         **others,
     )
-    met = ratio(f"{title}, over pandas' median", took.ours, took.pandas, 3)
+    met = ratio(f"{title}, over pandas' median", took.ours, took.pandas, most)
     return met & ratio(f"{title}, over Polars' median", took.ours, took.polars), took
 
 
 def fit(_):
     frame, found = untimed(SIZE).to_pandas(), []
-    met, took = against_medians(frame, "`fit`", plain=lambda: found.append(robust_m(frame)))
+    met, took = against_medians(frame, "`fit`", 2, plain=lambda: found.append(robust_m(frame)))
     ours, theirs = took.ours, took.plain
     (plain, sweeps), result = found[0], qtf.fit(frame, "robust-m", shared_error=0)
     gaps = (result.truths.truth - plain.truth).abs() / (plain.upper - plain.lower)
@@ -106,7 +108,7 @@ def profile(_):
 
 def shuffled(_):
     frame = untimed(SIZE).to_pandas().sample(frac=1, random_state=0, ignore_index=True)
-    return against_medians(frame, "`fit` on shuffled rows")[0]
+    return against_medians(frame, "`fit` on shuffled rows", 3)[0]
 
 
 def sureal(_):
@@ -160,10 +162,36 @@ def start(folder):
     )
 
 
+def first(folder):
+    """An empty cache of kernels is all that sets a fresh install apart."""
+    pq.write_table(claims(FIRST_SIZE), folder / "crowd.parquet")
+    pq.write_table(city(CROWD, FIRST_SIZE // 30).claims, folder / "city.parquet")
+
+    def fresh(*arguments):
+        def run():
+            with tempfile.TemporaryDirectory() as cache, compilers_of(cache):
+                cost_of(*arguments, cwd=folder, env={"NUMBA_CACHE_DIR": cache})
+
+        return run
+
+    fit = *QTF, "fit", "--out", "out"
+    took = race(
+        pandas=command(sys.executable, "-c", "import pandas", cwd=folder),
+        crowd=fresh(*fit, "crowd.parquet"),
+        city=fresh(*fit, "city.parquet", "--window", "5min"),
+        later=command(*QTF, "run", "crowd.parquet", "--out", "out", cwd=folder),
+    )
+    what = f"A first `qtf fit` of {FIRST_SIZE:,} claims, over `import pandas`"
+    met = ratio(what, took.crowd, took.pandas, 10)
+    ratio("The same with windows", took.city, took.pandas)
+    ratio("`qtf run` of those without, once the kernels are compiled", took.later, took.pandas)
+    return met
+
+
 def main(names):
     print("| Measure | Result | Target |\n|---|--:|--:|")
     qtf.fit(pd.DataFrame({"task": ["a"], "worker": ["b"], "value": [1]}))  # loads the kernels
-    parts = fit, profile, shuffled, sureal, run, start
+    parts = fit, profile, shuffled, sureal, run, start, first
     parts = [part for part in parts if part.__name__ in names or not names]
     with tempfile.TemporaryDirectory() as scratch:
         return int(not all([part(Path(scratch)) for part in parts]))  # noqa: C419

@@ -33,6 +33,16 @@ def python_on(code, *arguments, cwd):
     return subprocess.run(command, cwd=cwd, env=environment, check=True, capture_output=True).stdout
 
 
+def cost_of(*command, cwd, env=None):
+    """A whole process's seconds, and its peak memory in bytes."""
+    started, settings = time.perf_counter(), {"cwd": cwd, "env": os.environ | (env or {})}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **settings) as process:
+        log, (_, status, usage) = process.stderr.read(), os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(log)
+    return time.perf_counter() - started, 1024 * usage.ru_maxrss
+
+
 def race(rounds=ROUNDS, **runners):
     """Each one's median time. They take turns, so that the machine's moods fall on all alike."""
     times = {name: [] for name in runners}

@@ -14,7 +14,7 @@ RUN pip install --no-cache-dir "/src[connectors]" \
 
 USER 10001
 WORKDIR /data
-RUN ["qtf", "demo"]
+RUN ["python", "-m", "qtf_stream.engine.warmup"]
 
 VOLUME /data
 EXPOSE 8000

@@ -17,7 +17,7 @@ from qtf_stream.cluster.connecting import local_cluster
 from qtf_stream.engine.warmup import warm_up
 from tests.broker import HOST, Broker, free_port, missing_tools
 from tests.support import ROOT, unavailable
-from tests.support.processes import RUNNING
+from tests.support.processes import KAFKA_FLAGS, RUNNING
 from tests.support.servers import Mosquitto, Postgres, Website
 
 settings.register_profile(
@@ -64,6 +64,22 @@ def broker(tmp_path_factory):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture(params=["kafka-python", "confluent"])
+def kafka_client(request):
+    KAFKA_FLAGS[:] = "--kafka-client", request.param
+    yield request.param
+    KAFKA_FLAGS.clear()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With confluent-kafka, tests that are not about carrying messages wait for the long run."""
+    for item in items:
+        client = getattr(item, "callspec", None) and item.callspec.params.get("kafka_client")
+        if client == "confluent" and not item.get_closest_marker("transport"):
+            item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ COUNTS = {"kill_service": 5, "stop_service": 1, "pause_service": 2, "fill_disk":
 COUNTS |= {"rename_log": 4, "truncate_log": 4, "add_partition": 1, "rolling_restart": 1}
 
 
-def test_nothing_is_lost_and_the_checker_would_notice(tmp_path):
+def test_nothing_is_lost_and_the_checker_would_notice(tmp_path, kafka_client):
     tool("java"), tool("mvn")
     outcome = schedule.run(SEED, COUNTS, 1, tmp_path)
     assert outcome.problems + checker.problems(outcome.evidence) == [], f"seed {SEED}"

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -17,6 +18,7 @@ import numba
 import pytest
 import yaml
 
+from qtf_stream.model.numeric.interpreting import COMPILER
 from tests.broker import HOST, free_port
 from tests.support import ROOT, tool
 from tests.support.processes import Run, qtf_command
@@ -89,8 +91,8 @@ def test_the_image_is_not_root_and_compiles_as_its_user(tmp_path):
     (compile_step,) = (s for s in instructions("RUN") if s.start_line > user.start_line)
     assert int(user.value[0]) > 0
     assert [step.value for step in instructions("ENTRYPOINT")] == [("qtf",)]
-    assert compile_step.value[0] == "qtf"
-    qtf_command(*compile_step.value[1:], cwd=tmp_path)
+    assert compile_step.value == ("python", "-m", COMPILER)
+    subprocess.run([sys.executable, *compile_step.value[1:]], cwd=tmp_path, check=True)
 
 
 def test_the_compose_file_s_commands_feed_every_series_that_is_named(broker, tmp_path):

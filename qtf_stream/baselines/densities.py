@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from qtf_stream.model.numeric.arrays import Floats, Ints
-from qtf_stream.model.numeric.jit import helper, kernel
+from qtf_stream.model.numeric.jit import compiled, helper
 
 TERMS = 24
 CUTOFF = 7.0  # a box further off than this adds less than 1e-18
@@ -41,7 +41,7 @@ class Densities:
         return mode, height
 
 
-@kernel
+@compiled
 def _at_points(x: Floats, weight: Floats, starts: Ints, boxes: Floats, density: Floats) -> None:
     for j in range(len(starts) - 1):
         count = _fill(x, weight, starts[j], starts[j + 1], boxes)
@@ -49,7 +49,7 @@ def _at_points(x: Floats, weight: Floats, starts: Ints, boxes: Floats, density: 
             density[c] = _evaluate(boxes, count, x[c])[0]
 
 
-@kernel
+@compiled
 def _modes(
     x: Floats, weight: Floats, starts: Ints, boxes: Floats, mode: Floats, height: Floats
 ) -> None:

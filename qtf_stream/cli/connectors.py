@@ -22,6 +22,7 @@ from qtf_stream.state.journal import Journal
 
 if TYPE_CHECKING:
     from qtf_connectors.kafka.connection import Connection
+    from qtf_connectors.kafka.transport import Transport
 
 STDIO = "-"
 GROUP = "qtf-stream"
@@ -84,7 +85,7 @@ def open_sinks(
         else:
             from qtf_connectors.kafka.sink import KafkaSink
 
-            sinks[name] = KafkaSink(_connection(place, flags, context), tables)
+            sinks[name] = KafkaSink(_connection(place, flags, context), _transport(flags), tables)
         stack.enter_context(closing(sinks[name]))
     return sinks
 
@@ -146,7 +147,8 @@ def _open_stream(
     # A run that only looks at a topic must not move the service's group.
     service = flags.get("state") or context.follow
     group = conn.settings.get("group_id", GROUP if service else None)
-    return KafkaSource(conn, group, flags.get("skip_lost", False), mapping, unframe)
+    skip_lost = flags.get("skip_lost", False)
+    return KafkaSource(conn, _transport(flags), group, skip_lost, mapping, unframe)
 
 
 def _refuse_shared_topics(places: Sequence[str]) -> None:
@@ -170,3 +172,13 @@ def _connection(url: str, flags: Flags, context: RunContext) -> "Connection":
     from qtf_connectors.kafka.settings import Address, client_settings
 
     return Connection(Address.parse(url), client_settings(flags["kafka"]), context)
+
+
+def _transport(flags: Flags) -> "Transport":
+    if flags["kafka_client"] == "confluent":
+        with _extra("confluent", "--kafka-client confluent"):
+            from qtf_connectors.kafka.confluent import CONFLUENT
+        return CONFLUENT
+    from qtf_connectors.kafka.transport import KAFKA_PYTHON
+
+    return KAFKA_PYTHON

@@ -149,7 +149,16 @@ cluster = flag(
 )
 
 connecting = together(
-    flag("--kafka KEY=VALUE...", "A kafka-python setting. VALUE may be env:NAME or file:PATH."),
+    flag(
+        "--kafka KEY=VALUE...",
+        "A setting, by kafka-python's name. VALUE may be env:NAME or file:PATH.",
+    ),
+    flag(
+        "--kafka-client",
+        "confluent is faster, and is an extra.",
+        ["kafka-python", "confluent"],
+        "kafka-python",
+    ),
     flag(
         "--timeout SECONDS",
         "Patience with a broker, a cluster or a half-written file.",

@@ -67,7 +67,7 @@ def run_pipeline(
         with ExitStack() as stack:
             sinks = open_sinks(stack, flags, context, tables, journal, live)
             progress = stack.enter_context(progress_bar(STDIO in sinks and sys.stdout.isatty()))
-            if isinstance(processor, Estimator):
+            if isinstance(processor, Estimator) and (context.follow or watcher or plan.speed):
                 warm_up(store.options)
             # A batch is many small objects, and each collection would scan every library too.
             gc.freeze()

@@ -31,9 +31,12 @@ class Cluster:
     def queued(self) -> int:
         return sum(status.queued for status in self._calls.statuses)
 
-    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
+    def update(
+        self, batch: ClaimBatch, watermark: int | None = None, behind: bool = False
+    ) -> Tables:
         store, self._summary = self.store, {}
-        return store.atomically(lambda: store.update(batch, watermark, self.explains_finals))
+        arguments = watermark, behind, self.explains_finals
+        return store.atomically(lambda: store.update(batch, *arguments))
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
         def work() -> Tables:

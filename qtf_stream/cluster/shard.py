@@ -45,9 +45,11 @@ class Shard(RestorableEstimator):
         sizes = store.rows, store.nbytes, engine.queued
         return Status(store.counters.copy(), *sizes, engine.busy, engine.accepts_negative)
 
-    def update(self, batch: ClaimBatch, watermark: int | None, explains_finals: bool) -> None:
+    def update(
+        self, batch: ClaimBatch, watermark: int | None, behind: bool, explains_finals: bool
+    ) -> None:
         self.estimator.explains_finals = explains_finals
-        self._send(self.estimator.update(batch, watermark))
+        self._send(self.estimator.update(batch, watermark, behind))
 
     def settle(self, watermark: int | None, explains_finals: bool) -> None:
         self.estimator.explains_finals = explains_finals

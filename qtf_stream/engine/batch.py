@@ -6,13 +6,21 @@ from qtf_stream.engine.options import Options
 from qtf_stream.engine.solver.iterate import OnSweep
 from qtf_stream.engine.store.claim_store import ClaimStore
 
+# Room that is never used costs nothing, and growing by small steps is slow.
+LARGE_BATCH, GROWTH = 50_000, 5
+
 
 class BatchFit(Estimator):
     """Fits nothing until it settles, and then every window is final."""
 
     busy = evicts = False
 
-    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
+    def update(
+        self, batch: ClaimBatch, watermark: int | None = None, behind: bool = False
+    ) -> Tables:
+        store, held = self.store, int(self.store.counters.active)
+        if held + len(batch) > len(store.arrays.claims.active) > LARGE_BATCH:
+            store.expect(GROWTH * held, GROWTH)
         self.load(batch)
         return {}
 
@@ -28,7 +36,9 @@ class ClaimList:
     def __init__(self, options: Options) -> None:
         self.store = ClaimStore(options)
 
-    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
+    def update(
+        self, batch: ClaimBatch, watermark: int | None = None, behind: bool = False
+    ) -> Tables:
         self.store.apply(batch)
         return {}
 

@@ -1,5 +1,7 @@
 """The streaming engine: screened claims in, changed rows out."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pyarrow as pa
 
@@ -33,7 +35,7 @@ class Estimator:
 
     def __init__(self, options: Options, peers: Peers | None = None) -> None:
         self.options, self.store = options, ClaimStore(options, peers)
-        self.settled = True
+        self.settled, self.behind = True, False
         self._windows = Lifecycle(self.store)
         tracker = Hindsight if options.hindsight else Tracker
         self.model = (tracker if options.tracking else Crowd)(self.store, self._windows)
@@ -65,7 +67,7 @@ class Estimator:
     @property
     def busy(self) -> bool:
         """Whether there is work for idle time."""
-        return self.model.busy
+        return self.behind or self.model.busy
 
     @property
     def queued(self) -> int:
@@ -80,19 +82,25 @@ class Estimator:
             store.counters.newest = store.peers.max(store.counters.newest)
             self.model.note_rows(rows)
 
-    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
-        """Take in rows, and estimate what they change. No rows means idle time."""
+    def update(
+        self, batch: ClaimBatch, watermark: int | None = None, behind: bool = False
+    ) -> Tables:
+        """Take in rows, and estimate what they change. No rows means idle time.
+
+        When it is `behind`, more rows are waiting. If rows become final, only those are published.
+        """
         self.load(batch)
-        before = self.method
+        before, self.behind = self.method, behind and self.options.closes
         self.model.catch_up(len(batch))
         with uninterrupted():
             self.model.fill(watermark)
             ending = self._windows.advance(watermark)
-            self.model.conclude(ending, settling=False)
+            self.model.conclude(ending, settling=False, behind=self.behind)
             return self._publish(ending, exact=self.method != before)
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables:
         """Reach the batch answer, in which the order of the claims' arrival cannot matter."""
+        self.behind = False
         if not self.settled:
             self.model.settle(on_sweep)
             self.settled = True
@@ -123,6 +131,7 @@ class Estimator:
     def republish(self, slots: Ints | None = None) -> Tables:
         """Publish these open rows, or all of them, under the options as they are now."""
         store, a, none = self.store, self.store.arrays, np.zeros(0, np.int64)
+        self.behind = False
         if slots is None:
             slots, self.settled = np.arange(store.tasks.size), False
             store.look_up_capacities()
@@ -198,11 +207,15 @@ class Estimator:
         A young stream keeps its final windows, so that it can be fitted again from the start.
         """
         self._windows.close(ending)
-        changes = self.model.changed_rows(exact)
+        changes = self._changed_rows(exact)
         if len(ending) and self.explains_finals:
             changes[EXPLAINED] = explain.explain(self.store, ending, fitted=True)
         evicts = self._windows.on_any_shard(len(ending)) and self._may_evict()
         return tables.merge([changes, more]) if evicts and (more := self._evict()) else changes
+
+    def _changed_rows(self, exact: bool) -> Tables:
+        with self._windows.holding_open_rows() if self.behind else nullcontext():
+            return self.model.changed_rows(exact)
 
     def _may_evict(self) -> bool:
         return self.evicts and bool(self.store.counters.evicting or self._windows.mature)
@@ -211,7 +224,7 @@ class Estimator:
         """Returns any rows that have moved, as they may the first time."""
         is_exact = self.store.counters.evicting or self.settled
         refitted = not is_exact and self.model.refit_before_evicting()
-        changes = self.model.changed_rows(exact=False) if refitted else {}
+        changes = self._changed_rows(exact=False) if refitted else {}
         self.store.counters.evicting = True
         self.model.evict()
         return changes

@@ -10,11 +10,14 @@ from qtf_stream.engine.solver import rings
 from qtf_stream.engine.solver.answers import AnswerIndex
 from qtf_stream.engine.store.dirty import reschedule
 from qtf_stream.engine.store.ingestion.rows import take_means
+from qtf_stream.engine.tracking.rounds import LARGE
 from qtf_stream.engine.windows.eviction import evict
+from qtf_stream.model.numeric.interpreting import always_compile
 
 
 def warm_up(options: Options | None = None) -> None:
     """Run the kernels that these options can call for or, by default, all of them."""
+    always_compile()
     every = Options(), Options(window="1s"), Options("qtf-a", window="1s")
     for like in [options] if options else every:
         method, window = "auto" if like.robust else "qtf-a", "1s" if like.window else None
@@ -22,7 +25,7 @@ def warm_up(options: Options | None = None) -> None:
 
 
 def _exercise(engine: Estimator) -> None:
-    rows = np.arange(40)
+    rows = np.arange(LARGE)
     names = pa.array(rows).cast(TEXT)
     engine.update(ClaimBatch(names, names, rows.astype(float), rows, np.zeros(len(rows), bool)))
     engine.republish()
@@ -39,3 +42,7 @@ def _exercise(engine: Estimator) -> None:
         evict(a.graph, a.statistics, a.windows, a.settings, none, none > 0)
         rings.warm_up(a)
         AnswerIndex(engine.store).follow_references()
+
+
+if __name__ == "__main__":
+    warm_up()

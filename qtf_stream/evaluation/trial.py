@@ -14,6 +14,7 @@ from qtf_stream.baselines.batch import batch_fit
 from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch, Tables
 from qtf_stream.engine.options import Options
 from qtf_stream.evaluation.simulation.simulator import Crowd, counts
+from qtf_stream.model.numeric.interpreting import always_compile
 from qtf_stream.pipeline.step import screen
 
 HAS_NEGATIVES = "it is multiplicative, and some claims are negative"
@@ -88,6 +89,7 @@ def timed(fit: Callable[[], Fitted], options: Options, clock: Callable[[], float
 @cache
 def _warm_up(method: str, window: str | None) -> None:
     """Import the method, and compile or load its kernels, before the clock starts."""
+    always_compile()
     batch = to_batch(counts(Crowd(tasks=20, workers=6)).claims.to_pandas())
     options = Options(method, known={"task-00": 1.0}, window=window)
     fit_once(replace(batch, time=np.zeros_like(batch.time)), options)

@@ -15,7 +15,8 @@ from qtf_stream.claims.parsed import NO_REJECTS, Parsed
 from qtf_stream.claims.reader import Reader
 from qtf_stream.engine import jumps
 from qtf_stream.engine.durations import now
-from qtf_stream.pipeline.ordering import revisions, sorting
+from qtf_stream.pipeline.ordering import cuts, revisions, sorting
+from qtf_stream.pipeline.ordering.held_runs import HeldRuns
 from qtf_stream.pipeline.protocols import Delivery, Positions, Processor
 from qtf_stream.pipeline.step import WatermarkOf, receive, screen
 from qtf_stream.pipeline.watermark import Watermark
@@ -52,23 +53,25 @@ class MicroBatch(NamedTuple):
     positions: Positions = {}  # noqa: RUF012
     watermark_of: WatermarkOf | None = None
     on_commit: Callable[[Parsed], None] | None = None
+    behind: bool = False  # so no provisional rows are wanted
 
 
 @dataclass
 class Feed:
-    """Gives steps in order of arrival or, by way of the spill store, in order of event time."""
+    """Gives steps in order of arrival or, by way of sorted runs, in order of event time."""
 
     reader: Reader
     processor: Processor
     spill: SpillStore
     plan: Plan
     size: int
-    spilled: int = field(default=0, init=False)  # rows put in the spill store, less those taken
+    spilled: int = field(default=0, init=False)  # rows put in sorted runs, less those taken
     share: float | None = field(default=None, init=False)  # of the sorted rows, taken so far
     exhausted: bool = field(default=True, init=False)  # or stopped short by `until`
 
     def steps(self, deliveries: Iterable[Delivery], positions: Positions) -> Iterator[MicroBatch]:
         self._sorting = positions.get(SORTING) or {"rows": 0, "cursors": []}
+        self._held = None if self._sorting["rows"] else HeldRuns()
         if self.plan.sort:
             yield from self._sort_runs(deliveries)
         if self._sorting["rows"]:  # an earlier run may have left some
@@ -87,9 +90,14 @@ class Feed:
             reached = watermark.advance(batch, delivery.source, delivery.backlog, newest)
             return min(reached, now())  # a fast clock must not make the others late
 
+        lagging: set[int] = (
+            set()
+        )  # a partition that has fallen behind is so until it has no backlog
         for delivery in deliveries:
+            lagging = set(delivery.backlog) if delivery.behind else lagging & set(delivery.backlog)
             parsed, reached = self._receive(delivery), partial(watermark_of, delivery)
-            yield MicroBatch(parsed, {}, delivery.positions, reached, delivery.on_commit)
+            behind = delivery.behind or bool(lagging)
+            yield MicroBatch(parsed, {}, delivery.positions, reached, delivery.on_commit, behind)
 
     def _sort_runs(self, deliveries: Iterable[Delivery]) -> Iterator[MicroBatch]:
         batches: list[ClaimBatch] = []
@@ -97,14 +105,19 @@ class Feed:
         positions: Positions = {}
         newest, committed = NO_TIME, 0
 
-        def run() -> MicroBatch:
+        def run() -> Iterator[MicroBatch]:
             tables = {"rejects": pa.concat_tables([NO_REJECTS, *rejects])}
             if batches:
-                rows = tables[UNSORTED] = sorting.to_run(batches, self._sorting["rows"], newest)
+                rows = sorting.to_run(batches, self._sorting["rows"], newest)
+                if self._held and not self._held.add(rows):
+                    unsaved, self._held = () if self.plan.resumable else self._held.runs(), None
+                    yield from (MicroBatch(None, {UNSORTED: earlier}) for earlier in unsaved)
+                if self.plan.resumable or not self._held:  # a state must have all that was read
+                    tables[UNSORTED] = sorting.decoded(rows)
                 self.spilled += len(rows)
                 self._sorting = self._sorting | {"rows": self._sorting["rows"] + len(rows)}
                 positions[SORTING] = self._sorting
-            return MicroBatch(None, tables, positions)
+            yield MicroBatch(None, tables, positions)
 
         for delivery in deliveries:
             if delivery.on_commit:
@@ -118,21 +131,25 @@ class Feed:
             if self.reader.read - committed < RUN_ROWS:
                 yield MicroBatch()
                 continue
-            yield run()
+            yield from run()
             newest = max([newest, *(int(batch.time.max()) for batch in batches)])
             batches, rejects, positions, committed = [], [], {}, self.reader.read
         if positions or self.reader.read > committed:
-            yield run()
+            yield from run()
 
     def _merge_runs(self) -> Iterator[MicroBatch]:
         plan, options = self.plan, self.processor.store.options
         total, cursors = self._sorting["rows"], self._sorting["cursors"]
         ways = {total - 1: revisions.WAIT if plan.replay else revisions.GATHER}
         ways |= {cursor[0]: (*cursor, revisions.STAY)[3] for cursor in cursors}
-        rows = self._until(sorting.merge(self.spill.unsorted(), cursors, self._moved(ways)))
-        cut = sorting.as_they_happened(options) if plan.replay else sorting.by_count
+        rows = self._until(sorting.merge(self._blocks(), cursors, self._moved(ways)))
+        # The robust methods' final rows do not depend on the batches, and large ones are faster.
+        stepwise = plan.replay and (bool(plan.speed) or not options.tracking)
+        cut = cuts.as_they_happened(options) if stepwise else cuts.by_count
+        if plan.replay and not stepwise:
+            cut = cuts.before_late_rows(self.processor.store, plan.retain)
         earlier, taken, pace = [cursor for cursor in cursors if cursor[0] < total - 1], 0, None
-        for table, following in sorting.in_batches(rows, self.size, cut):
+        for table, following in cuts.in_batches(rows, self.size, cut):
             order, arrivals = table[ORDER][-1].as_py(), np.asarray(table[ARRIVAL])
             if plan.speed and order != NO_TIME:
                 pace = pace or partial(_due, time.monotonic(), order, plan.speed)
@@ -147,7 +164,9 @@ class Feed:
             reached = order if following is None else following
             if reached - order > jumps.far(options.micros):  # the next row may be a stray
                 reached = order
-            yield MicroBatch(parsed, {}, {SORTING: position}, partial(_not_past_now, reached))
+            watermark, behind = partial(_not_past_now, reached), not (stepwise or following is None)
+            yield MicroBatch(parsed, {}, {SORTING: position}, watermark, behind=behind)
+        self._held = None
         if not plan.resumable:
             self.reader.filtered += self.spilled
             self.spilled, self.exhausted = 0, True
@@ -159,8 +178,12 @@ class Feed:
         if not self.reader.mapping.id:
             return []
         lasts, kinds = np.array(sorted(ways.items())).T
-        moves = revisions.find_moves(self.spill.unsorted(), self._sorting["rows"], lasts, kinds)
-        return sorting.take_moved(self.spill.unsorted(), *moves)
+        on_disk = 0 if self._held else self._sorting["rows"]
+        moves = revisions.find_moves(self._blocks(), on_disk, lasts, kinds)
+        return sorting.take_moved(self._blocks(), *moves)
+
+    def _blocks(self) -> Iterator[pa.Table]:
+        return self._held.blocks() if self._held else self.spill.unsorted()
 
     def _receive(self, delivery: Delivery) -> Parsed:
         if delivery.records is None:

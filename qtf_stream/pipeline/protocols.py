@@ -32,6 +32,7 @@ class Delivery(NamedTuple):
     # Finds the claims that the source has not given before. It may add to `positions`.
     is_new: Callable[[ClaimBatch], Mask] | None = None
     on_commit: Callable[[Parsed], None] | None = None  # is told what became of the records
+    behind: bool = False  # it is catching up, so the next records would replace provisional rows
 
 
 Deliveries: TypeAlias = Generator[Delivery, None, None]
@@ -113,7 +114,9 @@ class Processor(Protocol):
     def busy(self) -> bool:
         """Whether an empty batch would find work to do."""
 
-    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables: ...
+    def update(
+        self, batch: ClaimBatch, watermark: int | None = None, behind: bool = False
+    ) -> Tables: ...
 
     def settle(self, on_sweep: OnSweep = None, watermark: int | None = None) -> Tables: ...
 

@@ -3,6 +3,8 @@
 That goes by event time alone, and is asked before each batch, so a replay always does the same.
 """
 
+from typing import Any
+
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.store.view import StoreView
@@ -20,9 +22,13 @@ def advance(
     """
     if retain is None or (clock := _clock(store, coming)) is None:
         return last, None
-    step = max(retain // STEPS, 1)
-    horizon = max((clock - retain) // step * step, NO_TIME)
+    horizon = max(horizon_at(clock, retain), NO_TIME)
     return horizon, None if last in (horizon, NO_TIME) else min(horizon, last)
+
+
+def horizon_at(clock: Any, retain: int) -> Any:
+    step = max(retain // STEPS, 1)
+    return (clock - retain) // step * step
 
 
 def _clock(store: StoreView, coming: ClaimBatch) -> int | None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from qtf_stream.claims.batch import END_OF_TIME, EXPIRED, EXPLAINED, KEYS, ClaimBatch, Tables
 from qtf_stream.claims.errors import InputError, say_once
+from qtf_stream.claims.parsed import Parsed
 from qtf_stream.claims.reader import Reader
 from qtf_stream.engine.durations import now
 from qtf_stream.engine.results.targets import Targets
@@ -64,6 +65,7 @@ class Pipeline:
         self._started = time.monotonic()
         self._flush_due = self._started + FLUSH_SECONDS
         self._committed = dict.fromkeys(self._counts(), 0)  # of this run's rows
+        self._behind = False
         self._observed: dict[str, object] = {}
         reader.proven |= self._earlier[0]["accepted"] > 0
 
@@ -97,6 +99,8 @@ class Pipeline:
                 changes = self._processor.settle(on_sweep, self._last_watermark())
                 self._reader.count(changes.get("rejects"))
                 self._commit(ClaimBatch.empty(), changes, {})
+        if self._behind and self._processor.busy and stop.requested:
+            self._take(MicroBatch(Parsed.empty()))  # for the provisional rows that were put off
         if not usable:
             for sink in self._sinks.values():  # earlier results stay; the rejects say what is wrong
                 sink.flush(dict, self._summary(), True)
@@ -129,7 +133,8 @@ class Pipeline:
             if self._journal and step.parsed.claims:  # to be compressed while the engine works
                 self._journal.stage(step.parsed.claims)
             parsed = without_closed(step.parsed, self._spill, self._processor.store.options)
-            parsed, changes, watermark = process(self._processor, parsed, step.watermark_of)
+            outcome = process(self._processor, parsed, step.watermark_of, step.behind)
+            (parsed, changes, watermark), self._behind = outcome, step.behind
             batch, changes = parsed.claims, changes | {"rejects": self._reader.finish(parsed)}
             if self._journal and batch is not step.parsed.claims:
                 self._journal.stage(batch)  # the log has only what was applied

@@ -44,7 +44,10 @@ def receive(reader: Reader, options: Options, records: Records, retracting: bool
 
 
 def process(
-    processor: Processor, parsed: Parsed, watermark_of: WatermarkOf | None = None
+    processor: Processor,
+    parsed: Parsed,
+    watermark_of: WatermarkOf | None = None,
+    behind: bool = False,
 ) -> Outcome:
     """Screen claims against the engine's state, and update the engine with those that pass."""
     parsed, store = parsed.without(screen(processor, parsed.claims)), processor.store
@@ -53,8 +56,8 @@ def process(
     if not (batch or processor.busy or store.is_moved_by(watermark)):
         return Outcome(parsed, {}, watermark)
     if len(pieces := split(store, batch, watermark)) == 1:
-        return Outcome(parsed, processor.update(batch, pieces[0][1]), watermark)
-    changes, refusals = store.atomically(partial(_in_pieces, processor, batch, pieces))
+        return Outcome(parsed, processor.update(batch, pieces[0][1], behind), watermark)
+    changes, refusals = store.atomically(partial(_in_pieces, processor, batch, pieces, behind))
     return Outcome(parsed.without(refusals), changes, watermark)
 
 
@@ -70,7 +73,7 @@ def screen(processor: Processor, batch: ClaimBatch, in_turn: bool = True) -> Ref
 
 
 def _in_pieces(
-    processor: Processor, batch: ClaimBatch, pieces: list[tuple[slice, int | None]]
+    processor: Processor, batch: ClaimBatch, pieces: list[tuple[slice, int | None]], behind: bool
 ) -> tuple[Tables, Refusals]:
     """Screen each piece again, as the one before may close windows or freeze the model's scale."""
     changes = []
@@ -80,5 +83,5 @@ def _in_pieces(
         passed = np.ones(len(piece), bool)
         for reason, refused in screen(processor, piece).items():
             refusals[reason][rows], passed = refused, passed & ~refused
-        changes.append(processor.update(piece.filter(passed), watermark))
+        changes.append(processor.update(piece.filter(passed), watermark, behind))
     return merge(changes), refusals

@@ -9,6 +9,7 @@ import numpy as np
 
 from qtf_stream.claims.batch import NO_TIME, ClaimBatch
 from qtf_stream.engine.options import Micros
+from qtf_stream.model.numeric.arrays import distinct
 
 HELD_ROWS = 1_000_000  # in a backlog, a claim may be out of order by this many rows
 LEAST_IDLE_SECONDS = 1.0  # a partition is idle after a silence of the grace, or of this
@@ -39,7 +40,7 @@ class Watermark:
         """
         now, self._rows = time.monotonic(), self._rows + len(batch)
         numbers = np.zeros(len(batch), int) if batch.partition is None else batch.partition
-        for number in np.unique(numbers[~batch.retract]).tolist():
+        for number in distinct(numbers[~batch.retract]).tolist():
             part = self._partitions.setdefault(key_of(source, number), Partition())
             times = batch.time[(numbers == number) & ~batch.retract]
             part.seen, part.heard = max(part.seen, int(times.max())), now

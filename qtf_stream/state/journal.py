@@ -109,6 +109,8 @@ class Journal:
         usable = range(header.compacted, header.revision + 1)
         revision = snapshot.read_snapshot(self.folder, estimator, header.epoch, usable)
         self._snapshot_revision = revision
+        if not revision:
+            estimator.store.expect(self.db.weight([fmt.CLAIMS]), growth=1)
         self.rebuild(RestorableEstimator(estimator), revision)
         return estimator
 
@@ -121,7 +123,8 @@ class Journal:
             engine.load(fmt.claims_from_table(claims))
         for name in KEYS:
             for rows in db.merged_parts(name, after):
-                engine.restore_rows(name, self._last_of(name, rows))
+                is_filtered = name == "truths" and engine.store.options.closes
+                engine.restore_rows(name, self._last_of(name, rows) if is_filtered else rows)
         for _, _, rows in db.parts([fmt.FINALS], after) if engine.store.options.window else ():
             engine.restore_finals(rows)
         if self.header.frontier is not None:

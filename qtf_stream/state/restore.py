@@ -31,7 +31,7 @@ class Restorable(Protocol):
     def load(self, batch: ClaimBatch) -> None: ...
 
     def restore_rows(self, name: str, rows: pa.Table) -> None:
-        """Make these, one for each key, the last published truths or abilities."""
+        """Make these the last published truths or abilities. Each key's last row counts."""
 
     def restore_finals(self, rows: pa.Table) -> None:
         """Keep each place's newest among these final rows."""

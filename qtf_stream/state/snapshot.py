@@ -95,7 +95,7 @@ def read_snapshot(folder: Path, estimator: Estimator, epoch: int, revisions: ran
 def _scalars(estimator: Estimator) -> dict[str, tuple[object, str]]:
     """Each plain value that is saved, as its owner and its name."""
     owners: dict[str, tuple[object, str]] = {
-        "estimator": (estimator, "settled"),
+        "estimator": (estimator, "settled behind"),
         **{name: (getattr(estimator.store, name), "size seed") for name in ENCODERS},
     }
     if isinstance(model := estimator.model, Crowd):

@@ -29,6 +29,7 @@ def capture(store: ClaimStore) -> Tables:
         "place": store.places.names(store.pairs.arrays["windows"][pairs]),
     }
     of_sources = {"worker": store.sources.all_names(), "number": feeds.numbers[sources].copy()}
+    of_sources |= to_columns(feeds.verdicts[sources])
     of_places = {"place": store.places.all_names()} | to_columns(feeds.places[places])
     of_leads = {"place": store.places.names(np.arange(leads) // LEADS)}
     return {
@@ -49,6 +50,8 @@ def restore(store: ClaimStore, tables: Tables) -> None:
     if sources := tables.get(fmt.SOURCES):
         rows = source_rows(store, sources["worker"].combine_chunks())
         fill(a.feeds.sources, rows, sources)
+        if "since" in sources.column_names:
+            fill(a.feeds.verdicts, rows, sources)
         a.feeds.numbers[rows] = sources["number"]
     if places := tables.get(fmt.PROFILES):
         rows = store.place_slots(places["place"].combine_chunks())
@@ -82,7 +85,7 @@ def change_grid(store: ClaimStore, old: Grid) -> None:
     for numbers in (
         *(places[name] for name in ("number", "heard", "born")),
         *(part["number"] for part in (places["origin"], places["answers"], pairs)),
-        *(pairs["since"], feeds.alarms["since"], feeds.numbers),
+        *(pairs["since"], feeds.alarms["since"], feeds.verdicts["since"], feeds.numbers),
     ):
         numbers[numbers != 0] = new.numbers(old.starts(numbers[numbers != 0]))
     a.counters.absorbed = absorbed if absorbed == NO_TIME else new.numbers(old.starts(absorbed))

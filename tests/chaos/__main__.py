@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tests.chaos import checker, schedule
+from tests.support.processes import KAFKA_FLAGS
 
 COUNTS = {
     "kill_service": 70,
@@ -27,9 +28,11 @@ COUNTS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=random.randrange(10**6))
 parser.add_argument("--share", type=float, default=1, help="of the usual number of faults")
+parser.add_argument("--kafka-client", default="kafka-python")
 parser.add_argument("--plant-loss", action="store_true", help="to see the checker fail")
 parser.add_argument("--tmpfs", action="store_true", help="mount a small disk, which can be filled")
 given, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="qtf-chaos-"))
+KAFKA_FLAGS += "--kafka-client", given.kafka_client
 counts = {name: round(count * given.share) for name, count in COUNTS.items()}
 if given.tmpfs:
     (folder / "disk").mkdir()

@@ -28,7 +28,7 @@ COUNTS = ["read", "accepted", "filtered", "repeated", "retracted", "rejected", "
 COUNTS += ["claims", "anonymous_claims", "tasks", "workers", "method", "converged"]
 CITY = ["--window", "5min", "--grace", "1min", "--bounds", "0,100", "--id", "id"]
 COMPACT_OFTEN = {"qtf_stream.state.journal.SLACK": -(10**9)}
-WHOLE_WINDOWS = {"qtf_stream.pipeline.ordering.sorting.GROWTH": 0}
+WHOLE_WINDOWS = {"qtf_stream.pipeline.ordering.cuts.GROWTH": 0}
 SMALL_PAGES = {"qtf_stream.cluster.spool.HELD_BYTES": 10_000}
 
 

@@ -18,7 +18,13 @@ from tests.support.processes import Run, assign, at_call, qtf_command
 from tests.support.serving import Client
 from tests.support.topics import consume, last_per_key, new_topic, produce
 
+pytestmark = pytest.mark.usefixtures("kafka_client")
 STATE = ["--state", "state", "--repeats", "all"]
+# Methods that are written in C cannot be patched, so these stand for them.
+CONFLUENT = {
+    "KafkaConsumer.poll": "qtf_connectors.kafka.confluent.ConfluentFetcher.poll",
+    "KafkaProducer.send": "qtf_connectors.kafka.confluent.ConfluentSender.send",
+}
 
 
 def claim(task, value=1):
@@ -38,6 +44,7 @@ def expect(run, tasks):
     run.until(lambda: tasks_in(run.stdout.rpartition("\n")[0]) == sorted(tasks))
 
 
+@pytest.mark.transport
 def test_a_file_to_a_topic_to_topics(broker, tmp_path):
     claims, _ = simulated(tasks=200, workers=20)
     claims.to_parquet(tmp_path / "claims.parquet")
@@ -55,6 +62,7 @@ def test_a_file_to_a_topic_to_topics(broker, tmp_path):
     assert shown == qtf_command("claims", tmp_path / "claims.parquet").stdout
 
 
+@pytest.mark.transport
 def test_a_message_s_other_parts_are_fields(broker):
     topic = new_topic(broker)
     parts = {"key": b"north", "headers": [("who", b"ann")], "timestamp_ms": 4102444800_000 // 3}
@@ -103,6 +111,7 @@ def test_fault_2_a_pause_longer_than_every_timeout_changes_nothing(broker, tmp_p
     assert summary_of(tmp_path / "out")["read"] == 2
 
 
+@pytest.mark.transport
 def test_fault_3_bad_messages_are_set_aside_with_their_offsets(broker, tmp_path):
     bad = {
         b'{"task": "a", ': "not valid JSON",
@@ -127,6 +136,7 @@ def test_fault_3_bad_messages_are_set_aside_with_their_offsets(broker, tmp_path)
     assert summary_of(tmp_path)["rejected"] == len(bad)
 
 
+@pytest.mark.transport
 def test_fault_3_with_ids_a_tombstone_retracts_and_is_passed_on(broker, tmp_path):
     topic = new_topic(broker)
     command = ["run", broker.url(topic), *STATE, "--id", "$key", "--out", broker.url(topic)]
@@ -273,18 +283,24 @@ def test_fault_5_a_broker_that_was_never_there_ends_the_run(tmp_path):
     "call",
     ["KafkaConsumer.poll", "KafkaProducer.send", "KafkaAdminClient.alter_group_offsets"],
 )
-def test_fault_6_a_hung_call_becomes_a_failing_exit(broker, tmp_path, call):
+def test_fault_6_a_hung_call_becomes_a_failing_exit(broker, tmp_path, kafka_client, call):
+    target = CONFLUENT.get(call) if kafka_client == "confluent" else None
     topic = new_topic(broker)
     produce(broker, topic, [claim("a")])
     flags = ["--timeout", 3, "--out", broker.url(topic)]
     run = follow(
-        broker, topic, tmp_path, *flags, rig=(at_call, f"kafka.{call}", 1, "before", "hang")
+        broker,
+        topic,
+        tmp_path,
+        *flags,
+        rig=(at_call, target or f"kafka.{call}", 1, "before", "hang"),
     )
     assert "has hung for 6 s" in run.wait(1, timeout=30).stderr
     qtf_command("run", broker.url(topic), *STATE, "--out", broker.url(topic), cwd=tmp_path)
     assert last_per_key(broker, f"{topic}.truths").claims.tolist() == [1]
 
 
+@pytest.mark.transport
 def test_fault_7_aborted_claims_are_unseen_and_a_bounded_run_ends(broker, tmp_path):
     topic = new_topic(broker)
     command = ["run", broker.url(topic), *STATE, "--out", "-"]
@@ -301,7 +317,8 @@ def test_fault_7_aborted_claims_are_unseen_and_a_bounded_run_ends(broker, tmp_pa
     assert tasks_in(qtf_command(*command, cwd=tmp_path).stdout)[-1] == "open"
 
 
-def test_fault_8_every_codec_is_read_and_a_missing_one_is_named(broker):
+@pytest.mark.transport
+def test_fault_8_every_codec_is_read_and_a_missing_one_is_named(broker, kafka_client):
     topic, codecs = new_topic(broker), ["gzip", "lz4", "snappy", "zstd"]
     for codec in codecs:
         settings = {"compression_type": codec, "linger_ms": 50}
@@ -309,11 +326,12 @@ def test_fault_8_every_codec_is_read_and_a_missing_one_is_named(broker):
     flags = ["--out", "-", "--out", broker.url(topic), "--kafka", "compression.type=zstd"]
     assert tasks_in(qtf_command("run", broker.url(topic), *flags).stdout) == codecs
     assert len(last_per_key(broker, f"{topic}.truths")) == 4
-    without = (assign, {"kafka.codec.snappy": None})
-    done = qtf_command("claims", broker.url(topic), rig=without, code=1)
-    assert "pip install python-snappy" in done.stderr
+    without, has_own = (assign, {"kafka.codec.snappy": None}), kafka_client == "confluent"
+    done = qtf_command("claims", broker.url(topic), rig=without, code=int(not has_own))
+    assert "snappy,w,1" in done.stdout if has_own else "pip install python-snappy" in done.stderr
 
 
+@pytest.mark.transport
 def test_fault_9_a_refused_output_fails_the_run_and_is_sent_by_the_next(broker, tmp_path):
     topic = new_topic(broker)
     new_topic(broker, name=f"{topic}.truths", **{"max.message.bytes": "500"})
@@ -341,6 +359,7 @@ def test_a_slow_sink_holds_the_source_back(broker, tmp_path):
     assert summary_of(tmp_path / "out")["read"] == 200
 
 
+@pytest.mark.transport
 @pytest.mark.parametrize("protocol", ["SSL", "SASL_PLAINTEXT"])
 def test_tls_and_sasl(broker, tmp_path, protocol):
     topic, secret = new_topic(broker), tmp_path / "password"

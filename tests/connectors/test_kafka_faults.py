@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Producer
 from kafka import KafkaProducer, errors
+from kafka.partitioner.default import murmur2
 
 from tests.broker import Broker
 from tests.connectors.test_kafka import STATE, claim, expect, follow
@@ -16,7 +17,9 @@ from tests.support import summary_of
 from tests.support.feeds import FLAGS, at
 from tests.support.processes import patch, qtf_command
 from tests.support.states import edit_fact
-from tests.support.topics import new_topic, produce
+from tests.support.topics import consume, new_topic, produce
+
+pytestmark = pytest.mark.usefixtures("kafka_client")
 
 
 def test_a_log_that_was_truncated_and_written_again_is_not_skipped(broker, tmp_path):
@@ -69,7 +72,7 @@ def test_a_marker_from_a_later_leader_is_no_truncation(broker, tmp_path):
         own.kill()
 
 
-def test_a_marker_that_ends_a_quiet_partition_keeps_no_window_open(broker, tmp_path):
+def test_a_marker_that_ends_a_quiet_partition_keeps_no_window_open(broker, tmp_path, kafka_client):
     topic = new_topic(broker, partitions=2)
     settings = {"bootstrap_servers": broker.address, "transactional_id": topic}
     with closing(KafkaProducer(**settings)) as producer:
@@ -83,7 +86,8 @@ def test_a_marker_that_ends_a_quiet_partition_keeps_no_window_open(broker, tmp_p
         broker, topic, [at("09:00"), *[at("09:20", task=f"t{k}") for k in range(3000)]], partition=1
     )
     run = follow(broker, topic, tmp_path, *FLAGS, "--batch-size", 5, rig=(note_backlogs,))
-    run.until("backlog (1,)")
+    # librdkafka may queue all of the other partition before the marker.
+    run.until("backlog ()" if kafka_client == "confluent" else "backlog (1,)")
 
 
 def note_backlogs():
@@ -145,3 +149,16 @@ def test_results_that_would_expire_get_a_warning(broker, tmp_path, refused):
         "run", "a.csv", "--out", broker.url(prefix), cwd=tmp_path, rig=refused and rig
     )
     assert f"{prefix}.truths" in done.stderr and done.stderr.count("will expire") == 1
+
+
+@pytest.mark.transport
+def test_a_key_goes_to_the_partition_that_java_would_choose(broker, tmp_path):
+    """Or, after a change of client, compaction would keep a stale row beside the new one."""
+    (tmp_path / "a.csv").write_text(
+        "task,worker,value\n" + "".join(f"t{k},w,1\n" for k in range(50))
+    )
+    topic = new_topic(broker, partitions=7)
+    qtf_command("claims", "a.csv", "--out", broker.url(topic), cwd=tmp_path)
+    messages = consume(broker, topic)
+    assert len(messages) == 50
+    assert all(one.partition == (murmur2(one.key) & 0x7FFFFFFF) % 7 for one in messages)

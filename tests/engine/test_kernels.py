@@ -8,22 +8,22 @@ import sys
 from functools import partial
 
 import pytest
-from numba.core.dispatcher import Dispatcher
 
 import qtf_stream as qtf
 from benchmarks.counters import answers, counters, dated, with_ring
 from qtf_stream.engine.windows import lifecycle
+from qtf_stream.model.numeric.interpreting import Kernel
 from tests.support import ROOT, frame, simulated, stream
 from tests.support.feeds import LIVE, cycles, feed, reports
 
 
 def test_kernels_release_the_gil_and_are_cached():
     kernels = {
-        value
+        value.dispatcher
         for name, module in list(sys.modules.items())
         if name.startswith("qtf_stream.")
         for value in vars(module).values()
-        if isinstance(value, Dispatcher)
+        if isinstance(value, Kernel)
     }
     assert {"ingest", "solve_dirty", "step_workers", "run_rounds"} <= {k.__name__ for k in kernels}
     assert all(k.targetoptions["nogil"] and k.stats.cache_path for k in kernels)
@@ -43,9 +43,9 @@ def test_warming_up_leaves_no_kernel_for_a_service_to_wait_for():
 def test_a_changed_helper_is_not_run_from_the_cache(tmp_path):
     shutil.copytree(ROOT / "qtf_stream", tmp_path / "qtf_stream", ignore=lambda *_: ["__pycache__"])
     (tmp_path / "qtf_stream/model/probe.py").write_text(
-        "from qtf_stream.model.numeric.jit import kernel\n"
+        "from qtf_stream.model.numeric.jit import compiled\n"
         "from qtf_stream.model.scales import to_scale\n"
-        "@kernel\ndef zero(): return to_scale(0.0, True, 0.0)"
+        "@compiled\ndef zero(): return to_scale(0.0, True, 0.0)"
     )
     code = "import math; from qtf_stream.model.probe import zero; print(round(math.exp(zero()), 6))"
 
@@ -102,9 +102,13 @@ def a_little_of_everything():
     asked = counting.next_tasks("w2", 3).task.tolist(), counting._estimator.explain("59").num_rows
     print(len(windowed.finalize().truths), engine.truths().claims.sum(), asked)
     print(counting.abilities().flag.tolist())
+    for one in (engine, windowed, counting):
+        print(
+            *(f"{n:.6g}" for t in (one.truths(), one.abilities()) for n in t.sum(numeric_only=True))
+        )
 
 
-def test_kernels_stay_in_bounds():
+def test_kernels_stay_in_bounds_and_give_the_same_when_interpreted():
     """Compiled code does not check its indices, and plain Python does."""
     code = "from tests.engine.test_kernels import a_little_of_everything as run; run()"
     command = [sys.executable, "-W", "ignore", "-c", code]

@@ -1,12 +1,13 @@
 """The tracker: its final rows depend on the claims that count, and on nothing else."""
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
 
 import qtf_stream as qtf
 from benchmarks.town import FAULTS, WINDOW, town
-from qtf_stream.engine.tracking import tracker
+from qtf_stream.engine.tracking import rounds, tracker
 from qtf_stream.engine.windows import lifecycle
 from tests.support import assert_same, feeds
 from tests.support.processes import qtf_command
@@ -153,3 +154,16 @@ def test_saved_calibration_outlasts_more_answers_but_not_fewer(tmp_path, kept, c
     qtf_command("run", "more.parquet", *feeds.FLAGS, *flags, cwd=tmp_path)
     error = (pd.read_parquet(tmp_path / "out/truths.parquet").truth - wave(700))[-50:].mean()
     assert error == pytest.approx(0 if corrected else 20, abs=1.5)
+
+
+@pytest.mark.parametrize("more", [{}, {"fill": "1h", "horizon": "30min"}])
+def test_lanes_change_only_the_rounding_and_threads_not_even_that(monkeypatch, more):
+    results = [qtf.fit(MADE.claims, **OPTIONS, **more)]
+    monkeypatch.setattr(rounds, "LARGE", 5)  # so that a round that lacks a place is not large
+    for threads in (1, 2):
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        results.append(qtf.fit(MADE.claims, **OPTIONS, **more))
+    for name in ("truths", "abilities"):
+        whole, in_turn, at_once = (getattr(result, name) for result in results)
+        pd.testing.assert_frame_equal(whole, in_turn, rtol=1e-7)
+        pd.testing.assert_frame_equal(in_turn, at_once, check_exact=True)

@@ -27,6 +27,7 @@ from tests.support.topics import new_topic, produce
 
 # Many runs of many blocks, as for a file larger than memory.
 SMALL = {"qtf_stream.pipeline.feed.RUN_ROWS": 150, "qtf_stream.state.spill.BLOCK": 16}
+SMALL |= {"qtf_stream.pipeline.ordering.held_runs.MOST_BYTES": 15_000}
 EARLY = {"qtf_stream.engine.windows.lifecycle.MATURE_CLAIMS": 200}
 OFTEN = {
     f"qtf_stream.pipeline.runner.FLUSH_{name}": n for name, n in (("SECONDS", 0), ("SHARE", 9e9))

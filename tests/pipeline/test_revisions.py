@@ -13,6 +13,7 @@ from tests.support.processes import assign, at_call, qtf_command
 LOG = ["log.csv", *FLAGS, "--id", "id", "--retract-when", "op=d", "--repeats", "all"]
 SMALL = {
     "qtf_stream.pipeline.feed.RUN_ROWS": 70,
+    "qtf_stream.pipeline.ordering.held_runs.MOST_BYTES": 0,
     "qtf_stream.state.spill.BLOCK": 16,
     "qtf_stream.pipeline.ordering.revisions.PARTITION_ROWS": 100,
 }

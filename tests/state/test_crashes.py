@@ -46,20 +46,23 @@ def messy_claims():
     return pd.concat([claims, claims[claims.task < "task-020"].assign(op="d")])
 
 
-@pytest.fixture(scope="module", params=["files", "kafka"])
+@pytest.fixture(
+    scope="module", params=["files", "kafka", pytest.param("confluent", marks=pytest.mark.long)]
+)
 def job(request, tmp_path_factory):
     """The source, the broker if any, and an undisturbed run's folder and duration."""
     folder, claims, broker = tmp_path_factory.mktemp("job"), messy_claims(), None
-    if request.param == "kafka":
+    if request.param != "files":
         broker = request.getfixturevalue("broker")
         topic = new_topic(broker, partitions=3)
         produce(broker, topic, claims)
-        source = broker.url(topic)
+        source = [broker.url(topic), *["--kafka-client", "confluent"] * (request.param != "kafka")]
     else:
         (source := folder / "in").mkdir()
         claims[:700].to_csv(source / "a.csv", index=False)
         claims[700:1400].astype({"value": str}).to_parquet(source / "b.parquet")
         claims[1400:].to_json(source / "c.jsonl", orient="records", lines=True, date_format="iso")
+        source = [source]
     qtf_command("--version")  # starts the fork server, which is not part of a run's duration
     started = time.monotonic()
     start(source, broker, folder, (assign, HURRY)).wait()
@@ -74,7 +77,7 @@ def prefix(folder):
 
 def start(source, broker, folder, rig):
     outputs = ["--out", "out", *(["--out", broker.url(prefix(folder))] if broker else [])]
-    return Run("run", source, "--state", "state", *outputs, *FLAGS, cwd=folder, rig=rig)
+    return Run("run", *source, "--state", "state", *outputs, *FLAGS, cwd=folder, rig=rig)
 
 
 def stored_claims(folder):
@@ -113,6 +116,8 @@ def test_killed_at_each_step(job, tmp_path, step):
     if "kafka" in target and not broker:  # the folder is the only sink, so use its last step
         target, number = "qtf_connectors.files.sink.AtomicWriter.commit", 1
         when = "before" if step == "half sent" else "after"
+    elif step == "half sent" and "confluent" in source:  # its methods in C cannot be patched
+        target, number = "qtf_connectors.kafka.confluent.ConfluentSender.send", 4
     rig = (at_call, target, number, when, "die", HURRY)
     start(source, broker, tmp_path, rig).wait(-signal.SIGKILL)
     check_recovery(job, tmp_path)

@@ -7,11 +7,15 @@ import signal
 import sys
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["tests.support.warm"])
 RUNNING = []
+KAFKA_FLAGS = []  # are added to every command that names a topic
 
 
 class Run:
@@ -22,7 +26,9 @@ class Run:
         self._files = [Path(self._folder.name, name) for name in ("in", "out", "err")]
         for file in self._files:
             file.write_bytes(stdin if file.name == "in" else b"")
-        setting = list(map(str, arguments)), cwd, self._files, rig, env or {}
+        words = list(map(str, arguments))
+        words += KAFKA_FLAGS * any(word.startswith("kafka://") for word in words)
+        setting = words, cwd, self._files, rig, env or {}
         self._process = CONTEXT.Process(target=_command, args=setting)
         self._process.start()
         self.pid = self._process.pid
@@ -111,3 +117,24 @@ def at_call(target, number, when, action, values=None):
 
     assign(values or {})
     patch(target, wrap)
+
+
+@contextmanager
+def compilers_of(cache):
+    """Gives a function that lists the processes compiling into this folder. They end with it."""
+
+    def find():
+        everyone = psutil.process_iter(["environ", "cmdline"])
+        return [
+            one
+            for one in everyone
+            if "qtf_stream.engine.warmup" in (one.info["cmdline"] or ())
+            and (one.info["environ"] or {}).get("NUMBA_CACHE_DIR") == str(cache)
+        ]
+
+    try:
+        yield find
+    finally:
+        for compiler in find():
+            with suppress(psutil.NoSuchProcess):
+                compiler.kill()

@@ -4,6 +4,7 @@ import distributed  # noqa: F401
 import pandas  # noqa: F401
 import pytest  # noqa: F401
 
+import qtf_connectors.kafka.confluent
 import qtf_connectors.kafka.sink
 import qtf_connectors.kafka.source
 import qtf_connectors.mqtt

@@ -16,12 +16,13 @@ import pyarrow.parquet as pq
 
 from qtf_connectors.formats.names import SUFFIXES
 from qtf_connectors.formats.writers import json_lines, write_csv
-from qtf_stream.claims.batch import TIME, Tables
+from qtf_stream.claims.batch import ADDED_COLUMNS, TIME, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.pipeline.protocols import GetResults, Summary
 
 PART_ROWS = 1_000_000
 GROUP_ROWS = 200_000  # of results that are read from disk as they are written
+ESTIMATES = ("truth", "lower", "upper", *ADDED_COLUMNS)
 
 # Gives the time that new parts are dated by, and the time up to which none is kept.
 Ages: TypeAlias = Callable[[], tuple[int | None, int | None]]
@@ -133,7 +134,10 @@ class AtomicWriter:
             for number, rows in enumerate(groups):
                 write_csv(rows, file, header=not number)
             return
-        with pq.ParquetWriter(file, table.schema, write_page_checksum=True) as parquet:
+        # Estimates hardly repeat, and looking for repeats among them would take most of the time.
+        repeating = [field.name for field in table.schema if field.name not in ESTIMATES]
+        settings = {"use_dictionary": repeating, "write_page_checksum": True}
+        with pq.ParquetWriter(file, table.schema, **settings) as parquet:
             for rows in groups:
                 parquet.write_table(rows)
 

@@ -183,7 +183,8 @@ class FileSource:
             file.check_intact()
             self._position = round((records.share or file.share) * length)
             row = int(records.positions[-1])
-            yield Delivery(records, ledger.update(path, **extent, row=row, done=False))
+            positions = ledger.update(path, **extent, row=row, done=False)
+            yield Delivery(records, positions, behind=self._position < file.length)
         file.check_intact()
         if totals and ledger[path]["row"]:  # or no overwrite would be noticed
             conventions = {"votes": dict(scope.votes), "applied": scope.applied}

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import IO
+from functools import cache
+from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
@@ -14,17 +15,38 @@ from qtf_stream.claims.cells.numbers import PLAIN
 from qtf_stream.claims.errors import printable
 
 SLICE = 50_000  # rows turned into text at a time
+FEW = 100  # times, which Python turns into text faster than Arrow can start to
 FORMULA = r"^([\t\r]|\s*[-=+@])"
 UNESCAPED = re.compile(r"[\x80-\x9f\u2028-\u202e\u2066-\u2069]")  # controls that JSON allows raw
 
 
 def json_lines(table: pa.Table, /, **constants: str) -> Iterator[bytes]:
-    encoder = msgspec.json.Encoder()
     for rows in table.to_batches(SLICE):
-        lines = encoder.encode_lines([constants | row for row in rows.to_pylist()])
+        lines = encode_lines(rows, **constants)
         if not lines.isascii():
             lines = UNESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", lines.decode()).encode()
         yield lines
+
+
+def encode_lines(rows: pa.RecordBatch, /, **constants: str) -> bytes:
+    """A line of JSON for each row. It goes column by column, and makes no dictionaries."""
+    columns = [*([text] * len(rows) for text in constants.values()), *map(_cells, rows.columns)]
+    kind = _row_type(*constants, *rows.column_names)
+    return msgspec.json.Encoder().encode_lines(list(map(kind, *columns)))
+
+
+@cache
+def _row_type(*names: str) -> type[msgspec.Struct]:
+    return msgspec.defstruct("Row", names, gc=False)
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    if pa.types.is_timestamp(column.type) and len(column) > FEW:  # which are slow, and repeat
+        coded = column.dictionary_encode()
+        column = _iso_times(coded.dictionary).take(coded.indices)
+    elif not (column.null_count or pa.types.is_temporal(column.type)):
+        return list(column.to_numpy(zero_copy_only=False).tolist())
+    return list(column.to_pylist())
 
 
 def for_spreadsheet(names: pa.Array) -> pa.Array:

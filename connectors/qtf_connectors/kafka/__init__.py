@@ -1,1 +1,1 @@
-"""Reads from and writes to Kafka topics, with kafka-python."""
+"""Reads from and writes to Kafka topics."""

@@ -12,12 +12,18 @@ class Backlog:
     def __init__(self) -> None:
         self.partitions: tuple[int, ...] = ()
         self._targets: dict[int, int] = {}
+        self.unread = 0  # messages
+
+    def forget(self, partitions: Iterable[int]) -> None:
+        """Until the broker says otherwise, all of these may be behind."""
+        self.partitions, self.unread = tuple(partitions), 0
 
     def measure(self, admin: Any, topic: str, offsets: dict[int, int]) -> None:
         behind = []
         for partition, end in end_offsets(admin, topic, offsets).items():
             at, target = offsets[partition], self._targets.pop(partition, None)
             if at < end:
+                self.unread += end - at
                 reached = target is not None and at >= target
                 self._targets[partition] = end if reached or target is None else target
                 behind += [partition] * (not reached)

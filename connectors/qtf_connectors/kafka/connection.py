@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from kafka import errors
+from kafka import KafkaProducer, errors
 
 from qtf_connectors.kafka.settings import Address
 from qtf_connectors.outage import Outage, in_background
@@ -47,14 +47,14 @@ class Connection:
         self.address, self.context = address, context
         self.request_ms = int(context.timeout * 1000 / 3)
         self.settings = settings
-        self._clients: list[Any] = []
+        self._clients: dict[int, Callable[[], object]] = {}  # how to close each, by its id
         advice = "check the address and the --kafka settings"
         self._outage = Outage(f"Kafka at {address.servers}", context, advice)
         self._call_started = 0.0
 
-    def client(self, kind: Any, **defaults: object) -> Any:
-        """Create a client with our defaults, overridden by the user's settings that apply to it."""
-        settings = {
+    def settings_with(self, defaults: Mapping[str, object]) -> dict[str, Any]:
+        """Our defaults and these, overridden by the user's settings."""
+        return {
             "bootstrap_servers": self.address.servers.split(","),
             "client_id": "qtf-stream",
             "bootstrap_timeout_ms": self.request_ms,
@@ -69,16 +69,24 @@ class Connection:
             **self.settings,
             "group_id": None,  # we assign partitions ourselves, and never rebalance
         }
+
+    def client(self, kind: Any, **defaults: object) -> Any:
+        """Create one of kafka-python's clients, with the settings that apply to it."""
+        settings = self.settings_with(defaults)
         try:
             client = kind(**{k: v for k, v in settings.items() if k in kind.DEFAULT_CONFIG})
         except (errors.KafkaConfigurationError, ValueError, AssertionError) as error:
             raise InputError(f"the Kafka settings are unusable: {error}") from error
-        self._clients.append(client)
+        self.adopt(
+            client, partial(client.close, timeout=0) if kind is KafkaProducer else client.close
+        )
         return client
 
-    def release(self, client: Any) -> None:
-        self._clients.remove(client)
-        _close(client)
+    def adopt(self, client: object, close: Callable[[], object]) -> None:
+        self._clients[id(client)] = close
+
+    def release(self, client: object) -> None:
+        _quietly(self._clients.pop(id(client)))
 
     def call(self, work: Callable[[], T]) -> T:
         self._call_started = time.monotonic()
@@ -105,13 +113,13 @@ class Connection:
         self._outage.pause()
 
     def close(self) -> None:
-        clients, self._clients = self._clients, []
-        wait([in_background(partial(_close, client)) for client in clients], 1.0)
+        clients, self._clients = self._clients, {}
+        wait([in_background(partial(_quietly, close)) for close in clients.values()], 1.0)
 
 
-def _close(client: Any) -> None:
+def _quietly(close: Callable[[], object]) -> None:
     with suppress(Exception):
-        client.close(timeout=0) if hasattr(client, "flush") else client.close()
+        close()
 
 
 def _with_client_errors(work: Callable[[], T]) -> T:

@@ -1,16 +1,20 @@
-"""Publishes rows to Kafka topics, and waits until the broker has every message."""
+"""Publishes rows to Kafka topics. One commit's are sent while the run works on the next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
 import msgspec
 import pyarrow as pa
-from kafka import KafkaAdminClient, KafkaProducer, errors
+from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource
 
+from qtf_connectors.formats.writers import encode_lines
 from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
+from qtf_connectors.kafka.transport import Messages, Sender, Transport
+from qtf_connectors.outage import in_background
 from qtf_stream.claims.batch import KEYS, Tables, key_of
 from qtf_stream.claims.errors import say_once
 from qtf_stream.pipeline.protocols import GetResults, Summary
@@ -20,37 +24,51 @@ IN_FLIGHT = 5000  # messages sent before their results are checked
 LONGEST_RECORD = 50_000  # characters; a reject must fit in a message, whatever it quotes
 POLICY, EXPIRES = "cleanup.policy", "or rows that do not change will expire"
 
-Message = tuple[str, bytes, bytes | None]  # topic, key and value
-
 
 class KafkaSink:
     """Claims go to the address's topic, and each other table to TOPIC.TABLE."""
 
-    def __init__(self, conn: Connection, tables: Sequence[str]) -> None:
+    def __init__(self, conn: Connection, transport: Transport, tables: Sequence[str]) -> None:
         self._conn, topic = conn, conn.address.topic
         self._topics = {name: topic if name == "claims" else f"{topic}.{name}" for name in tables}
-        self._producer: Any = None
+        self._transport = transport
+        self._sender: Sender | None = None
+        self._sending: Future[None] | None = None
         conn.context.probes.append(BrokerProbe(conn))
         self._deliver([])  # so that a wrong address shows before anything is read
 
     def publish(self, changes: Tables) -> None:
-        messages: list[Message] = []
-        for name, table in changes.items():
-            for rows in table.to_batches(IN_FLIGHT) if name in self._topics else ():
-                messages += _messages(self._topics[name], name, rows)
-                if len(messages) >= IN_FLIGHT:
-                    self._deliver(messages)
-                    messages = []
-        if messages:
-            self._deliver(messages)
+        if tables := {
+            name: rows for name, rows in changes.items() if name in self._topics and rows
+        }:
+            self._wait()
+            self._sending = in_background(partial(self._publish, tables))
 
     def flush(self, results: GetResults, summary: Summary, last: bool) -> None:
-        """Everything has been acknowledged already."""
+        self._wait()
 
     def close(self) -> None:
+        """A run that has failed still gives its last commit's rows a while to go."""
+        wait([self._sending] if self._sending else [], self._conn.request_ms / 1000)
         self._conn.close()
 
-    def _deliver(self, messages: list[Message]) -> None:
+    def _wait(self) -> None:
+        """Until the broker has every message. This is where a failure to send them is raised."""
+        if self._sending:
+            self._sending.result()
+
+    def _publish(self, tables: Tables) -> None:
+        batches: list[Messages] = []
+        for name, table in tables.items():
+            for rows in table.to_batches(IN_FLIGHT):
+                batches.append(Messages(self._topics[name], *_keys_and_values(name, rows)))
+                if sum(len(batch.keys) for batch in batches) >= IN_FLIGHT:
+                    self._deliver(batches)
+                    batches = []
+        if batches:
+            self._deliver(batches)
+
+    def _deliver(self, messages: list[Messages]) -> None:
         """Send messages, and resend them all on failure so that each key's last one stays last."""
         try:
             while True:
@@ -62,7 +80,7 @@ class KafkaSink:
                         "raise the topic's max.message.bytes and run again"
                     ) from error
                 except errors.KafkaError as error:
-                    self._producer = None
+                    self._sender = None
                     self._conn.record_failure(error)
                 else:
                     return self._conn.record_success()
@@ -71,22 +89,11 @@ class KafkaSink:
                 "stopped while Kafka was unreachable; with --state, the next run sends what is owed"
             ) from None
 
-    def _send(self, messages: list[Message]) -> None:
-        conn = self._conn
-        if self._producer is None:
+    def _send(self, messages: list[Messages]) -> None:
+        if self._sender is None:
             self._create_topics()
-            self._producer = conn.client(
-                KafkaProducer,
-                linger_ms=50,  # the flush cuts it short
-                batch_size=1 << 17,
-                max_block_ms=conn.request_ms,
-                delivery_timeout_ms=2 * conn.request_ms,
-            )
-        sends = [self._producer.send(topic, value, key) for topic, key, value in messages]
-        self._producer.flush(2 * conn.request_ms / 1000)
-        for send in sends:  # a flush ends just the same when they have failed
-            if not send.succeeded():
-                send.get(conn.request_ms / 1000)
+            self._sender = self._transport.sender(self._conn)
+        self._sender.send(messages)
 
     def _create_topics(self) -> None:
         admin = self._conn.client(KafkaAdminClient)
@@ -113,15 +120,23 @@ def _check_compaction(admin: Any, topic: str) -> None:
         say_once(f"{topic} has {POLICY}={policy}. Make that compact, {EXPIRES}.")
 
 
-def _messages(topic: str, name: str, rows: pa.RecordBatch) -> Iterator[Message]:
-    encode = msgspec.json.Encoder().encode
-    for row in rows.to_pylist():
-        if name == "claims":  # so that a correction follows its claim to the same partition
-            yield topic, (row.get("id") or row["task"]).encode(), encode(row)
-        elif name == "rejects":
-            if len(row["record"]) > LONGEST_RECORD:
-                row |= {"record": row["record"][:LONGEST_RECORD], "truncated": True}
-            yield topic, encode({"origin": row["origin"]}), encode(row)
-        else:
-            key = encode({column: row[column] for column in key_of(name, row)})
-            yield topic, key, None if row["deleted"] else encode(row)
+def _keys_and_values(name: str, rows: pa.RecordBatch) -> tuple[list[bytes], Sequence[bytes | None]]:
+    if name == "claims":  # so that a correction follows its claim to the same partition
+        tasks = rows["task"].to_pylist()
+        ids = rows["id"].to_pylist() if "id" in rows.column_names else tasks
+        return [(key or task).encode() for key, task in zip(ids, tasks, strict=True)], _each(rows)
+    if name == "rejects":
+        return _each(rows.select(["origin"])), list(map(_short_reject, rows.to_pylist()))
+    values = zip(_each(rows), rows["deleted"].to_pylist(), strict=True)
+    keys = _each(rows.select(key_of(name, rows.column_names)))
+    return keys, [None if deleted else value for value, deleted in values]
+
+
+def _each(rows: pa.RecordBatch) -> list[bytes]:
+    return encode_lines(rows).splitlines()
+
+
+def _short_reject(row: dict[str, Any]) -> bytes:
+    if len(row["record"]) > LONGEST_RECORD:
+        row |= {"record": row["record"][:LONGEST_RECORD], "truncated": True}
+    return msgspec.json.encode(row)

@@ -2,50 +2,45 @@
 
 import logging
 import time
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
-from kafka.consumer.fetcher import Fetcher
 
 from qtf_connectors.formats.messages import KafkaRecords, Unframe, strip_frame
 from qtf_connectors.kafka.backlog import Backlog
 from qtf_connectors.kafka.connection import Connection
 from qtf_connectors.kafka.probe import BrokerProbe
+from qtf_connectors.kafka.transport import POLL_MS, Fetcher, Transport
+from qtf_connectors.outage import in_background
 from qtf_stream.claims.errors import InputError, log, say_once
 from qtf_stream.claims.records.mapping import Mapping
 from qtf_stream.pipeline.protocols import Deliveries, Delivery, Positions
 from qtf_stream.pipeline.stopping import StoppedError
 
-POLL_MS = 100
 METADATA_SECONDS = 2.0  # between metadata requests, as polling a dead broker does not fail
 RECOMMIT_SECONDS = 3600.0  # a group's offsets expire some days after their last commit
 PARTS = ("offsets", "epochs", "ends")  # of a position, each by partition
 CODEC_PACKAGES = {"snappy": "python-snappy", "lz4": "lz4", "zstd": "zstandard"}
 
 
-def _is_abort_marker(_: object, batch: Any) -> bool:
-    """Compaction can leave a transaction's marker with no record, which the client trips on."""
-    return bool(batch.is_control_batch and (record := next(batch, None)) and record.abort)
-
-
-Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker
-
-
 class KafkaSource:
     def __init__(
         self,
         conn: Connection,
+        transport: Transport,
         group: str | None,
         skip_lost: bool,
         mapping: Mapping,
         unframe: Unframe = strip_frame,
     ) -> None:
-        self._mapping, self._unframe = mapping, unframe
+        self._transport, self._mapping, self._unframe = transport, mapping, unframe
         self._conn, self._topic = conn, conn.address.topic
         self._group, self._skip_lost = group, skip_lost
         self._key = f"kafka:{self._topic}"  # not the brokers, which may move
-        self._consumer: Any = None
+        self._fetcher: Fetcher | None = None
+        self._assigned: set[Any] = set()
         self._admin: Any = None
         self._topic_id: str | None = None
         self._offsets: dict[int, int] = {}  # the next to read, by partition
@@ -54,6 +49,7 @@ class KafkaSource:
         self._committed: dict[int, int] = {}  # the offsets in our state
         self._group_offsets: dict[int, int] = {}  # those last copied to the group
         self._ranges: dict[int, tuple[int, int]] | None = None  # the offsets unread at the start
+        self._share: float | None = None  # of those
         self._backlog = Backlog()
         self._refresh_due = self._recommit_due = 0.0
         conn.context.probes.append(BrokerProbe(conn, lambda: self._offsets | self._committed))
@@ -64,40 +60,59 @@ class KafkaSource:
         self._offsets, self._epochs, self._ends = (
             {int(partition): at for partition, at in saved.get(name, {}).items()} for name in PARTS
         )
-        self._committed = dict(self._offsets)
+        self._committed, self._saved = dict(self._offsets), saved
+        ahead: Future[Delivery] | None = None
         try:
-            while self._conn.context.follow or self.progress() != 1:
-                messages = self._fetch(size)
-                position: dict[str, Any] = {"id": self._topic_id}
-                for name, part in zip(
-                    PARTS, (self._offsets, self._epochs, self._ends), strict=True
-                ):
-                    position[name] = {str(partition): at for partition, at in part.items()}
-                moved, saved = {self._key: position} if position != saved else {}, position
-                records = None
-                if messages:
-                    records = KafkaRecords(self._topic, messages, self._mapping, self._unframe)
+            while ahead or self._has_more:
+                delivery, ahead = ahead.result() if ahead else self._deliver(size), None
+                offsets = dict(self._offsets)
+                if delivery.behind and delivery.records and self._has_more:
+                    ahead = in_background(lambda: self._deliver(size))
                 try:
-                    yield Delivery(records, moved, self._backlog.partitions)
+                    yield delivery
                 except GeneratorExit:
                     if self._conn.context.stop.requested:  # and so this delivery was committed
-                        self._committed = dict(self._offsets)
+                        self._committed = offsets
                     raise
-                self._committed = dict(self._offsets)
+                self._committed = offsets
         finally:
+            wait([ahead] if ahead else [])
             if self._admin:
                 with suppress(OSError, StoppedError):
                     self._conn.call(self._commit_to_group)
             self._conn.close()
 
     def progress(self) -> float | None:
+        return self._share
+
+    def _share_read(self) -> float | None:
         if self._ranges is None or self._conn.context.follow:
             return None
         left = sum(max(end - self._offsets[p], 0) for p, (_, end) in self._ranges.items())
         return 1 - left / sum(end - start for start, end in self._ranges.values()) if left else 1
 
+    @property
+    def _has_more(self) -> bool:
+        return self._conn.context.follow or self._share != 1
+
+    def _deliver(self, size: int) -> Delivery:
+        """While the source is behind, this runs on another thread, a batch ahead of the run."""
+        is_starting = self._ranges is None
+        messages, records = self._fetch(size), None
+        position: dict[str, Any] = {"id": self._topic_id}
+        for name, part in zip(PARTS, (self._offsets, self._epochs, self._ends), strict=True):
+            position[name] = {str(partition): at for partition, at in part.items()}
+        moved, self._saved = {self._key: position} if position != self._saved else {}, position
+        if messages:
+            records = KafkaRecords(self._topic, messages, self._mapping, self._unframe)
+        self._share = self._share_read()
+        # A busy feed always has a little more, which is no reason to hold rows back.
+        behind = self._backlog.unread >= (1 if is_starting else size)
+        behind |= not self._conn.context.follow
+        return Delivery(records, moved, self._backlog.partitions, behind=behind)
+
     def _fetch(self, size: int) -> list[Any]:
-        self._backlog.partitions = tuple(self._offsets)  # until the broker says otherwise
+        self._backlog.forget(self._offsets)
         try:
             messages, offsets = self._conn.call(lambda: self._poll(size))
         except (OSError, StoppedError):
@@ -141,29 +156,24 @@ class KafkaSource:
     def _poll(self, size: int) -> tuple[list[Any], dict[int, int]]:
         """Return the next messages, and the offsets that follow them."""
         if self._admin is None:
-            self._admin, self._consumer = self._conn.client(KafkaAdminClient), None
+            self._admin, self._fetcher = self._conn.client(KafkaAdminClient), None
             self._refresh_due = 0.0
         if time.monotonic() >= self._refresh_due:
             self._refresh_metadata()
             self._commit_to_group()
             self._refresh_due = time.monotonic() + METADATA_SECONDS
-        if (consumer := self._consumer) is None:
+        if (fetcher := self._fetcher) is None:
             time.sleep(POLL_MS / 1000)
             return [], {}
-        batches = consumer.poll(POLL_MS, size)
-        offsets = {part.partition: batch[-1].offset + 1 for part, batch in batches.items() if batch}
-        # Markers and aborted records move a position, and give no message.
-        for part in consumer.assignment():
-            if part.partition not in offsets and (at := consumer.position(part, POLL_MS)):
-                offsets[part.partition] = at
+        messages, offsets = fetcher.poll(size)
         if offsets.items() - self._offsets.items():
             # The client fetches by name. Only the topic's id, seen afterwards, says from which.
             self._refresh_metadata()
-            if self._consumer is not consumer:
+            if self._fetcher is not fetcher:
                 return [], {}
         if self._conn.context.windowed:
             self._backlog.measure(self._admin, self._topic, self._offsets | offsets)
-        return [message for batch in batches.values() for message in batch], offsets
+        return messages, offsets
 
     def _refresh_metadata(self) -> None:
         """Check that the topic is still the same one, and take on any new partitions."""
@@ -184,12 +194,12 @@ class KafkaSource:
             self._offsets, self._epochs, self._ends, self._ranges = {}, {}, {}, None
         self._topic_id = topic_id
         parts = [TopicPartition(self._topic, p["partition_index"]) for p in topic["partitions"]]
-        if recreated or self._consumer is None or set(parts) != self._consumer.assignment():
+        if recreated or self._fetcher is None or set(parts) != self._assigned:
             self._assign(parts)
 
     def _assign(self, parts: list[Any]) -> None:
         self._release()  # its metadata would be too old to find the new partitions
-        self._consumer = self._conn.client(
+        consumer = self._conn.client(
             KafkaConsumer,
             enable_auto_commit=False,
             auto_offset_reset="none",
@@ -197,9 +207,9 @@ class KafkaSource:
             fetch_max_wait_ms=POLL_MS,
         )
         # The client drops this setting when given it, and would bring a deleted topic back.
-        self._consumer._cluster.config["allow_auto_create_topics"] = False
-        self._consumer.assign(parts)
-        starts, ends = self._consumer.beginning_offsets(parts), self._consumer.end_offsets(parts)
+        consumer._cluster.config["allow_auto_create_topics"] = False
+        consumer.assign(parts)
+        starts, ends = consumer.beginning_offsets(parts), consumer.end_offsets(parts)
         for part in parts:
             start, end = starts[part], ends[part]
             at = self._offsets.get(part.partition, start)
@@ -212,14 +222,15 @@ class KafkaSource:
             self._offsets[part.partition] = at = min(max(at, start), end)
             # With the epoch, which the public `seek` cannot take, the client checks for truncation.
             position = OffsetAndMetadata(at, "", self._epochs.get(part.partition, -1))
-            self._consumer._subscription.seek(part, position)
+            consumer._subscription.seek(part, position)
         if self._ranges is None:
             self._ranges = {p.partition: (self._offsets[p.partition], ends[p]) for p in parts}
+        self._fetcher, self._assigned = self._transport.fetcher(self._conn, consumer), set(parts)
 
     def _release(self) -> None:
-        if self._consumer:
-            self._conn.release(self._consumer)
-            self._consumer = None
+        if self._fetcher:
+            self._fetcher.close()
+            self._fetcher = None
 
     def _report_loss(self, what: str) -> None:
         if not self._skip_lost:

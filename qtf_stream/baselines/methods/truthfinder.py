@@ -12,7 +12,7 @@ from scipy.special import expit
 from qtf_stream.baselines.base import Claims, Estimate, Sweeps
 from qtf_stream.baselines.candidates import Candidates
 from qtf_stream.model.numeric.arrays import Floats
-from qtf_stream.model.numeric.jit import kernel
+from qtf_stream.model.numeric.jit import compiled
 
 REACH = 20.0  # in the claims' units: values this far apart imply each other by 1 / e
 INITIAL_TRUST, MAX_TRUST = 0.8, 1 - 1e-10
@@ -35,7 +35,7 @@ def fit(claims: Claims, sweeps: Sweeps, reach: float = REACH) -> Estimate:
     return Estimate(candidates.best(score))
 
 
-@kernel
+@compiled
 def _add_implications(own: Floats, decay: Floats, score: Floats) -> None:
     """decay[c] is the implication between candidates c - 1 and c. Further ones multiply."""
     below = above = 0.0

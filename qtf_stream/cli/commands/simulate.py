@@ -99,3 +99,4 @@ def _feed(claims: "pa.Table", given: flags.Flags) -> None:
                 now = pa.repeat(pa.scalar(time.time_ns() // 1000, TIME), len(rows))
                 rows = rows.drop_columns("time").append_column("time", now)
             sink.publish({"claims": rows})
+        sink.flush(dict, {}, last=True)

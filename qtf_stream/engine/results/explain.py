@@ -55,6 +55,7 @@ def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
     limits = within(*store.options.limits, store.capacities(claims["task"]))
     named = pa.array(claims["worker"], mask=store.is_anonymous(claims["worker"]))
     unknown = None if fitted else np.ones(len(terms), bool)
+    published = a.published.truths.take(claims["task"])
     columns = store.task_columns(claims["task"]) | {
         "worker": store.workers.names(named),
         "value": pa.array(claims["value"]),
@@ -62,7 +63,7 @@ def explain(store: ClaimStore, slots: Ints, fitted: bool) -> pa.Table:
         "corrected": pa.array(np.clip(terms["corrected"], *limits), mask=unknown),
         "weight": pa.array(terms["weight"], mask=unknown),
         "flag": FLAG_NAMES.take(terms["flag"]),
-        "truth": pa.array(a.published.truths["truth"][claims["task"]]),
+        "truth": pa.array(published["truth"], mask=~published["shown"]),
     }
     return pa.table(columns).select(explained_schema(bool(store.options.window)).names)
 

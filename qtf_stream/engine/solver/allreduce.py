@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from qtf_stream.claims.batch import TEXT
 from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.schema import NONE, Workers
-from qtf_stream.model.numeric.arrays import Floats, Ints, Table
+from qtf_stream.model.numeric.arrays import Floats, Ints, Table, distinct
 from qtf_stream.model.sums import NAMES, SUMS, shift_residuals
 
 PROXY = b"\xff"  # starts a proxy's name, as no text can
@@ -72,8 +72,8 @@ class Exchange:
     def union(self, slots: Ints) -> Ints:
         """The named workers that any shard lists, each once, and in one order on all of them."""
         if self._peers.alone:
-            return np.unique(slots)
-        names = self._peers.allreduce(self._store.workers.names(np.unique(slots)), _distinct)
+            return distinct(slots)
+        names = self._peers.allreduce(self._store.workers.names(distinct(slots)), _distinct_names)
         return self._store.worker_slots(names).astype(np.int64)
 
     def labels(self, leaders: Ints) -> Ints:
@@ -137,7 +137,7 @@ def _combine(messages: list[Message]) -> Message:
     return Message(coded.dictionary, firsts[labels], totals)
 
 
-def _distinct(parts: list[pa.LargeStringArray]) -> pa.LargeStringArray:
+def _distinct_names(parts: list[pa.LargeStringArray]) -> pa.LargeStringArray:
     return pa.concat_arrays(parts).unique()
 
 

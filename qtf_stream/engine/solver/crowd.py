@@ -73,7 +73,7 @@ class Crowd:
     def fill(self, watermark: int | None, everywhere: bool = False) -> None:
         """Give rows to silent windows, which only a model of time can."""
 
-    def conclude(self, ending: Ints, settling: bool) -> None:
+    def conclude(self, ending: Ints, settling: bool, behind: bool = False) -> None:
         """The last work before rows are published, and these windows are made final."""
         self._windows.link()
         if not settling and self._windows.on_any_shard(len(ending)):

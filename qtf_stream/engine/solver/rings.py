@@ -21,7 +21,7 @@ from qtf_stream.engine.store.queues import drain, pending, push_each
 from qtf_stream.engine.store.schema import SUSPECT, Graph
 from qtf_stream.engine.threads import in_parallel
 from qtf_stream.model.crowds import copying
-from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Table
+from qtf_stream.model.numeric.arrays import Bools, Floats, Ints, Table, distinct
 from qtf_stream.model.numeric.jit import kernel
 
 NEWEST = 250  # tasks of a worker's are examined in a stream; evicted ones fade over as many
@@ -50,7 +50,7 @@ class Rings:
         due = np.empty(store.workers.size, np.int64)
         due = self._exchange.union(due[: drain(a.workers.unexamined, due)])
         tasks = np.empty(np.minimum(a.workers.rows["claims"][due], NEWEST).sum(), np.int64)
-        tasks = np.unique(tasks[: _list_newest(a.graph, due, tasks)])
+        tasks = distinct(tasks[: _list_newest(a.graph, due, tasks)])
         self._judge(due, [self._block_of(tasks)])
 
     @uninterrupted()

@@ -28,7 +28,7 @@ from qtf_stream.model.crowds import copying
 from qtf_stream.model.numeric.arrays import Floats, Ints, Slots, Table
 from qtf_stream.model.numeric.jit import kernel, prefetch
 from qtf_stream.model.scales import to_scale
-from qtf_stream.model.sums import add_claim, add_moments
+from qtf_stream.model.sums import SUMS, add_claim, add_moments
 
 BLOCK_CLAIMS = 100_000  # at least,
 BLOCK_CLAIMS_PER_WORKER = 8  # or a block's sums would outweigh its claims
@@ -76,7 +76,7 @@ class Sweeper:
         parts = a.graph, a.settings, self._layout
 
         def sweep_block(block: tuple[int, int]) -> tuple[float, Table]:
-            sums, scratch = np.zeros_like(statistics.deltas), new_scratch(a.counters.longest)
+            sums, scratch = np.zeros(len(statistics.deltas), SUMS), new_scratch(a.counters.longest)
             return _sweep(*parts, block, scratch, tolerance, last, care, sums), sums
 
         steps, sums = zip(*in_parallel(sweep_block, self._blocks), strict=True)

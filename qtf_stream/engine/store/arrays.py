@@ -13,13 +13,14 @@ from qtf_stream.model.beliefs import BELIEF
 from qtf_stream.model.crowds.calibration import CALIBRATION, GROUP_BIAS
 from qtf_stream.model.crowds.lessons import LESSON
 from qtf_stream.model.feeds import records
-from qtf_stream.model.numeric.arrays import Bools, Row, Table
+from qtf_stream.model.numeric.arrays import Bools, Row, Table, as_bytes
 from qtf_stream.model.sums import SUMS
 from qtf_stream.model.temporal.profile import PROFILE
 
 Part = TypeVar("Part")
 
 LARGE_GROWTH = 4  # times an array's length
+MOVED = 1024  # rows at a time, so that the copy stays in the processor's cache
 
 # The arrays that have a row, and the queues that have a cell, for each claim, task and so on.
 ROWS: dict[str, dict[str, Any]] = {
@@ -39,7 +40,7 @@ ROWS: dict[str, dict[str, Any]] = {
     "leads": {"feeds.leads": records.LEAD},
     "pairs": {"feeds.pairs": records.PAIR, "feeds.flags": np.int8, "feeds.alarms": schema.ALARM},
     "sources": {"feeds.sources": records.SOURCE, "feeds.news": records.SOURCE}
-    | {"feeds.numbers": np.int64},
+    | {"feeds.numbers": np.int64, "feeds.verdicts": schema.VERDICT},
 }
 QUEUES = {
     "tasks": [f"tasks.{name}" for name in schema.Tasks._fields[1:]],
@@ -90,9 +91,19 @@ class Arrays:
             reserve(self.named, name, size)
 
     def keep(self, kind: str, kept: Bools) -> None:
-        """Keep only these rows of a kind, renumbered in order. Its queues must be empty."""
+        """Keep only these rows of a kind, renumbered in order. Its queues must be empty.
+
+        They move within their arrays, which are mostly about to fill up again.
+        """
+        slots = np.flatnonzero(kept)
         for name in ROWS[kind]:
-            self.named[name] = self.named[name][: len(kept)].compress(kept)
+            rows = as_bytes(self.named[name])
+            for start in range(0, len(slots), MOVED):
+                some = slots[start : start + MOVED]
+                rows[start : start + len(some)] = rows.take(some)
+            rows[len(slots) :].view(np.uint8).fill(0)
+            if len(rows) > 2 * len(slots):
+                _copy(self.named, name, len(slots))
 
     def clear_queues(self, *kinds: str) -> None:
         for name in (name for kind in kinds for name in QUEUES[kind]):

@@ -57,7 +57,10 @@ class ClaimStore(StoreView):
 
     def expect(self, claims: int, growth: int) -> None:
         """Make room for so many claims in all, and for `growth` times the present tasks."""
-        self.arrays.reserve(active=claims + 1, tasks=self.tasks.size * growth)
+        tasks = self.tasks.size * growth
+        self.arrays.reserve(
+            active=claims + 1, tasks=tasks, windows=tasks * bool(self.options.window)
+        )
 
     def task_slots(self, names: pa.LargeStringArray, times: Ints) -> Ints:
         """These tasks' slots, adding those that are new. Times matter only with windows."""

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 from qtf_stream.claims.cells.arrays import offsets
 from qtf_stream.engine.store.arrays import reserve, table_size
 from qtf_stream.model.numeric.arrays import Bools, Bytes, Ints, Table, read_only, record
-from qtf_stream.model.numeric.jit import inline, kernel, prefetch
+from qtf_stream.model.numeric.jit import inline, kernel, prefetch, unsigned
 
 Codes: TypeAlias = NDArray[np.uint32]
 
 CELL = record(hash="u4", entry="i4")  # entry is slot + 1; 0 is empty
 CHUNK = 1 << 16  # room is reserved as if every key were new, so large batches go in pieces
 AHEAD = 8  # keys, between the loads that one look-up depends on
+SHIFTS = np.uint64(32), np.uint64(29)
+FACTORS = np.uint64(0xD6E8FEB86659FD93), np.uint64(0x9E3779B97F4A7C15)
 
 
 class Keys(NamedTuple):
@@ -132,26 +134,26 @@ def _to_keys(names: pa.LargeStringArray, windows: Ints | None) -> Keys:
 @inline
 def scramble(bits: np.uint64) -> np.uint32:
     """Spread every bit of a key over a 32-bit hash."""
-    return np.uint32(_mix(bits) >> np.uint64(32))
+    return np.uint32(_mix(bits) >> SHIFTS[0])
 
 
 @inline
 def _mix(bits: np.uint64) -> np.uint64:
-    bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
-    return (bits ^ bits >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> SHIFTS[0]) * FACTORS[0]
+    return (bits ^ bits >> SHIFTS[1]) * FACTORS[1]
 
 
 @inline
 def _word(text: Bytes, start: int, length: int) -> np.uint64:
     """Up to 8 bytes as a number. The compiler makes one load of a whole 8."""
-    word = np.uint64(0)
+    word = 0
     if length >= 8:
         for k in range(8):
-            word |= np.uint64(text[np.uint64(start) + np.uint64(k)]) << np.uint64(8 * k)
+            word |= int(text[unsigned(start + k)]) << 8 * k
     else:
         for k in range(length):
-            word |= np.uint64(text[start + k]) << np.uint64(8 * k)
-    return word
+            word |= int(text[start + k]) << 8 * k
+    return np.uint64(word)
 
 
 @kernel
@@ -199,7 +201,7 @@ def _encode(
             continue
         start = known.ends[size]
         for k in range(length):
-            known.text[np.uint64(start + k)] = keys.text[np.uint64(first + k)]
+            known.text[unsigned(start + k)] = keys.text[unsigned(first + k)]
         known.ends[size + 1] = start + length
         if len(keys.windows):
             known.windows[size] = keys.windows[i]

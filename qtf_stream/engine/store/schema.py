@@ -216,6 +216,7 @@ class Windows(NamedTuple):
 
 
 ALARM = record(since="i8", twin="i8")  # as in its pair
+VERDICT = record(since="i8", flag="i1")  # a source's flag over all places, and its first round
 
 
 class Feeds(NamedTuple):
@@ -230,6 +231,7 @@ class Feeds(NamedTuple):
     sources: Table
     news: Table  # what the present round adds to the sources
     numbers: Ints  # the last round that each source was in
+    verdicts: Table  # of VERDICT, as of that round
     touched: Ints  # a queue of the sources that have news
     pooled: Table  # two rows: the statistics, and the present round's news
 

@@ -38,6 +38,9 @@ def update_workers(store: ClaimStore) -> None:
     _set_abilities(
         store.arrays.graph, slots, feeds.sources, sources, feeds.pooled[0], multiplicative
     )
+    verdicts = feeds.verdicts.take(sources)
+    dated = (verdicts["flag"] != 0) & (verdicts["flag"] == workers.rows["flag"][slots])
+    workers.rows["since"][slots[dated]] = store.options.grid.starts(verdicts["since"][dated])
     if len(flagged):
         _set_flags(workers.rows, flagged, *alarms[1:], store.options.grid)
 

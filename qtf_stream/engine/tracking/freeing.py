@@ -9,32 +9,32 @@ from qtf_stream.engine.store.claim_store import ClaimStore
 from qtf_stream.engine.store.ids import IdEncoder, name_numbers
 from qtf_stream.engine.tracking.steps import has_expired
 from qtf_stream.model.feeds.records import LEADS
-from qtf_stream.model.numeric.arrays import Bools
+from qtf_stream.model.numeric.arrays import Bools, Ints
 
-SHARE = 8  # pairs are looked over after this share of as many readings, and freed by this share
+FREED = 0.2  # pairs are looked over after as many readings, and freed once this share has expired
 
 
-def live_pairs(store: ClaimStore) -> Bools:
-    """Which pairs have had a final reading, and have not expired since."""
-    feeds, slots = store.arrays.feeds, np.arange(store.pairs.size)
-    pairs, places = feeds.pairs[1 : len(slots) + 1], store.pairs.arrays["windows"][slots]
-    missed = feeds.places["visits"][places] - pairs["visit"]
-    silence = store.counters.absorbed - 1 - pairs["number"]
-    return np.asarray(
-        (pairs["visit"] > 0) & ~has_expired(missed, silence, pairs["noise"]["weight"])
-    )
+def live_pairs(store: ClaimStore, slots: Ints | slice | None = None) -> Bools:
+    """Which of these pairs, or of all, have had a final reading and have not expired since."""
+    feeds, slots = store.arrays.feeds, slice(store.pairs.size) if slots is None else slots
+    pairs, places = feeds.pairs[1:], store.pairs.arrays["windows"][slots]
+    visit, readings = pairs["visit"][slots].copy(), pairs["noise"]["weight"][slots]
+    missed = feeds.places["visits"].copy()[places] - visit
+    silence = store.counters.absorbed - 1 - pairs["number"][slots]
+    return np.asarray((visit > 0) & ~has_expired(missed, silence, readings))
 
 
 def free_silent_pairs(store: ClaimStore, readings: int) -> None:
     """Free them if that is due, now that there have been so many more final readings."""
-    counters, size = store.counters, store.pairs.size
+    counters, size, feeds = store.counters, store.pairs.size, store.arrays.feeds
     counters.unswept += readings
-    if counters.unswept * SHARE > size:
-        counters.unswept, feeds = 0, store.arrays.feeds
-        live, flagged = live_pairs(store), feeds.flags[1 : size + 1] != 0
-        silent = ~live & (feeds.pairs["visit"][1 : size + 1] > 0)
-        if np.count_nonzero(silent) * SHARE > size or (silent & flagged).any():
-            _keep_pairs(store, live | (flagged & ~silent))
+    if readings and len(flagged := np.flatnonzero(feeds.flags[1:])):
+        silent = ~live_pairs(store, flagged) & (feeds.pairs["visit"][flagged + 1] > 0)
+        feeds.flags[flagged[silent] + 1] = 0
+    if counters.unswept > size:
+        counters.unswept, kept = 0, live_pairs(store) | (feeds.flags[1 : size + 1] != 0)
+        if np.count_nonzero(~kept & (feeds.pairs["visit"][1 : size + 1] > 0)) > FREED * size:
+            _keep_pairs(store, kept)
 
 
 def forget_source(store: ClaimStore, worker: str) -> None:

@@ -67,22 +67,10 @@ class Readings:
 
     def store_results(self) -> None:
         """Give the store each window's truth and interval, and each claim's part in them."""
-        a, windows, of = self._store.arrays, self.windows, self._reading_of
-        known = np.flatnonzero(~np.isnan(windows["answer"]))
-        for name in ("truth", "lower", "upper", "least_width"):
-            windows[name][known] = windows["answer"][known]
-            a.windows.rows[name][self.slots] = windows[name]
-        if self._store.options.horizon:
-            a.windows.rows["ahead"][self.slots] = windows["ahead"]
-        corrected = self._values - self.rows["h"][of] + windows["shift"][self._window_of]
-        weights = (
-            self.rows["weight"][of]
-            / np.bincount(of)[of]
-            * np.isnan(windows["answer"][self._window_of])
-        )
-        a.claims.terms["corrected"][self._claims] = corrected
-        a.claims.terms["weight"][self._claims] = weights
-        a.claims.terms["flag"][self._claims] = self.rows["flag"][of]
+        a, of = self._store.arrays, self._reading_of
+        _store_windows(self.windows, self.slots, a.windows.rows)
+        claims = self._claims, self._values, self._window_of, of
+        _store_terms(self.windows, self.rows, np.bincount(of), *claims, a.claims.terms)
 
 
 def _windows(store: ClaimStore, slots: Ints, answers: Floats) -> Table:
@@ -148,3 +136,36 @@ def _gather(
                 claims[k], workers[k], values[k] = i, active[i].worker, active[i].value
                 k += 1
             i = active[i].next_in_task
+
+
+@kernel
+def _store_windows(windows: Table, slots: Ints, stored: Table) -> None:
+    for k, window in enumerate(windows):
+        row = stored[slots[k]]
+        if math.isnan(window.answer):
+            row.truth, row.lower, row.upper = window.truth, window.lower, window.upper
+            row.least_width = window.least_width
+        else:
+            row.truth = row.lower = row.upper = window.answer
+            row.least_width = 0.0
+        ahead, found = row.ahead, window.ahead
+        ahead.forecast = found.forecast
+        ahead.forecast_lower, ahead.forecast_upper = found.forecast_lower, found.forecast_upper
+
+
+@kernel
+def _store_terms(
+    windows: Table,
+    readings: Table,
+    sizes: Ints,
+    claims: Ints,
+    values: Floats,
+    window_of: Ints,
+    reading_of: Ints,
+    terms: Table,
+) -> None:
+    """The claims behind one reading, of which there are `sizes`, share its weight."""
+    for k, i in enumerate(claims):
+        window, reading, term = windows[window_of[k]], readings[reading_of[k]], terms[i]
+        term.corrected, term.flag = values[k] - reading.h + window.shift, reading.flag
+        term.weight = reading.weight / sizes[reading_of[k]] * math.isnan(window.answer)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import Tables
+from qtf_stream.claims.batch import END_OF_TIME, Tables
 from qtf_stream.claims.side_tables import Answers
 from qtf_stream.engine.interrupts import uninterrupted
 from qtf_stream.engine.listed import has_references
@@ -28,10 +28,10 @@ from qtf_stream.engine.windows.lifecycle import Lifecycle
 from qtf_stream.model.feeds.noise import evident_growth
 from qtf_stream.model.feeds.records import LEADS
 from qtf_stream.model.feeds.sources import bias_on_scale
-from qtf_stream.model.numeric.arrays import Bools, Ints, Row
+from qtf_stream.model.numeric.arrays import Bools, Ints, Row, distinct
 from qtf_stream.model.scales import SCALES
 
-PIECE = 250_000  # claims are absorbed about so many at a time, to bound the memory used
+PIECE = 50_000  # claims are absorbed about so many at a time, to bound the memory used
 LOOKBACK = 24  # a trial starts at most so many open windows before the first that changed
 # Under `auto`, abilities turn multiplicative above the first growth, and back below the second.
 MULTIPLICATIVE, ADDITIVE = 0.45, 0.35
@@ -76,25 +76,30 @@ class Tracker:
         if (present := store.next_present(watermark)) is not None:
             a.counters.present = present
         elif not everywhere:
-            places = np.unique(a.windows.rows["place"][changed])
+            places = distinct(a.windows.rows["place"][changed])
         push_each(a.windows.changed, changed)
         self._reserve()
         filling.fill_places(store, places)
 
-    def conclude(self, ending: Ints, settling: bool) -> None:
+    def conclude(self, ending: Ints, settling: bool, behind: bool = False) -> None:
         """Absorb the final windows, and run the open ones that this or their claims have changed.
 
         When `settling`, all the open windows are run, and learn from one another as final ones do.
+        When `behind`, none is, as they stay queued.
         """
         store, changed = self._store, self._windows.link()
         self._reserve()
         if self._exchange.run() or settling:
             push_all(self._arrays.workers.unpublished, store.workers.size)
         absorbed = self._absorb(changed)
-        slots = (
-            self._between(store.counters.frontier) if settling else self._stale(changed, absorbed)
-        )
-        numbers = np.unique(self._arrays.windows.rows["number"][slots])
+        if settling:
+            slots = self._between(store.counters.frontier)
+        elif behind:
+            push_each(self._arrays.windows.changed, self._stale(changed, absorbed, lookback=0))
+            slots = changed[:0]
+        else:
+            slots = self._windows.in_order(self._stale(changed, absorbed, LOOKBACK))
+        numbers = distinct(self._arrays.windows.rows["number"][slots])
         if settling:
             numbers = store.peers.allreduce(numbers, _union)
         readings = self._read(slots)
@@ -112,6 +117,7 @@ class Tracker:
 
     def evict(self) -> None:
         self._windows.evict()
+        self.catch_up(0)  # there is least to move before the next batch is in
 
     def forget(self, worker: str) -> None:
         """While every claim is still held, the model is simply learnt again without the worker."""
@@ -186,7 +192,7 @@ class Tracker:
     def _learn(self, slots: Ints, held: Ints, read: Callable[[Ints], Readings]) -> None:
         """Take windows through the model for good. `held` has their numbers, which are in order."""
         store, a = self._store, self._arrays
-        numbers = store.peers.allreduce(np.unique(held), _union)
+        numbers = store.peers.allreduce(distinct(held), _union)
         claims = np.maximum(a.tasks.rows["claims"][slots], 1)
         sizes = np.bincount(numbers.searchsorted(held), claims, len(numbers))
         pieces = store.peers.sum(sizes).cumsum() // PIECE
@@ -206,15 +212,14 @@ class Tracker:
         slots = np.flatnonzero((numbers >= first) & (numbers < stop))
         return self._windows.in_order(slots[(tasks["claims"][slots] > 0) | tasks["filled"][slots]])
 
-    def _stale(self, changed: Ints, absorbed: Ints) -> Ints:
-        """The open windows that follow any of these at its place, in order of time."""
-        a, earliest = self._arrays, self._windows.in_order(np.concatenate((changed, absorbed)))
-        _, firsts = np.unique(a.windows.rows["place"][earliest], return_index=True)
+    def _stale(self, changed: Ints, absorbed: Ints, lookback: int) -> Ints:
+        """The open windows that follow any of these at its place."""
+        a, news = self._arrays, np.concatenate((changed, absorbed))
+        earliest = np.full(self._store.places.size, END_OF_TIME)
+        np.minimum.at(earliest, a.windows.rows["place"][news], a.windows.rows["number"][news])
         slots, frontier = np.empty(self._store.tasks.size, np.int64), a.counters.frontier
-        count = lists.open_since(
-            a.windows, a.tasks.rows, earliest[firsts], frontier, LOOKBACK, slots
-        )
-        return self._windows.in_order(slots[:count])
+        count = lists.open_since(a.windows, a.tasks.rows, earliest, frontier, lookback, slots)
+        return slots[:count]
 
     def _read(self, slots: Ints) -> Readings:
         answers = np.full(len(slots), np.nan)
@@ -247,7 +252,7 @@ class Tracker:
 
 
 def _union(parts: list[Ints]) -> Ints:
-    return np.unique(np.concatenate(parts))
+    return distinct(np.concatenate(parts))
 
 
 def _slope(line: Row) -> float:

@@ -9,7 +9,7 @@ from qtf_stream.engine.store.schema import NONE, Graph, Settings, Statistics, Wi
 from qtf_stream.engine.store.worker_sums import add_terms
 from qtf_stream.engine.windows.lists import unlink_up_to
 from qtf_stream.model.numeric.arrays import Bools, Ints, Row
-from qtf_stream.model.numeric.jit import helper, kernel
+from qtf_stream.model.numeric.jit import inline, kernel
 
 
 @kernel
@@ -49,7 +49,7 @@ def erase(
         remove(graph, statistics, windows, settings, i)
 
 
-@helper
+@inline
 def _evict_claim(
     graph: Graph, statistics: Statistics, settings: Settings, i: int, place: Row
 ) -> None:
@@ -73,7 +73,7 @@ def _evict_claim(
     counters.garbage += 1
 
 
-@helper
+@inline
 def _drop_superseded(claims: schema.Claims, counters: Row, i: int) -> None:
     detail = claims.details[i]
     while detail.superseded:

@@ -3,7 +3,8 @@
 With `close_after`, tasks are closed and evicted in the same way, by the time of their last claim.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -81,6 +82,16 @@ class Lifecycle:
             self._arrays.tasks.rows["stage"][slots] = CLOSING
             push_each(self._arrays.tasks.unpublished, slots)
 
+    @contextmanager
+    def holding_open_rows(self) -> Iterator[None]:
+        """Keep them from being published inside this. They stay due."""
+        tasks, slots = self._arrays.tasks, np.empty(self._store.tasks.size, np.int64)
+        slots = slots[: drain(tasks.unpublished, slots)]
+        is_open = tasks.rows["stage"][slots] == OPEN
+        push_each(tasks.unpublished, slots[~is_open])
+        yield
+        push_each(tasks.unpublished, slots[is_open])
+
     @property
     def mature(self) -> bool:
         """Whether there are claims enough to start evicting."""
@@ -111,5 +122,7 @@ class Lifecycle:
             lists.link(a.windows, self._by_place(new))
 
     def _by_place(self, slots: Ints) -> Ints:
-        rows = self._arrays.windows.rows
-        return slots[np.lexsort((-rows["number"][slots], rows["place"][slots]))]
+        """The newest first at each. Sorting one packed key is far faster than `np.lexsort`."""
+        slots = self.in_order(slots)[::-1]
+        places = self._arrays.windows.rows["place"][slots].astype(np.int64)
+        return slots.take(np.sort(places << 32 | np.arange(len(slots))) & 0xFFFFFFFF)

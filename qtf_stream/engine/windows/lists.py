@@ -1,5 +1,6 @@
 """Each place's list of its windows in memory, in order of time."""
 
+from qtf_stream.claims.batch import END_OF_TIME
 from qtf_stream.engine.store.schema import NONE, Windows
 from qtf_stream.model.numeric.arrays import Ints, Row, Table
 from qtf_stream.model.numeric.jit import helper, kernel
@@ -40,17 +41,17 @@ def unlink_up_to(windows: Table, place: Row, number: int) -> None:
 
 @kernel
 def open_since(
-    windows: Windows, tasks: Table, changed: Ints, frontier: int, more: int, slots: Ints
+    windows: Windows, tasks: Table, earliest: Ints, frontier: int, more: int, slots: Ints
 ) -> int:
-    """List the open windows from each of these on, and so many with claims before it.
+    """List each place's open windows from its `earliest` on, and so many with claims before that.
 
-    No two of them are of one place. Returns how many it has listed.
+    A place that has none has END_OF_TIME. Returns how many it has listed.
     """
     count = 0
-    for first in changed:
-        t, left = windows.places[windows.rows[first].place].newest, more
+    for p, first in enumerate(earliest):
+        t, left = NONE if first == END_OF_TIME else windows.places[p].newest, more
         while t != NONE and windows.rows[t].number >= frontier:
-            earlier = windows.rows[t].number < windows.rows[first].number
+            earlier = windows.rows[t].number < first
             left -= earlier and tasks[t].claims > 0
             if left < 0:
                 break

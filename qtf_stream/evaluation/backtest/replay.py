@@ -38,7 +38,9 @@ class ClaimLog(ClaimList):
         super().__init__(Options(repeats=options.repeats, **timing))
         self._tables = [_to_table(ClaimBatch.empty())]
 
-    def update(self, batch: ClaimBatch, watermark: int | None = None) -> Tables:
+    def update(
+        self, batch: ClaimBatch, watermark: int | None = None, behind: bool = False
+    ) -> Tables:
         self._tables.append(_to_table(batch))
         return super().update(batch)
 
@@ -62,13 +64,12 @@ def replay(log: pa.Table, options: Options) -> Replay:
     deliveries = (
         Delivery(records[at : at + BATCH_SIZE], {}) for at in range(0, len(log), BATCH_SIZE)
     )
-    # The robust methods' final rows do not depend on the batches, and large ones are much faster.
-    plan = Plan(sort=True, replay=not options.tracking or (has_ids and _are_redated(log)))
+    plan = Plan(sort=True, replay=True)
     finals = []
     for step in Feed(reader, engine, spill, plan, BATCH_SIZE).steps(deliveries, {}):
         spill.keep(0, step.tables)
         if step.parsed is not None:
-            parsed, changes, _ = process(engine, step.parsed, step.watermark_of)
+            parsed, changes, _ = process(engine, step.parsed, step.watermark_of, step.behind)
             reader.finish(parsed)
             finals.append(_finals(changes))
     finals.append(_finals(engine.settle(None, END_OF_TIME)))
@@ -83,12 +84,6 @@ def _finals(changes: Tables) -> Tables:
     if (truths := changes.get("truths")) is not None:
         finals["truths"] = truths.filter(pc.and_not(truths["final"], truths["deleted"]))
     return finals
-
-
-def _are_redated(log: pa.Table) -> bool:
-    """Whether some id has rows of different times. The later may come after its window is final."""
-    named = log.filter(pc.not_equal(log["id"], ""))
-    return len(named.group_by(["id", "time"]).aggregate([])) > len(named["id"].unique())
 
 
 def _to_table(batch: ClaimBatch) -> pa.Table:

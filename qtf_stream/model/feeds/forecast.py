@@ -60,7 +60,7 @@ def note_origin(place: Row, profile: Row, window: Row, pooled: Row, rules: Row) 
         origin.trend = change + kept * (origin.trend - change)
     origin.number, origin.truth = window.number, truth
     origin.half_width = 0.0 if known else max(window.upper - truth, truth - window.lower)
-    origin.level = kalman.moments(place.bank)[0]
+    origin.level = kalman.mean_level(place.bank)
     origin.residual = place.fused - origin.level
     origin.usual, weight = other_days(place.held, profile, window.clock)
     origin.trust = _trust(weight)

@@ -7,6 +7,8 @@
 5. The anchor sets the level among the sources' lasting disagreements.
 """
 
+import math
+
 from qtf_stream.model.beliefs import believed_error
 from qtf_stream.model.feeds import anchor, faults, fusion, noise, sources
 from qtf_stream.model.feeds.records import Scale, Shared, Work
@@ -82,11 +84,11 @@ def observe(
 
     # A few readings say little of the level, and judging their noise by their own would bias it.
     level, step = middle, 0.0
-    passed = kalman.moments(place.bank)[0] if lone else (abs(middle) + abs(place.fused)) / 2
+    passed = kalman.mean_level(place.bank) if lone else (abs(middle) + abs(place.fused)) / 2
     between = noise.scale_at(place, pooled, growth, passed, guess)
     if filtering:
         step = _predict(place, profile, window, between)
-        gap = kalman.moments(place.bank)[0] - middle
+        gap = kalman.mean_level(place.bank) - middle
         level += gap if lone else 2 * running.clip(gap, FAR * between.unit) / (len(ordered) + 2)
     scale = noise.scale_at(place, pooled, growth, level, guess)
 
@@ -240,7 +242,7 @@ def _teach_sources(
 def _note_level(place: Row, window: Row, news: Row) -> None:
     window.past = running.shrunk(place.past, window.z, 0.0)
     add(place.past, window.z, 1.0, fading(PRIOR))
-    add(place.answers.scale, (window.disagreement + window.variance) ** 0.5, 1.0, fading(LONG))
+    add(place.answers.scale, math.sqrt(window.disagreement + window.variance), 1.0, fading(LONG))
     running.add_point(place.levels, window.z, 0.0, 1.0, fading(LONG))
     running.add_moments(news.recent.levels, window.z, 0.0, 1.0)
     news.recent.windows += 1

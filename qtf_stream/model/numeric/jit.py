@@ -11,7 +11,10 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
+from qtf_stream.model.numeric.interpreting import Kernel
+
 F = TypeVar("F", bound=Callable[..., Any])
+COMPILED = "model", "engine"  # the folders that compiled code comes from
 
 # Compiled code never allocates, so it can skip reference counting, which would otherwise
 # cost two atomic operations for each array in each call. It may fuse a multiply and an add.
@@ -19,15 +22,22 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {
 
 
 def kernel(function: F) -> F:
+    """As `compiled`, but a small job does not wait for the compiler. `warm_up` must call it."""
+    if numba.config.DISABLE_JIT:
+        return function
+    return cast(F, Kernel(compiled(function), source_digest(*COMPILED)))
+
+
+def compiled(function: F) -> F:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
     # Numba names a cache after the function and watches only that function's file, so it would
     # run stale code after an upgrade that changed a helper in another.
-    function.__qualname__ += f"_{source_digest('model', 'engine')}"
+    function.__qualname__ += f"_{source_digest(*COMPILED)}"
     try:
-        compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        dispatcher = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
-        compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    return cast(F, compiled)
+        dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    return cast(F, dispatcher)
 
 
 def helper(function: F) -> F:
@@ -40,26 +50,43 @@ def inline(function: F) -> F:
     return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def prefetch(array: Any, index: Any) -> None:
+def unsigned(index: int) -> int:
+    """An index that is known not to be negative, which spares compiled code a test."""
+    return index
+
+
+@overload(unsigned, jit_options=_OPTIONS | {"forceinline": True})
+def _compile_unsigned(index):  # type: ignore[no-untyped-def]
+    return lambda index: numba.uint64(index)
+
+
+def prefetch(array: Any, index: Any, offset: int = 0) -> None:
     """Start loading array[index] into the cache. Any index is safe, and from Python it is idle."""
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
+def _prefetch(_: Any, array: Any, index: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, __: Any, values: Any) -> None:
         data = context.make_array(array)(context, builder, values[0]).data
         at = builder.gep(data, [context.cast(builder, values[1], index, numba.intp)])
+        at = builder.gep(builder.bitcast(at, cgutils.voidptr_t), [values[2]])
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for_reading_data = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(function, [builder.bitcast(at, cgutils.voidptr_t), *for_reading_data])
+        builder.call(function, [at, *for_reading_data])
 
-    return numba.void(array, index), generate
+    return numba.void(array, index, numba.intp), generate
 
 
 @overload(prefetch, jit_options=_OPTIONS | {"forceinline": True})
-def _compile_prefetch(array, index):  # type: ignore[no-untyped-def]  # Numba compares signatures
-    return lambda array, index: _prefetch(array, index)
+def _compile_prefetch(array, index, offset=0):  # type: ignore[no-untyped-def]  # Numba compares signatures
+    return lambda array, index, offset=0: _prefetch(array, index, offset)
+
+
+@inline
+def prefetch_row(table: Any, index: Any, size: int) -> None:
+    for offset in range(0, size + 63, 64):
+        prefetch(table, index, offset)
 
 
 @cache

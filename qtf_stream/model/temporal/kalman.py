@@ -18,13 +18,11 @@ REACH = 3.0  # the scale of both, in standard deviations
 SWITCH = 0.01  # the chance that a place changes its dynamics in a window
 DAMPING = 0.98  # the share of a trend that is left after a window
 
-_RATES = 2 * 5.0 ** -np.arange(6)  # process variances, over the place's mean squared step
+RATES = 2 * 5.0 ** -np.arange(6)  # process variances, over the place's mean squared step
 # For each kind: the share of a departure from the profile that is left after a window (1 for no
 # profile), and the factors on the rate for the level and for the trend.
-_KINDS = np.array([(1, 1, 0), (1, 1 / 8, 1 / 16), (0.97, 1, 0), (0.85, 1, 0), (0.2, 2, 0)])
-PERSISTENCE = np.repeat(_KINDS[:, 0], len(_RATES))
-LEVEL_RATE, TREND_RATE = (np.outer(_KINDS[:, k], _RATES).ravel() for k in (1, 2))
-FILTERS = len(PERSISTENCE)
+KINDS = np.array([(1, 1, 0), (1, 1 / 8, 1 / 16), (0.97, 1, 0), (0.85, 1, 0), (0.2, 2, 0)])
+FILTERS = len(KINDS) * len(RATES)
 
 BANK = record(
     **dict.fromkeys(("level", "trend", "variance", "covariance", "trend_variance"), f"{FILTERS}f8"),
@@ -50,23 +48,24 @@ def predict(bank: Row, windows: int, step: float, then: float, now: float) -> No
     """
     damped = DAMPING**windows
     reach = DAMPING * (1 - damped) / (1 - DAMPING)  # how many windows' worth of the trend is felt
-    left = 1.0
-    for k in range(FILTERS):
-        span, persistence = float(windows), PERSISTENCE[k]
+    for kind in range(len(KINDS)):
+        persistence, level_rate, trend_rate = KINDS[kind, 0], KINDS[kind, 1], KINDS[kind, 2]
+        left, span = persistence**windows, float(windows)
         if persistence < 1:
-            left = left if k % len(_RATES) else persistence**windows
-            kept = max(left, abs(bank.suspect[k]))  # a jump does not fade
-            bank.level[k] = now + kept * (bank.level[k] - then)
-            bank.variance[k] *= left * left
             span = (1 - left * left) / (1 - persistence * persistence)
-        bank.variance[k] += LEVEL_RATE[k] * step * span
-        if TREND_RATE[k]:
-            trend_variance = bank.trend_variance[k] + TREND_RATE[k] * step * reach
-            bank.level[k] += reach * bank.trend[k]
-            bank.variance[k] += reach * (2 * bank.covariance[k] + reach * trend_variance)
-            bank.covariance[k] = damped * (bank.covariance[k] + reach * trend_variance)
-            bank.trend[k] *= damped
-            bank.trend_variance[k] = damped * damped * trend_variance
+        for at in range(len(RATES)):
+            k, rate = kind * len(RATES) + at, RATES[at] * step
+            if persistence < 1:
+                kept = max(left, abs(bank.suspect[k]))  # a jump does not fade
+                bank.level[k] = now + kept * (bank.level[k] - then)
+            bank.variance[k] = left * left * bank.variance[k] + level_rate * rate * span
+            if trend_rate:
+                trend_variance = bank.trend_variance[k] + trend_rate * rate * reach
+                bank.level[k] += reach * bank.trend[k]
+                bank.variance[k] += reach * (2 * bank.covariance[k] + reach * trend_variance)
+                bank.covariance[k] = damped * (bank.covariance[k] + reach * trend_variance)
+                bank.trend[k] *= damped
+                bank.trend_variance[k] = damped * damped * trend_variance
 
 
 @helper
@@ -74,16 +73,21 @@ def update(bank: Row, z: float, noise: float, lone: bool, popularity: Floats) ->
     """The update step, for an observation z. Returns z's share in the new level.
 
     `popularity` is each filter's total weight at all places, which is its prior at this one.
+    The loops are apart so that those with no exponential and no sum can take several filters in
+    one instruction. Until the last, `weight` is their working space.
     """
-    least, evidence, total, share = 1.0, 0.0, 0.0, 0.0
     for k in range(FILTERS):
-        least += popularity[k] / FILTERS**2
+        bank.weight[k] = math.exp(-_surprise(bank, k, z, noise)[0] / 2)
     for k in range(FILTERS):
-        own, likelihood = _update_one(bank, k, z, noise, lone)
+        bank.weight[k], likelihood = _update_one(bank, k, z, noise, lone, bank.weight[k])
         bank.support[k] = ((1 - SWITCH) * bank.support[k] + SWITCH / FILTERS) * likelihood
-        bank.weight[k] = (popularity[k] + least) * bank.support[k]
-        evidence, total = evidence + bank.support[k], total + bank.weight[k]
-        share += bank.weight[k] * own
+    popular = evidence = total = share = 0.0
+    for k in range(FILTERS):
+        popular, evidence = popular + popularity[k], evidence + bank.support[k]
+    least = 1 + popular / FILTERS**2
+    for k in range(FILTERS):
+        weight = (popularity[k] + least) * bank.support[k]
+        total, share, bank.weight[k] = total + weight, share + weight * bank.weight[k], weight
     for k in range(FILTERS):
         bank.support[k] /= evidence
         bank.weight[k] /= total
@@ -91,26 +95,41 @@ def update(bank: Row, z: float, noise: float, lone: bool, popularity: Floats) ->
 
 
 @helper
-def moments(bank: Row) -> tuple[float, float]:
-    """The level's mean and variance, over all the filters."""
-    mean, variance = bank.level[0], 0.0
+def mean_level(bank: Row) -> float:
+    """Over all the filters. If they agree, it is exactly theirs."""
+    mean = bank.level[0]
     for k in range(FILTERS):
         mean += bank.weight[k] * (bank.level[k] - bank.level[0])
+    return float(mean)
+
+
+@helper
+def moments(bank: Row) -> tuple[float, float]:
+    """The level's mean and variance, over all the filters."""
+    mean, variance = mean_level(bank), 0.0
     for k in range(FILTERS):
         variance += bank.weight[k] * (bank.variance[k] + (bank.level[k] - mean) ** 2)
     return mean, variance
 
 
 @inline
-def _update_one(bank: Row, k: int, z: float, noise: float, lone: bool) -> tuple[float, float]:
+def _surprise(bank: Row, k: int, z: float, noise: float) -> tuple[float, float]:
+    """z's squared distance from a filter's level, in standard deviations; and its precision."""
+    gap, inverse = z - bank.level[k], 1 / (bank.variance[k] + noise)
+    return gap * gap * inverse, inverse
+
+
+@inline
+def _update_one(
+    bank: Row, k: int, z: float, noise: float, lone: bool, gaussian: float
+) -> tuple[float, float]:
     """Match the moments of a mixture: an ordinary step, a jump to z, or a wild reading.
 
     Returns z's share in the level, and its likelihood in units of the noise.
     """
     variance, gap = bank.variance[k], z - bank.level[k]
-    inverse = 1 / (variance + noise)
-    squared, gain = gap * gap * inverse, variance * inverse
-    step = math.exp(-squared / 2) / math.sqrt(2 * math.pi)
+    squared, inverse = _surprise(bank, k, z, noise)
+    step, gain = gaussian * (1 / math.sqrt(2 * math.pi)), variance * inverse
     far = max(REACH / (math.pi * (REACH * REACH + squared)), 1e-100)  # Cauchy
     # A second surprise on the same side as the last shows that both were a jump.
     again = abs(bank.suspect[k]) if bank.suspect[k] * gap > 0 else 0.0

@@ -1,7 +1,7 @@
 """An external merge sort, which puts claims in order of event time in bounded memory.
 
-Sorted runs go to the spill store, and are merged from there. A row's `order` is its time and its
-`arrival` breaks ties.
+Sorted runs are held in memory while they fit, and otherwise go to the spill store. A row's `order`
+is its time and its `arrival` breaks ties.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,28 +10,31 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from qtf_stream.claims.batch import NO_TIME, ClaimBatch, concatenate
-from qtf_stream.engine.options import Options
+from qtf_stream.claims.batch import NO_TIME, TEXT, ClaimBatch, concatenate
 from qtf_stream.model.numeric.arrays import Bools, Ints
 from qtf_stream.state.format import ARRIVAL, ORDER, claims_to_table
-
-CLOSINGS = 4  # a replay looks for quiet tasks at least so often, in the time that closes one
-GROWTH = 0.01  # without windows, a replay's batch is this share of the rows before it
 
 # A merge's progress: of the rows up to this arrival, those up to this order and arrival are taken.
 # A fourth number says how those since the cursor before were moved, as in `revisions`.
 Cursor: TypeAlias = list[int]
-Cut: TypeAlias = Callable[[Ints, int], int]  # the length of a batch, from orders and rows so far
 
 
 def to_run(batches: list[ClaimBatch], arrival: int, newest: int) -> pa.Table:
-    """One sorted run. A row with no time stays behind the newest before it, as in a live feed."""
+    """One sorted run, whose names are indices until it is `decoded`.
+
+    A row with no time stays behind the newest before it, as in a live feed.
+    """
     rows = concatenate([claims_to_table(batch) for batch in batches])
+    rows = _with_names(rows, pa.ChunkedArray.dictionary_encode).combine_chunks()
     time = np.asarray(rows["time"])
     order = np.where(time == NO_TIME, np.maximum.accumulate(np.maximum(time, newest)), time)
     rows = rows.append_column(ORDER, pa.array(order))
     rows = rows.append_column(ARRIVAL, pa.array(arrival + np.arange(len(rows))))
-    return rows.take(np.argsort(order, kind="stable"))
+    return rows if (order[1:] >= order[:-1]).all() else rows.take(np.argsort(order, kind="stable"))
+
+
+def decoded(rows: pa.Table) -> pa.Table:
+    return _with_names(rows, lambda names: names.cast(TEXT))
 
 
 def take_moved(blocks: Iterable[pa.Table], arrivals: Ints, orders: Ints) -> list[pa.Table]:
@@ -60,48 +63,17 @@ def merge(
             ready.append(rows.slice(0, count))
             waiting += [rows.slice(count)] * (count < len(rows))
         if any(ready):
-            yield _in_order(ready)
+            yield _merged(ready)
         block = block.filter(~_among(block, elsewhere)) if moved else block
         held = [*waiting, _not_taken(block, cursors)]
     if any(held):
-        yield _in_order(held)
+        yield _merged(held)
 
 
-def in_batches(
-    tables: Iterable[pa.Table], size: int, cut: Cut
-) -> Iterator[tuple[pa.Table, int | None]]:
-    """Sorted rows, cut the same way however they come. Each batch has the next row's order."""
-    tables, rows, done = iter(tables), None, 0
-    while True:
-        while (rows is None or len(rows) <= size) and (more := next(tables, None)) is not None:
-            rows = more if rows is None else concatenate([rows, more]).combine_chunks()
-        if not rows:
-            return
-        order = np.asarray(rows[ORDER].slice(0, size + 1))
-        length = min(cut(order, done), size)
-        yield rows.slice(0, length), int(order[length]) if length < len(order) else None
-        rows, done = rows.slice(length), done + length
-
-
-def by_count(order: Ints, done: int) -> int:
-    return len(order)
-
-
-def as_they_happened(options: Options) -> Cut:
-    """A replay's batches end wherever a window ends or becomes final, so that none sees ahead."""
-    micros, grid = options.micros, options.grid
-
-    def cut(order: Ints, done: int) -> int:
-        if micros.window:
-            lags = np.array([0, micros.grace])
-            edge = (grid.end_of(order[0] - lags) + lags).min()
-            return int(np.searchsorted(order, edge))
-        last = order[min(int(GROWTH * done), len(order) - 1)]
-        if micros.close_after:
-            last = min(last, order[0] + micros.close_after // CLOSINGS)
-        return int(np.searchsorted(order, last, side="right"))
-
-    return cut
+def _with_names(rows: pa.Table, change: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> pa.Table:
+    for name in ("task", "worker"):
+        rows = rows.set_column(rows.column_names.index(name), name, change(rows[name]))
+    return rows
 
 
 def _not_taken(rows: pa.Table, cursors: list[Cursor]) -> pa.Table:
@@ -119,6 +91,11 @@ def _among(rows: pa.Table, arrivals: Ints) -> Bools:
 def _up_to(rows: pa.Table, order: int, arrival: int) -> Bools:
     orders, arrivals = np.asarray(rows[ORDER]), np.asarray(rows[ARRIVAL])
     return np.asarray((orders < order) | ((orders == order) & (arrivals <= arrival)))
+
+
+def _merged(runs: list[pa.Table]) -> pa.Table:
+    first, *others = filter(None, runs)
+    return _in_order([first, *others]) if others else first
 
 
 def _in_order(tables: list[pa.Table]) -> pa.Table:

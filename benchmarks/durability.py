@@ -1,0 +1,57 @@
+"""What `--state` costs, and a restart. Prints a Markdown table.
+
+    python -m benchmarks.durability
+
+Exits 1 if a target is missed.
+"""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from benchmarks.timing import QTF, claims, cost_of, race, report
+
+HISTORY, ROUNDS = 10_000_000, 3
+
+
+def durability(folder):
+    pq.write_table(claims(HISTORY), folder / "history.parquet")
+    run = partial(cost_of, *QTF, "run", "history.parquet", "--out", "out", cwd=folder)
+    states = [f"state-{k}" for k in range(ROUNDS)]
+    fresh, again = iter(states), iter(states)
+    took = race(
+        ROUNDS,
+        plain=run,
+        durable=lambda: run("--state", next(fresh)),
+        restart=lambda: run("--state", next(again)),
+    )
+    plain, durable, restart, state = took.plain, took.durable, took.restart, folder / states[0]
+    size = sum(file.stat().st_size for file in state.iterdir()) / HISTORY
+    (state / "snapshot.bin").unlink()
+    rebuild, _ = run("--state", state)
+    rows = [
+        (
+            f"Slowing by `--state`, on {HISTORY:,} claims from Parquet",
+            f"{durable / plain - 1:.0%} ({durable:.1f} s against {plain:.1f} s)",
+            "at most 20%",
+            durable / plain <= 1.2,
+        ),
+        (
+            "Restarting on them, against ingesting them",
+            f"{restart / durable:.0%} ({restart:.1f} s)",
+            "at most 25%",
+            restart / durable <= 0.25,
+        ),
+        ("The same with no snapshot", f"{rebuild / durable:.0%} ({rebuild:.1f} s)", "", True),
+        ("The state folder's size", f"{size:.0f} bytes a claim", "", True),
+    ]
+    return all([report(*row) for row in rows])  # noqa: C419
+
+
+if __name__ == "__main__":
+    print("| Measure | Result | Target |\n|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(not durability(Path(scratch)))
