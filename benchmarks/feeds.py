@@ -6,9 +6,6 @@ Exits 1 if a target is missed.
 """
 
 import argparse
-import statistics
-import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +15,6 @@ import pandas as pd
 
 import qtf_stream as qtf
 from benchmarks.data import DATA, real_sets
-from benchmarks.timing import FIRST_RELEASE, ROOT, check_out, python_on
 from benchmarks.town import FAULTS, START, WINDOW, Town, town
 from qtf_stream.engine.store.arrays import ROWS
 
@@ -152,40 +148,13 @@ def size() -> Iterator[bool]:
         yield nbytes / count <= target
 
 
-def speed(peer: str) -> Iterator[bool]:
-    """Whole processes, in turns, on the present code and on that of an earlier commit."""
-    with tempfile.TemporaryDirectory() as scratch:
-        check_out(peer, scratch)
-
-        def seconds(code: Path | str, *arguments: str) -> float:
-            started = time.time()
-            python_on(code, "-m", "qtf_stream", *arguments, cwd=scratch)
-            return time.time() - started
-
-        seconds(ROOT, "simulate", "city", "--tasks", "1000", "--windows", "1000", "--out", "city")
-        town(0, places=1000, days=5).claims.to_parquet(Path(scratch, "town.parquet"))
-        print(f"| Command | Time | At `{peer}` | Ratio |\n|---|--:|--:|--:|")
-        for name, claims, window in (
-            ("city", "city/claims.parquet", "5min"),
-            ("town", "town.parquet", "15min"),
-        ):
-            for command in ("run", "replay", "fit"):
-                arguments = command, claims, "--window", window, "--out", "out"
-                rounds = [[seconds(code, *arguments) for code in (ROOT, scratch)] for _ in range(3)]
-                ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-                cells = f"{ours:.1f} s | {theirs:.1f} s | {ours / theirs:.2f}"
-                print(f"| `qtf {command}` on the {name} | {cells} |", flush=True)
-                yield ours <= 1.3 * theirs
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", default="town,flags,size,speed,real")
-    parser.add_argument("--peer", default=FIRST_RELEASE)
+    parser.add_argument("--only", default="town,flags,size,real")
     given, met = parser.parse_args(), []
     parts = {"real": real, "town": towns, "flags": flags, "size": size}
     for name in given.only.split(","):
-        met += speed(given.peer) if name == "speed" else parts[name]()
+        met += parts[name]()
         print()
     return int(not all(met))
 

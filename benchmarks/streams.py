@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.timing import QTF, ROOT, claims, cost_of, race, report
 from qtf_stream.evaluation.simulation.city import city
@@ -29,13 +29,13 @@ from tests.support.topics import new_topic
 QUIX = ROOT / ".venv/quix/bin/python", ROOT / "benchmarks/quix_mean.py"
 PLACES, WINDOWS, PARTITIONS = 1000, 400, 4
 TARGETS = {"kafka-python": 1, "confluent": 3}
-RATE, LATENCY_SECONDS = 1000, 30
+RATE, LATENCY_SECONDS = 1000, 60
 
 
-def reader(address, topic, partitions, **settings):
-    consumer = KafkaConsumer(bootstrap_servers=address, metrics_enabled=False, **settings)
-    consumer.assign([TopicPartition(topic, p) for p in range(partitions)])
-    consumer.seek_to_beginning()
+def reader(address, topic):
+    """The benchmark's own clients are confluent-kafka's, which leave the two cores to the run."""
+    consumer = Consumer({"bootstrap.servers": address, "group.id": topic, "log_level": 0})
+    consumer.assign([TopicPartition(topic, 0, 0)])
     return closing(consumer)
 
 
@@ -57,8 +57,8 @@ def throughput(broker, folder):
                 command += "--out", broker.url(prefix), "--kafka-client", client
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 cost_of(*command, cwd=scratch)
-            with reader(broker.address, output, 1) as consumer:
-                (sent[client],) = consumer.end_offsets(list(consumer.assignment())).values()
+            with reader(broker.address, output) as consumer:
+                _, sent[client] = consumer.get_watermark_offsets(TopicPartition(output, 0))
 
         return run
 
@@ -71,18 +71,18 @@ def throughput(broker, folder):
 
 
 def feed(address, topic, sent, windowed):
-    """With windows, a task is a place, and has its five claims within one or two of them."""
+    """With windows, the claims go round the places, and are dated as they are sent."""
     rows = claims(RATE * LATENCY_SECONDS).drop_columns("time").to_pylist()
-    times = defaultdict(list)
-    with closing(KafkaProducer(bootstrap_servers=address, metrics_enabled=False)) as producer:
-        producer.partitions_for(topic)
-        started = time.time()
-        for k, row in enumerate(rows):
-            time.sleep(max(started + k / RATE - time.time(), 0))
-            if windowed:
-                row |= {"task": f"place-{k % PLACES}", "time": time.time()}
-            times[row["task"]].append(time.time())
-            producer.send(topic, json.dumps(row).encode(), row["task"].encode())
+    times, producer = defaultdict(list), Producer({"bootstrap.servers": address, "log_level": 0})
+    producer.list_topics(topic)
+    started = time.time()
+    for k, row in enumerate(rows):
+        time.sleep(max(started + k / RATE - time.time(), 0))
+        if windowed:
+            row |= {"task": f"place-{k % PLACES}", "time": time.time()}
+        times[row["task"]].append(time.time())
+        producer.produce(topic, json.dumps(row), row["task"])
+    producer.flush()
     sent.put(dict(times))
 
 
@@ -93,9 +93,11 @@ def delays(broker, folder, client, windowed):
     command += ["--out", broker.url(topic), "--kafka-client", client]
     sent, seen, counts, total = context.Queue(), defaultdict(list), defaultdict(int), 0
     with (
-        reader(broker.address, new_topic(broker, name=f"{topic}.truths"), 1) as consumer,
+        reader(broker.address, new_topic(broker, name=f"{topic}.truths")) as consumer,
         subprocess.Popen(
-            command + ["--window", "10s"] * windowed, cwd=folder, stderr=subprocess.DEVNULL
+            command + ["--window", "1min", "--grace", "5s"] * windowed,
+            cwd=folder,
+            stderr=subprocess.DEVNULL,
         ) as service,
     ):
         try:
@@ -103,15 +105,11 @@ def delays(broker, folder, client, windowed):
             context.Process(target=feed, args=(broker.address, topic, sent, windowed)).start()
             deadline = time.time() + 3 * LATENCY_SECONDS
             while total < RATE * LATENCY_SECONDS and time.time() < deadline:
-                for batch in consumer.poll(100, 10_000).values():
-                    for message in batch:
-                        row = json.loads(message.value)
-                        new, counts[message.key] = (
-                            row["claims"] - counts[message.key],
-                            row["claims"],
-                        )
-                        seen[row["task"]] += [time.time()] * new
-                        total += new
+                if message := consumer.poll(0.1):
+                    key, row = message.key(), json.loads(message.value())
+                    new, counts[key] = row["claims"] - counts[key], row["claims"]
+                    seen[row["task"]] += [time.time()] * new
+                    total += new
         finally:
             service.terminate()
     return np.concatenate([np.subtract(seen[task], at) for task, at in sent.get().items()])

@@ -11,9 +11,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from qtf_stream.claims.errors import plural, printable
+from qtf_stream.model.numeric.interpreting import is_interpreting
 from qtf_stream.pipeline.runner import OUTCOMES
 
-COMPILING = "Compiling kernels, which are then kept. All of them together take a minute or so."
+COMPILING = "Compiling kernels, which are then kept. All of them together take a minute or two."
+INTERPRETED = "Kernels are being compiled in the background. In a few minutes, runs will be faster."
 
 
 def say(*lines: str) -> None:
@@ -91,6 +93,8 @@ def summarise(summary: Mapping[str, Any], rejects: list[str]) -> None:
         say(_how_checked(checks))
     if error := summary.get("error"):
         say(*_how_wrong(error, unit))
+    if is_interpreting():
+        say(INTERPRETED)
 
 
 def _how_wrong(error: Mapping[str, Any], unit: str) -> list[str]:

@@ -90,9 +90,7 @@ class Feed:
             reached = watermark.advance(batch, delivery.source, delivery.backlog, newest)
             return min(reached, now())  # a fast clock must not make the others late
 
-        lagging: set[int] = (
-            set()
-        )  # a partition that has fallen behind is so until it has no backlog
+        lagging = set[int]()  # partitions that fell behind, and have had a backlog ever since
         for delivery in deliveries:
             lagging = set(delivery.backlog) if delivery.behind else lagging & set(delivery.backlog)
             parsed, reached = self._receive(delivery), partial(watermark_of, delivery)

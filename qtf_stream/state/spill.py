@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qtf_stream.claims.batch import NO_TIME, TEXT, TIME, Tables, with_added
+from qtf_stream.engine.threads import in_parallel
 from qtf_stream.model.numeric.arrays import Bools, Ints
-from qtf_stream.state.database import Database, pack
+from qtf_stream.state.database import Database, Part, pack
 from qtf_stream.state.format import CLOSED_AT, FINALS, HORIZON, ORDER, SPILL, UNSORTED
 
 BLOCK = 8192  # rows; sorting holds one block of each run, and expiry drops whole blocks
@@ -44,8 +45,8 @@ class SpillStore:
                 self._keep_finals(revision, finals)
         if UNSORTED in rest and rest[UNSORTED] is None:
             self.db.drop([UNSORTED])
-        for block in _blocks(rest.pop(UNSORTED, None)):
-            self.db.append(UNSORTED, revision, pack(block), block[ORDER][0].as_py())
+        for block, parts in _blocks(rest.pop(UNSORTED, None)):
+            self.db.append(UNSORTED, revision, parts, block[ORDER][0].as_py())
         return rest
 
     def finals(self) -> Iterator[pa.Table]:
@@ -100,12 +101,14 @@ class SpillStore:
     def _keep_finals(self, revision: int, rows: pa.Table) -> None:
         if (np.diff(ends := _ends(rows)) < 0).any():
             rows = rows.take(np.argsort(ends, kind="stable"))
-        for block in _blocks(rows):
-            self.db.append(FINALS, revision, pack(block), int(_ends(block)[-1]))
+        for block, parts in _blocks(rows):
+            self.db.append(FINALS, revision, parts, int(_ends(block)[-1]))
 
 
-def _blocks(rows: pa.Table | None) -> Iterable[pa.Table]:
-    return (rows.slice(start, BLOCK) for start in range(0, len(rows), BLOCK)) if rows else ()
+def _blocks(rows: pa.Table | None) -> Iterable[tuple[pa.Table, list[Part]]]:
+    """Each as it is, and packed."""
+    blocks = [rows.slice(start, BLOCK) for start in range(0, len(rows), BLOCK)] if rows else []
+    return in_parallel(lambda block: (block, list(pack(block))), blocks)
 
 
 def _ends(rows: pa.Table) -> Ints:

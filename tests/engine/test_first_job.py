@@ -26,6 +26,7 @@ def test_a_first_fit_compiles_nothing_and_leaves_one_process_to_do_so(tmp_path):
         for _ in range(2):
             done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
             assert done.returncode == 0 and b"Compiling" not in done.stderr
+            assert b"in the background" in done.stderr
             assert b"Warning" not in done.stderr and len(find()) == 1
             found = pd.read_parquet(tmp_path / "out/truths.parquet")
             assert_same(found, qtf.fit(claims).truths, rtol=1e-9)

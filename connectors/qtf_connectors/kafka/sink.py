@@ -1,4 +1,4 @@
-"""Publishes rows to Kafka topics. One commit's are sent while the run works on the next."""
+"""Publishes rows to Kafka topics. A large commit's are sent while the run works on the next."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
@@ -21,6 +21,7 @@ from qtf_stream.pipeline.protocols import GetResults, Summary
 from qtf_stream.pipeline.stopping import StoppedError
 
 IN_FLIGHT = 5000  # messages sent before their results are checked
+FEW = 1000  # rows, as in a live feed, are out sooner if the run does not compete with them
 LONGEST_RECORD = 50_000  # characters; a reject must fit in a message, whatever it quotes
 POLICY, EXPIRES = "cleanup.policy", "or rows that do not change will expire"
 
@@ -43,6 +44,8 @@ class KafkaSink:
         }:
             self._wait()
             self._sending = in_background(partial(self._publish, tables))
+            if sum(map(len, tables.values())) < FEW:
+                self._wait()
 
     def flush(self, results: GetResults, summary: Summary, last: bool) -> None:
         self._wait()

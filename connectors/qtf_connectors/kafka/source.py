@@ -49,6 +49,7 @@ class KafkaSource:
         self._committed: dict[int, int] = {}  # the offsets in our state
         self._group_offsets: dict[int, int] = {}  # those last copied to the group
         self._ranges: dict[int, tuple[int, int]] | None = None  # the offsets unread at the start
+        self._saved: dict[str, Any] = {}  # the position last delivered
         self._share: float | None = None  # of those
         self._backlog = Backlog()
         self._refresh_due = self._recommit_due = 0.0

@@ -52,7 +52,7 @@ def run(store: ClaimStore, readings: Readings, numbers: Ints, rules: Row, learn:
     else:
         for is_large, alike in groupby((rounds["stop"] - rounds["start"] >= LARGE).tolist()):
             some = range(start, start := start + len(list(alike)))
-            runner.in_lanes(some) if is_large else runner.at_once(some)
+            (runner.in_lanes if is_large else runner.at_once)(some)
     readings.store_results()
     feeds, pairs = store.arrays.feeds, readings.rows["pair"]
     feeds.flags[pairs] = feeds.pairs["flag"][pairs]

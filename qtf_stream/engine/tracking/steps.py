@@ -2,7 +2,7 @@
 
 All the windows with one number make a *round*. Each reads the shared statistics as the round
 before left them, and adds its own evidence to `news`, which is folded in when the round is over.
-So neither the order of places, nor the batches, nor the shards can change a result.
+So neither the order of places, nor the batches, nor the shards or threads can change a result.
 """
 
 import math

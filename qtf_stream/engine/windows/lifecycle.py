@@ -125,4 +125,4 @@ class Lifecycle:
         """The newest first at each. Sorting one packed key is far faster than `np.lexsort`."""
         slots = self.in_order(slots)[::-1]
         places = self._arrays.windows.rows["place"][slots].astype(np.int64)
-        return slots.take(np.sort(places << 32 | np.arange(len(slots))) & 0xFFFFFFFF)
+        return np.asarray(slots[np.sort(places << 32 | np.arange(len(slots))) & 0xFFFFFFFF])

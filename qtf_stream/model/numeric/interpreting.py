@@ -18,8 +18,8 @@ import numpy as np
 
 from qtf_stream.model.numeric.arrays import Table
 
-MOST_ROWS = 1 << 15  # in any array that is interpreted
-PATIENCE = 30.0  # seconds of interpreting in one process; compiling takes about as long
+MOST_ROWS = 1 << 16  # in any array that is interpreted
+PATIENCE = 60.0  # seconds of interpreting in one process; compiling takes about as long
 RETRY_SECONDS = 600.0  # after which the other process is taken to have failed
 COMPILER = "qtf_stream.engine.warmup"
 

@@ -14,6 +14,7 @@ from numba.extending import intrinsic, overload, register_jitable
 from qtf_stream.model.numeric.interpreting import Kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
+CACHE_LINE = 64  # bytes
 COMPILED = "model", "engine"  # the folders that compiled code comes from
 
 # Compiled code never allocates, so it can skip reference counting, which would otherwise
@@ -61,7 +62,7 @@ def _compile_unsigned(index):  # type: ignore[no-untyped-def]
 
 
 def prefetch(array: Any, index: Any, offset: int = 0) -> None:
-    """Start loading array[index] into the cache. Any index is safe, and from Python it is idle."""
+    """Start loading array[index], from a byte on. Any index is safe, and from Python it is idle."""
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -85,7 +86,8 @@ def _compile_prefetch(array, index, offset=0):  # type: ignore[no-untyped-def]  
 
 @inline
 def prefetch_row(table: Any, index: Any, size: int) -> None:
-    for offset in range(0, size + 63, 64):
+    """So many bytes from the start of a row."""
+    for offset in range(0, size + CACHE_LINE - 1, CACHE_LINE):
         prefetch(table, index, offset)
 
 

@@ -5,7 +5,8 @@ buckets by a hash of each key column, and stored once for each key.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from crc32c import crc32c
 
 from qtf_stream.claims.batch import END_OF_TIME, NO_TIME, TEXT
+from qtf_stream.engine.threads import in_parallel
 from qtf_stream.state.database import Database, Listed, pack
 from qtf_stream.state.format import BUCKETS, CLOSED_AT
 from qtf_stream.state.spill import MOST_SMALL, SMALL
@@ -70,23 +72,27 @@ class Buckets:
     def _partition(self, revision: int) -> None:
         db = self._db
         rows = _joined(table for _, _, table in db.parts([self._name], -1)).combine_chunks()
-        parts = {}
-        for key in self._keys:
-            coded = rows[key].chunk(0).dictionary_encode()
-            of_names = np.array([*map(_bucket_of, coded.dictionary.to_pylist()), BUCKETS], np.int16)
-            buckets = of_names[np.asarray(coded.indices.fill_null(-1))]  # a null goes in none
-            order = np.argsort(buckets, kind="stable")
-            ordered, cuts = rows.take(order), buckets[order].searchsorted(range(BUCKETS + 1))
-            for bucket, (start, stop) in enumerate(pairwise(cuts)):
-                parts[self._bucket(key, bucket)] = list(pack(ordered[start:stop]))
+        names = [self._bucket(key, bucket) for key in self._keys for bucket in range(BUCKETS)]
+        buckets = list(chain(*in_parallel(partial(_split, rows), self._keys)))
+        parts = in_parallel(lambda own: list(pack(own)), buckets)
         end = pc.max(rows[CLOSED_AT]).as_py()
         with db.transaction():
             db.drop([self._name])
-            for name, packed in parts.items():
+            for name, packed in zip(names, parts, strict=True):
                 db.append(name, revision, packed, end)
 
     def _bucket(self, key: str, bucket: int) -> str:
         return f"{self._name}/{key}/{bucket}"
+
+
+def _split(rows: pa.Table, key: str) -> list[pa.Table]:
+    """Each bucket's rows. One whose key is null goes in none."""
+    coded = rows[key].chunk(0).dictionary_encode()
+    of_names = np.array([*map(_bucket_of, coded.dictionary.to_pylist()), BUCKETS], np.int16)
+    buckets = of_names[np.asarray(coded.indices.fill_null(-1))]
+    order = np.argsort(buckets, kind="stable")
+    ordered, cuts = rows.take(order), buckets[order].searchsorted(range(BUCKETS + 1))
+    return [ordered[start:stop] for start, stop in pairwise(cuts)]
 
 
 def _bucket_of(name: str) -> int:
