@@ -7,6 +7,7 @@ Prints Markdown tables. Exits 1 if a target is missed.
 
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +28,12 @@ SHAPES = [(1000, 1000, 3, 1), (20, 100_000, 1.5, 2), (1000, 2000, 1.5, 1)]
 
 
 def write_city(folder, places, windows, rate=1.5, workers=200):
+    """In another process, as a child's peak memory starts from its parent's size."""
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(_write_city, folder, places, windows, rate, workers).result()
+
+
+def _write_city(folder, places, windows, rate, workers):
     claims = city(Crowd(places, workers, rate), windows).claims
     pq.write_table(claims, folder / "claims.parquet")
 

@@ -1,6 +1,6 @@
-"""Accuracy, flags, speed and size on sensor feeds. Prints Markdown.
+"""Accuracy, flags and size on sensor feeds. Prints Markdown.
 
-    python -m benchmarks.feeds [--only real,town,flags,size,speed] [--peer COMMIT]
+    python -m benchmarks.feeds [--only real,town,flags,size]
 
 Exits 1 if a target is missed.
 """

@@ -57,7 +57,7 @@ def run_pipeline(
     watcher: Watcher | None = None,
     revise: Revise | None = None,
 ) -> None:
-    context, plan, store = context or to_context(flags), plan or Plan(), processor.store
+    context, plan, store = context or to_context(flags), plan or Plan(batch=True), processor.store
     reader = Reader(to_mapping(flags), service=context.follow)
     reader.proven = "posts" in flags  # as no stranger's post may end the run for lack of a field
     source = flags.get("feed") or open_source(flags, context)  # the demo brings its own
@@ -89,7 +89,7 @@ def read_claims(flags: Flags, listing: ClaimList) -> pa.Table:
     """The claims that it lists, in memory."""
     reader, context = Reader(to_mapping(flags)), to_context(flags)
     source = open_source(flags | {"out": ()}, context)
-    pipeline = Pipeline(reader, listing, {}, None, Plan(), flags["batch_size"])
+    pipeline = Pipeline(reader, listing, {}, None, Plan(batch=True), flags["batch_size"])
     with progress_bar(beside_stdout=False) as progress:
         summary = pipeline.run(source, context.stop, progress)
     summarise(summary, reader.explain_rejects())

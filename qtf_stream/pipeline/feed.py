@@ -31,6 +31,7 @@ NAP_SECONDS = 0.05
 class Plan:
     """What a run does about time."""
 
+    batch: bool = False  # nothing closes before the end, so it needs no watermark
     sort: bool = False  # read everything first, and take it in order of event time
     replay: bool = False  # and cut it into batches as it happened
     speed: float | None = None  # times as fast as it happened
@@ -84,7 +85,7 @@ class Feed:
         watermark, resumed = Watermark(store.options.micros), store.present
 
         def watermark_of(delivery: Delivery, batch: ClaimBatch) -> int | None:
-            if not store.options.closes:
+            if self.plan.batch or not store.options.closes:
                 return None
             newest = max(store.newest, resumed)  # an earlier run may have filled a silence
             reached = watermark.advance(batch, delivery.source, delivery.backlog, newest)

@@ -10,7 +10,7 @@ import pytest
 from tests.pipeline.test_replay import EARLY, published, truths
 from tests.support import summary_of
 from tests.support.feeds import FLAGS, KEY, START, WINDOW, cycles, reports, tally, tally_of
-from tests.support.processes import Run, assign, patch, qtf_command
+from tests.support.processes import Run, assign, at_call, patch, qtf_command
 from tests.support.topics import consume, new_topic, produce
 
 ONE_AT_A_TIME = ["--speed", 1e9]
@@ -142,3 +142,12 @@ def test_a_run_that_is_stopped_while_behind_still_publishes_its_open_windows(cla
     qtf_command(*command, cwd=tmp_path, rig=(stop_after, 3))
     found = truths(tmp_path / "out")
     assert tally_of(found) == tally(claims[:300]) and not found.final.all()
+
+
+def test_a_fit_does_not_go_over_all_its_windows_at_each_batch(claims, tmp_path):
+    """A stream does, to judge a far jump in time, but it has few that are open."""
+    claims.assign(time=START + 100 * (claims.time - START)).to_parquet(tmp_path / "in")
+    rig = at_call, "qtf_stream.engine.store.claim_store.ClaimStore.open_claims", 2, "before", "die"
+    command = ["in", *FLAGS, "--batch-size", 100, "--out", "out"]
+    qtf_command("fit", *command, cwd=tmp_path, rig=rig)
+    qtf_command("run", *command, cwd=tmp_path, rig=rig, code=-signal.SIGKILL)
