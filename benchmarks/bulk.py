@@ -45,19 +45,18 @@ def windowed(folder, command, *flags):
 
 
 def speed(folder):
-    print("| Places | Windows | pandas | `run` | `fit` | `replay` | Targets | `--state` adds |")
-    print("|--:|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Places | Windows | pandas | `run` | `fit` | `replay` | Targets |")
+    print("|--:|--:|--:|--:|--:|--:|--:|")
     for places, windows, rate, factor in SHAPES:
         write_city(folder, places, windows, rate)
         runs = {command: partial(windowed, folder, command) for command in TARGETS}
-        durable = partial(windowed, folder, "run", "--state", "state")
         pandas = partial(cost_of, sys.executable, "-c", PANDAS, cwd=folder)
-        took = vars(race(3, pandas=pandas, **runs, durable=durable))
+        took = vars(race(3, pandas=pandas, **runs))
         ratios = {command: took[command] / took["pandas"] for command in TARGETS}
         cells = [f"{places:,}", f"{windows:,}", f"{took['pandas']:.2f} s"]
         cells += [f"{ratio:.1f} ({took[command]:.1f} s)" for command, ratio in ratios.items()]
         cells += [", ".join(str(factor * target) for target in TARGETS.values())]
-        print(f"| {' | '.join(cells)} | {took['durable'] / took['run'] - 1:.0%} |", flush=True)
+        print(f"| {' | '.join(cells)} |", flush=True)
         yield all(ratios[command] <= factor * target for command, target in TARGETS.items())
 
 

@@ -44,10 +44,10 @@ def memory_of(process):
     return held.rss - held.shared
 
 
-def run(folder, source, name, *flags, watch=lambda: None):
+def run(folder, source, name, *flags, watch=lambda: None, state=True):
     """Under `--repeats all`, a claim that was taken twice would show."""
     command = [*QTF, "run", f"{source}.parquet", "--repeats", "all", "--batch-size", str(BATCH)]
-    command += ["--state", f"{name}/state", "--out", name, *map(str, flags)]
+    command += [*["--state", f"{name}/state"] * state, "--out", name, *map(str, flags)]
     started, cpu, memory = time.perf_counter(), 0.0, 0
     with psutil.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
@@ -166,9 +166,9 @@ def windows():
         run(folder, "claims", "warm", *flags, "--cluster", address)
         for places in (1000, 10_000, 100_000):
             write_city(folder, places, PLACE_WINDOWS // places)
-            one = run(folder, "claims", f"one-{places}", *flags)
+            one = run(folder, "claims", f"one-{places}", *flags, state=False)
             before = sum(client.run(time.process_time).values())
-            two = run(folder, "claims", f"two-{places}", *flags, "--cluster", address)
+            two = run(folder, "claims", f"two-{places}", *flags, "--cluster", address, state=False)
             cpu = sum(client.run(time.process_time).values()) - before
             times = (f"{seconds:.1f} s" for seconds in (one.seconds, two.seconds, two.cpu, cpu))
             print(f"| {places:,} | {PLACE_WINDOWS // places:,} | {' | '.join(times)} |", flush=True)

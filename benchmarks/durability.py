@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from benchmarks.bulk import windowed, write_city
 from benchmarks.timing import QTF, claims, cost_of, race, report
 
 HISTORY, ROUNDS = 10_000_000, 3
@@ -51,7 +52,18 @@ def durability(folder):
     return all([report(*row) for row in rows])  # noqa: C419
 
 
+def with_windows(folder):
+    write_city(folder, 1000, 1000, 3)
+    run = partial(windowed, folder, "run")
+    took = race(ROUNDS, plain=run, durable=partial(run, "--state", "state"))
+    figure = (
+        f"{took.durable / took.plain - 1:.0%} ({took.durable:.1f} s against {took.plain:.1f} s)"
+    )
+    what = "Slowing by `--state` with windows, on 3,000,000 claims"
+    return report(what, figure, "at most 20%", took.durable <= 1.2 * took.plain)
+
+
 if __name__ == "__main__":
     print("| Measure | Result | Target |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(not durability(Path(scratch)))
+        sys.exit(not durability(Path(scratch)) & with_windows(Path(scratch)))

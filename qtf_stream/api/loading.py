@@ -22,7 +22,7 @@ from qtf_stream.evaluation.ranking import OnFit
 from qtf_stream.pipeline.protocols import Processor
 from qtf_stream.pipeline.step import process, receive
 
-PIECE = 1 << 20  # rows
+PIECE = 1 << 18  # rows
 PATIENCE = 2.0  # seconds before a bar is shown unasked
 
 

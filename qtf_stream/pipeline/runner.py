@@ -142,6 +142,8 @@ class Pipeline:
         self._commit(batch, changes, step.positions, advanced)
         if step.on_commit:
             step.on_commit(parsed)
+        if self._history:
+            self._history.keep_up(self._header.revision)
         if self._watcher:
             self._watcher.after_step(time.monotonic() - started, watermark, self._spill.horizon)
 

@@ -20,7 +20,7 @@ from qtf_stream.claims.batch import ADDED_COLUMNS, TIME, Tables
 from qtf_stream.claims.errors import InputError
 from qtf_stream.pipeline.protocols import GetResults, Summary
 
-PART_ROWS = 1_000_000
+PART_ROWS = 250_000
 GROUP_ROWS = 200_000  # of results that are read from disk as they are written
 ESTIMATES = ("truth", "lower", "upper", *ADDED_COLUMNS)
 

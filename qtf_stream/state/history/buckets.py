@@ -28,11 +28,18 @@ class Buckets:
 
     def __init__(self, db: Database, name: str, keys: tuple[str, ...]) -> None:
         self._db, self._name, self._keys, self._expired = db, name, keys, NO_TIME
+        self._added = 0  # rows, since the last partitioning
         self._recent: dict[Listed, pa.Table] = {}  # the reader's copy of the rows not partitioned
 
     def add(self, revision: int, rows: pa.Table) -> None:
         if rows:
+            self._added += len(rows)
             self._db.append(self._name, revision, pack(rows), pc.min(rows[CLOSED_AT]).as_py())
+
+    def keep_up(self, revision: int) -> None:
+        """Partition a full segment at once, as the memory that this takes grows with its rows."""
+        if self._added >= SEGMENT and self._db.weight([self._name]) >= SEGMENT:
+            self._partition(revision)
 
     def maintain(self, revision: int, horizon: int, clock: int | None) -> None:
         """Partition where that is due, and drop the segments that had closed by the horizon."""
@@ -70,7 +77,7 @@ class Buckets:
                 yield rows.filter((closed >= since) & (closed <= until))
 
     def _partition(self, revision: int) -> None:
-        db = self._db
+        db, self._added = self._db, 0
         rows = _joined(table for _, _, table in db.parts([self._name], -1)).combine_chunks()
         names = [self._bucket(key, bucket) for key in self._keys for bucket in range(BUCKETS)]
         buckets = list(chain(*in_parallel(partial(_split, rows), self._keys)))

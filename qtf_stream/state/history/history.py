@@ -50,6 +50,10 @@ class History:
         if changes.get(EXPLAINED):
             self.claims.add(revision, dated(changes[EXPLAINED]))
 
+    def keep_up(self, revision: int) -> None:
+        for table in (self.rows, self.claims):
+            table.keep_up(revision)
+
     def maintain(self, revision: int, horizon: int, clock: int | None) -> None:
         for table in (self.rows, self.claims):
             table.maintain(revision, horizon, clock)
