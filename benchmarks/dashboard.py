@@ -20,9 +20,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.service import timed
 from benchmarks.serving import CLIENTS, ORDERS, get, service, time_of, watch
-from benchmarks.timing import report
+from benchmarks.timing import report, timed
 from qtf_stream.state import format as fmt
 
 PLACES, DAYS, PEOPLE = 10_000, 30, 5000

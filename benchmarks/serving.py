@@ -21,8 +21,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.service import timed
-from benchmarks.timing import QTF, claims, report
+from benchmarks.timing import QTF, claims, report, timed
 
 HISTORY, FRESH = 5_000_000, 5_000_000  # claims, at 5 a task
 CLIENTS, ROUNDS = 20, 7

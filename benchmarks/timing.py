@@ -43,6 +43,11 @@ def cost_of(*command, cwd, env=None):
     return time.perf_counter() - started, 1024 * usage.ru_maxrss
 
 
+def timed(*arguments, cwd):
+    """The seconds of a `qtf` command."""
+    return cost_of(*QTF, *arguments, cwd=cwd)[0]
+
+
 def race(rounds=ROUNDS, **runners):
     """Each one's median time. They take turns, so that the machine's moods fall on all alike."""
     times = {name: [] for name in runners}
